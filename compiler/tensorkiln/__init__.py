@@ -1,0 +1,1 @@
+"""Compile ONNX models to native libraries, and run them."""

@@ -1,0 +1,1 @@
+"""From the loop level to a shared library."""

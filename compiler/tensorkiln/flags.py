@@ -1,0 +1,25 @@
+"""The compiler's flags: one model, from which the command line, the API and the docs derive."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Flags(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    target_triple: str | None = Field(None, description="The platform to compile for. This machine's by default.")
+    target_cpu: str = Field("host", description="`host`, `generic` or a CPU's name.")
+    target_features: str = Field("", description="Features to add or remove, such as `+avx2,-avx512f`.")
+    opt_level: int = Field(3, ge=0, le=3, description="`-O0` to `-O3`.")
+    input_shape: dict[str, tuple[int | None, ...]] = Field({}, description="Fix an input's shape: `NAME:1x128`.")
+    demote_f64_to_f32: bool = Field(False, description="Compute and store f64 as f32.")
+    entry: str | None = Field(None, description="The function to compile, where the input holds several.")
+    print_ir_before: tuple[str, ...] = Field((), description="Dump the IR before these passes.")
+    print_ir_after: tuple[str, ...] = Field((), description="Dump the IR after these passes.")
+    print_ir_before_all: bool = Field(False, description="Dump the IR before every pass.")
+    print_ir_after_all: bool = Field(False, description="Dump the IR after every pass.")
+    print_op_generic: bool = Field(False, description="Write dumps in MLIR's generic form.")
+    print_weights: bool = Field(False, description="Keep large constants in dumps, so that a dump can be compiled.")
+    print_locations: bool = Field(False, description="Write each operation's source location in dumps.")
+    time_passes: bool = Field(False, description="Report the time of each pass.")

@@ -1,0 +1,1 @@
+"""Generators that turn a fused group of primitives into loops and vectors."""

@@ -1,0 +1,1 @@
+"""The builder that writes loop-level IR."""

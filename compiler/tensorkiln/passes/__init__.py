@@ -1,0 +1,1 @@
+"""Transformations of the IR, one to a file. `tensorkiln.pipeline` lists them in order."""

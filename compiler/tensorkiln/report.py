@@ -1,0 +1,41 @@
+"""What a compilation gives back, besides its library."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tensorkiln.diagnostics import Diagnostic, Outcome
+from tensorkiln.target import Target
+
+
+@dataclass(frozen=True)
+class Dump:
+    pass_name: str
+    when: Literal["before", "after"]
+    language: Literal["mlir", "llvm", "asm"]
+    text: str
+
+
+@dataclass(frozen=True)
+class PassTime:
+    pass_name: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Report:
+    outcome: Outcome
+    diagnostics: tuple[Diagnostic, ...]
+    timings: tuple[PassTime, ...]
+    target: Target | None
+
+
+class Observer:
+    """Hears of a compilation as it goes."""
+
+    def pass_started(self, name: str, position: int, total: int) -> None:
+        """`position` counts from 0."""
+
+    def dumped(self, dump: Dump) -> None:
+        """A dump that the flags asked for, or the IR before a pass that crashed."""
