@@ -31,6 +31,8 @@ class Location:
     node: str | None = None
     op: str | None = None
     fused: tuple[Location, ...] = ()
+    # What MLIR text says in `loc(...)`. Errors point at the text itself, which is what the user can open.
+    origin: Location | None = field(default=None, compare=False, repr=False)
 
     @staticmethod
     def fuse(locations: Iterable[Location]) -> Location:

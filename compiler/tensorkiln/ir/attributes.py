@@ -69,3 +69,29 @@ class Elements:
     @staticmethod
     def splat(value: float, dtype: DType, shape: tuple[int, ...], type: Type) -> Elements:
         return Elements(type, lambda: np.broadcast_to(np.array(value, dtype.numpy), shape))
+
+
+@dataclass(frozen=True, eq=False)
+class SparseElements(Elements):
+    """MLIR's `sparse<indices, values>`, which is kept apart so that it prints as it was written."""
+
+    indices: Array
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ResourceElements(Elements):
+    """MLIR's `dense_resource<name>`."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class ElidedElements(Elements):
+    """A constant whose contents were left out of its text. It verifies and prints, and `read` raises."""
+
+
+class NonFinite(float):
+    """An infinity or a NaN with the bits that it was written in, which a conversion to `float` would change."""
+
+    bits: int

@@ -203,3 +203,11 @@ class OpaqueType(Type):
     """A type that we only carry, as its text."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class TorchType(Type):
+    """One of torch-mlir's types, such as `vtensor<[2,?],f32>`, and what it stands for in ONNX."""
+
+    text: str
+    meaning: Type

@@ -1,0 +1,42 @@
+"""What we say of an operation that nothing defines."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+
+from tensorkiln.diagnostics import InvalidError, RejectionError, UnsupportedError
+from tensorkiln.ir.definitions import defined_names, dialect_of
+
+_TORCH_PROGRAMS = ("torch.aten.", "torch.prim.", "torch.prims.", "torch.constant.", "torch.symbolic_int", "torch.bind_")
+_SUBSETS = ("arith", "builtin", "func", "math", "memref", "scf", "torch", "vector")
+
+
+def complaint_key(name: str) -> str:
+    """Operations with the same key have one cause, and so get one diagnostic between them."""
+    return "torch.aten" if name.startswith(_TORCH_PROGRAMS) else name
+
+
+def undefined_operation(name: str) -> RejectionError:
+    dialect = dialect_of(name)
+    if complaint_key(name) == "torch.aten":
+        return UnsupportedError(
+            "unsupported-dialect",
+            f"'{name}' is part of a PyTorch program in the 'torch.aten' form; only torch-mlir's ONNX form is read",
+            help='export the model to ONNX instead, with `torch.onnx.export(model, inputs, "model.onnx")`, and '
+            "compile that file",
+        )
+    nearest = get_close_matches(name, defined_names(), n=1, cutoff=0.85)
+    guess = f"did you mean '{nearest[0]}'?" if nearest else None
+    if dialect in (name, "tk"):
+        return InvalidError("unknown-operation", f"there is no operation named '{name}'", help=guess)
+    if dialect in _SUBSETS:
+        return UnsupportedError(
+            "unsupported-operation",
+            f"'{name}' is not among the supported operations of the '{dialect}' dialect",
+            help=guess or "docs/mlir.md lists the supported operations",
+        )
+    return UnsupportedError(
+        "unsupported-dialect",
+        f"the '{dialect}' dialect is not supported, and '{name}' belongs to it",
+        help=guess or "send ONNX, torch-mlir's ONNX form, or func, scf, arith, math, memref and vector",
+    )
