@@ -1,1 +1,44 @@
-"""Readers that turn a model file into ONNX-level IR."""
+"""Models in, ONNX-level IR out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorkiln.diagnostics import Findings, InvalidError, Location, RejectionError
+from tensorkiln.frontends.sources import ModelFile, find_model
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from tensorkiln.flags import Flags
+    from tensorkiln.ir.operations import Operation
+
+
+def read_model(source: Path | ModelProto, name: str, flags: Flags, findings: Findings) -> Operation:
+    """Reads a model, or a folder or archive that holds one. `name` is its file name in diagnostics.
+
+    Errors go to `findings`, and are then raised as a `CompileError`.
+    """
+    from tensorkiln.frontends.onnx import read_onnx
+
+    try:
+        if not isinstance(source, Path):
+            return read_onnx(source, name, findings)
+        file = find_model(source, name)
+        name = file.name
+        if file.suffix == ".mlir":
+            return _read_mlir(file, flags, findings)
+        return read_onnx(file, name, findings)
+    except RejectionError as rejection:
+        findings.reject(rejection, Location(name))
+    except OSError as error:
+        findings.reject(InvalidError("unreadable-file", f"cannot read the file: {error.strerror}"), Location(name))
+    findings.raise_errors()
+    raise AssertionError("an error was just reported")
+
+
+def _read_mlir(file: ModelFile, flags: Flags, findings: Findings) -> Operation:
+    from tensorkiln.frontends.mlir import read_mlir
+
+    return read_mlir(file.read_text(), file.name, flags, findings)

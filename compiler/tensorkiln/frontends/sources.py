@@ -1,0 +1,71 @@
+"""Finds the model in what the user gave: a file, a folder or an archive."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.frontends.archives import Unpacked, is_archive, visible_files
+from tensorkiln.frontends.sniffing import reject_foreign_file
+
+# The text forms of ONNX, by suffix, under the names that `onnx.load` gives them.
+ONNX_TEXT_FORMATS = {
+    **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
+# Beside a model, `.json` and `.pb` files are its configuration and its test data.
+_MODEL_SUFFIXES = ({".onnx"}, {".mlir"}, ONNX_TEXT_FORMATS.keys() - {".json"})
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """External data may lie anywhere under `root`. `unpacked` keeps an archive's files for as long as this lives."""
+
+    path: Path
+    name: str
+    root: Path
+    unpacked: Unpacked | None = None
+
+    @property
+    def suffix(self) -> str:
+        """A service stores an upload under its hash, so the name that it came with counts first."""
+        return (PurePath(self.name).suffix or self.path.suffix).lower()
+
+    def read_text(self) -> str:
+        reject_foreign_file(self.path)
+        try:
+            return self.path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            message = f"the file is not UTF-8 text: line {line} holds the byte {error.object[error.start]:#04x}"
+            raise InvalidError("not-utf8", message, help="save it as UTF-8") from None
+
+
+def find_model(source: Path, name: str) -> ModelFile:
+    source = source.absolute()
+    if source.is_dir():
+        return _find_in_folder(source, None)
+    if is_archive(source):
+        reject_foreign_file(source)
+        unpacked = Unpacked(source)
+        return _find_in_folder(unpacked.folder, unpacked)
+    return ModelFile(source, name, source.parent)
+
+
+def _find_in_folder(folder: Path, unpacked: Unpacked | None) -> ModelFile:
+    files = {path.relative_to(folder).as_posix(): path for path in visible_files(folder)}
+    for suffixes in _MODEL_SUFFIXES:
+        models = [name for name, path in files.items() if path.suffix.lower() in suffixes]
+        if len(models) == 1:
+            return ModelFile(files[models[0]], models[0], folder, unpacked)
+        if models:
+            message = f"it holds {len(models)} models: {_list_some(models)}"
+            raise InvalidError("several-models", message, help="give one model, with its external data")
+    holds = f"only {_list_some(list(files))}" if files else "nor any other file"
+    raise InvalidError("not-a-model", f"it holds no .onnx or .mlir file, {holds}")
+
+
+def _list_some(names: list[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names[:4]) + (", ..." if len(names) > 4 else "")
