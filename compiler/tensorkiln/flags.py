@@ -6,13 +6,19 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class Flags(BaseModel):
+    """How to compile a model."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     target_triple: str | None = Field(None, description="The platform to compile for. This machine's by default.")
-    target_cpu: str = Field("host", description="`host`, `generic` or a CPU's name.")
+    target_cpu: str = Field(
+        "host", description="`host`, `generic` or a CPU's name. With a foreign triple, `host` is its baseline."
+    )
     target_features: str = Field("", description="Features to add or remove, such as `+avx2,-avx512f`.")
-    opt_level: int = Field(3, ge=0, le=3, description="`-O0` to `-O3`.")
-    input_shape: dict[str, tuple[int | None, ...]] = Field({}, description="Fix an input's shape: `NAME:1x128`.")
+    opt_level: int = Field(3, ge=0, le=3, description="How hard to optimise. `-O0` is the plainest code.")
+    input_shape: dict[str, tuple[int | None, ...]] = Field(
+        {}, description="Fix an input's shape. `?` leaves a size open."
+    )
     demote_f64_to_f32: bool = Field(False, description="Compute and store f64 as f32.")
     entry: str | None = Field(None, description="The function to compile, where the input holds several.")
     print_ir_before: tuple[str, ...] = Field((), description="Dump the IR before these passes.")
@@ -23,3 +29,10 @@ class Flags(BaseModel):
     print_weights: bool = Field(False, description="Keep large constants in dumps, so that a dump can be compiled.")
     print_locations: bool = Field(False, description="Write each operation's source location in dumps.")
     time_passes: bool = Field(False, description="Report the time of each pass.")
+
+    def overridden_by(self, other: Flags) -> Flags:
+        """These flags, but for those that were given explicitly in `other`. Shapes are merged by input."""
+        given = other.model_dump(exclude_unset=True)
+        if "input_shape" in given:
+            given["input_shape"] = self.input_shape | other.input_shape
+        return Flags(**self.model_dump(exclude_unset=True) | given)
