@@ -227,7 +227,9 @@ def _split(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """`dividend` as `quotient * divisor + remainder`, with as simple a remainder as we can find."""
     if isinstance(divisor, int):
         terms = terms_of(dividend)
-        quotient = from_terms({key: value // divisor for key, value in terms.items() if not key or value % divisor == 0})
+        quotient = from_terms(
+            {key: value // divisor for key, value in terms.items() if not key or value % divisor == 0}
+        )
         return quotient, dividend - quotient * divisor
     quotient, remainder = _divide(dividend, divisor)
     return (quotient, remainder) if len(divisor.terms) == 1 or _within(remainder, divisor) else (0, dividend)

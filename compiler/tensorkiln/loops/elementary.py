@@ -1,0 +1,90 @@
+"""Elementary functions in plain vector arithmetic. Types other than f32 go to libm.
+
+The coefficients are weighted minimax fits on the stated intervals. The tests hold each function to its error bound,
+with and without FMA. NaN and infinities behave as in C.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensorkiln.ir.types import F32, INT32
+from tensorkiln.loops.registers import Register
+
+# ln 2 in two parts. The first is short enough for its product with an exponent to be exact.
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+# Adding this to a small float leaves the nearest integer in the low bits.
+_ROUNDER = 1.5 * 2**23
+_SIGN = -(2**31)
+
+_EXP = (0.00139504714, 0.00836888165, 0.0416662062, 0.166665189, 0.5, 1.0, 1.0)  # on ±ln(2)/2
+_TANH = (-0.00571748515, 0.020651034, -0.0537436578, 0.133314936, -0.33333284, 1.0)  # in x², on ±0.625
+_LOG = (  # (log(1 + f) - f) / f², with 1 + f between √½ and √2
+    *(-0.0782427737, 0.130039755, -0.132079637, 0.141635811, -0.166112785),
+    *(0.200030118, -0.250015155, 0.333333083, -0.499999893),
+)
+_ERF_NUMERATOR = (2.05004843e-06, 0.000284883366, 0.00376571176, 0.0527490081, 0.190408871, 1.12837915)  # in x²
+_ERF_DENOMINATOR = (3.80913482e-05, 0.00116255579, 0.0149694067, 0.114110076, 0.502078209, 1.0)
+_ERF_IS_ONE = 3.92
+
+
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+    total = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total.fma(x, coefficient)
+    return total
+
+
+def _with_sign_of(magnitude: Register, x: Register) -> Register:
+    return (x.bitcast(INT32) & _SIGN | magnitude.bitcast(INT32)).bitcast(F32)
+
+
+def exp(x: Register) -> Register:
+    """Within 2 ulp, subnormal results included."""
+    if x.dtype is not F32:
+        return x.apply("math.exp")
+    # Masked attention scores land here in bulk. They must not underflow for real: that costs a microcode assist.
+    vanishes = x < -104.0
+    x = vanishes.select(x.like(0.0), x).minimum(89.0)
+    rounded = x.fma(math.log2(math.e), _ROUNDER)
+    power = rounded - _ROUNDER
+    fraction = _polynomial(power.fma(-_LN2_LOW, power.fma(-_LN2_HIGH, x)), _EXP)
+    # 2**exponent may not be a normal float, so scale in two halves.
+    exponent = rounded.bitcast(INT32) << 23
+    half = (rounded.bitcast(INT32) >> 1) << 23
+    scaled = (fraction.bitcast(INT32) + half).bitcast(F32) * (exponent - half + (127 << 23)).bitcast(F32)
+    return x.unequal(x).select(x, vanishes.select(x.like(0.0), scaled))
+
+
+def log(x: Register) -> Register:
+    """Within 2 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.log")
+    is_subnormal = x < 2.0**-126
+    bits = is_subnormal.select(x * 2.0**23, x).bitcast(INT32)
+    exponent = bits - x.like(math.sqrt(0.5)).bitcast(INT32) >> 23
+    fraction = (bits - (exponent << 23)).bitcast(F32) - 1.0
+    power = is_subnormal.select(exponent - 23, exponent).convert(F32)
+    tail = (fraction * fraction).fma(_polynomial(fraction, _LOG), power * _LN2_LOW)
+    result = power.fma(_LN2_HIGH, fraction + tail)
+    special = x.equal(0.0).select(x.like(-math.inf), (x < 0.0).select(x.like(math.nan), x))
+    return ((x > 0.0) & (x < math.inf)).select(result, special)
+
+
+def tanh(x: Register) -> Register:
+    """Within 3 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.tanh")
+    size = abs(x)
+    large = 1.0 - 2.0 / (exp(size.minimum(10.0) * 2.0) + 1.0)
+    return (size < 0.625).select(x * _polynomial(x * x, _TANH), _with_sign_of(large, x))
+
+
+def erf(x: Register) -> Register:
+    """Within 8 ulp, and exactly ±1 from 3.92 on."""
+    if x.dtype is not F32:
+        return x.apply("math.erf")
+    square = x * x
+    ratio = x * _polynomial(square, _ERF_NUMERATOR) / _polynomial(square, _ERF_DENOMINATOR)
+    return (square > _ERF_IS_ONE**2).select(_with_sign_of(x.like(1.0), x), ratio)

@@ -1,0 +1,1 @@
+"""From ONNX operators to primitives: checks each node against its schema, and runs its operator."""

@@ -1,0 +1,71 @@
+"""Compares what a node gives with what the model declares that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.diagnostics import InvalidError, Note
+from tensorkiln.ir import dims
+from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.types import F32, F64, DeclaredTensorType, SequenceType, Type
+from tensorkiln.lowering.schemas import Schema, element_name
+from tensorkiln.primitives import Tensor, require
+
+_MAX_NOTED_ELEMENTS = 8
+
+
+def check_declared(value: Any, declared: Type, name: str, *, demoted: bool) -> None:
+    """Raises if the two cannot agree, whatever the sizes turn out to be."""
+    if not isinstance(value, Tensor):
+        return
+    if isinstance(declared, SequenceType):
+        raise InvalidError("type-mismatch", f"it gives a tensor, but {name} is declared as a sequence")
+    if not isinstance(declared, DeclaredTensorType):
+        return
+    dtype = F32 if demoted and declared.dtype is F64 else declared.dtype
+    if dtype is not None and dtype is not value.dtype:
+        message = f"it gives {element_name(value.dtype)}, but {name} is declared as {element_name(dtype)}"
+        raise InvalidError("type-mismatch", message, help=f"correct the declared type of {name}")
+    if declared.shape is None:
+        return
+    stated = f"{name} is declared with [{', '.join('?' if size is None else str(size) for size in declared.shape)}]"
+    message = f"it gives the shape {list(value.shape)}, but {stated}"
+    help = f"correct the operands, or the declared shape of {name}"
+    if len(declared.shape) != value.rank:
+        raise InvalidError("shape-mismatch", message, help=help)
+    for axis, (size, wanted) in enumerate(zip(value.shape, declared.shape, strict=True)):
+        if isinstance(wanted, int) and dims.equal(size, wanted) == 0:
+            raise InvalidError("shape-mismatch", f"{message}: axis {axis} is {size}, not {wanted}", help=help)
+
+
+def enforce_declared(value: Any, declared: Type, name: str, trusted: Set[str]) -> Any:
+    """The value with its declared sizes, checked at run time. A size made only of `trusted` symbols stays as it is."""
+    if not isinstance(value, Tensor) or not isinstance(declared, DeclaredTensorType) or declared.shape is None:
+        return value
+    shape = [
+        wanted if isinstance(wanted, int) and not dims.symbols_of(size) <= trusted else size
+        for size, wanted in zip(value.shape, declared.shape, strict=True)
+    ]
+    agree = dims.product(map(dims.equal, value.shape, shape))
+    require(agree, "it gives the shape ", value.shape, f", but {name} is declared with ", shape)
+    return value.at(shape, lambda index: index)
+
+
+def constant_notes(node: Operation, schema: Schema, operands: Sequence[Any]) -> list[Note]:
+    """Where each small constant operand comes from: a wrong shape is usually in one."""
+    notes = []
+    for position, (source, operand) in enumerate(zip(node.operands, operands, strict=True)):
+        is_small = (
+            isinstance(operand, Tensor) and isinstance(operand.count, int) and operand.count <= _MAX_NOTED_ELEMENTS
+        )
+        array = operand.array() if is_small else None
+        if array is not None and source.producer is not None and array.size:
+            contents = np.array2string(array.ravel(), separator=", ", formatter={"all": str})
+            origin = f"the constant '{source.name}'" if source.name else "a constant"
+            notes.append(
+                Note(f"{schema.input(position).name} comes from {origin} = {contents}", source.producer.location)
+            )
+    return notes

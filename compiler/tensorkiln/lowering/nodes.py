@@ -1,0 +1,194 @@
+"""Lowers the nodes of a graph in order. A node in error is reported, and what depends on it is passed over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tensorkiln.diagnostics import Findings, InvalidError, Location, Note, RejectionError, UnsupportedError
+from tensorkiln.frontends.onnx import expand_function, function_opsets, schema_function
+from tensorkiln.frontends.onnx.opsets import split_name
+from tensorkiln.ir.operations import Block, Operation, Value
+from tensorkiln.ir.types import BF16, F16, F32, NoneType, Type
+from tensorkiln.lowering import declarations, schemas
+from tensorkiln.lowering.schemas import Schema
+from tensorkiln.lowering.values import demote, type_of
+from tensorkiln.operators.registry import Node, Operator, find_operator
+from tensorkiln.primitives import Tensor
+from tensorkiln.primitives.graph import Graph
+
+FAILED = object()
+
+
+class _ReportedError(Exception):
+    """A nested graph failed, and has said why."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`binding` gives the declared types that must hold. Any other that does not is only stale, unless `strict`."""
+
+    binding: Mapping[Value, Type]
+    strict: bool
+    demotes: bool
+
+
+@dataclass(frozen=True)
+class _Subgraph:
+    lowering: NodeLowering
+    block: Block
+    opsets: Mapping[str, int]
+
+    @property
+    def argument_types(self) -> Sequence[Type]:
+        return [argument.type for argument in self.block.arguments]
+
+    @property
+    def result_types(self) -> Sequence[Type]:
+        return [result.type for result in self.block.terminator.operands]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        if len(arguments) != len(self.block.arguments):
+            message = f"its subgraph has {len(self.block.arguments)} inputs, and must have {len(arguments)}"
+            raise InvalidError("wrong-count", message)
+        graph, location = self.lowering.graph, self.lowering.graph.location
+        results = self.lowering.lower_block(self.block, arguments, self.opsets)
+        graph.location = location
+        if any(result is FAILED for result in results):
+            raise _ReportedError
+        return results
+
+
+class NodeLowering:
+    def __init__(self, graph: Graph, findings: Findings, policy: Policy) -> None:
+        self.graph = graph
+        self._findings = findings
+        self._policy = policy
+        self._values: dict[Value, Any] = {}
+        # A loop's body may be lowered more than once, and a function's body has its call's location.
+        self._reported: set[tuple[Location, str]] = set()
+
+    def lower_block(self, block: Block, arguments: Sequence[Any], opsets: Mapping[str, int]) -> list[Any]:
+        """The values that the block's terminator gives, with `FAILED` for any that depend on an error."""
+        self._values.update(zip(block.arguments, arguments, strict=True))
+        for node in block.operations[:-1]:
+            self.graph.location = node.location
+            results = [FAILED] * len(node.results)
+            with self._reporting(node.location):
+                results = self._lower_node(node, opsets)
+            self._values.update(zip(node.results, results, strict=True))
+        return [self._values[result] for result in block.terminator.operands]
+
+    @contextmanager
+    def _reporting(self, location: Location) -> Iterator[None]:
+        try:
+            yield
+        except _ReportedError:
+            pass
+        except RejectionError as rejection:
+            if self._is_news(location, rejection):
+                self._findings.reject(rejection, location)
+
+    def _is_news(self, location: Location, rejection: RejectionError) -> bool:
+        count = len(self._reported)
+        self._reported.add((location, rejection.code))
+        return len(self._reported) > count
+
+    def _lower_node(self, node: Operation, opsets: Mapping[str, int]) -> list[Any]:
+        if node.name == "onnx.None":
+            return [None] * len(node.results)
+        if node.name == "onnx.Constant":
+            return [self._hold_to_declaration(node.result, Tensor(self.graph.constant(node.attributes["value"])))]
+        if not node.name.startswith("onnx."):
+            raise UnsupportedError("unsupported-operator", f"'{node.name}' cannot stand among ONNX operators")
+        schema = schemas.schema_for(node, opsets)
+        schemas.check_counts(node, schema)
+        attributes = schemas.read_attributes(node, schema)
+        operands = [self._values[operand] for operand in node.operands]
+        if any(operand is FAILED for operand in operands):
+            for block in node.blocks():
+                self.lower_block(block, [FAILED] * len(block.arguments), opsets)
+            raise _ReportedError
+        schemas.check_operand_types([type_of(operand) for operand in operands], schema)
+        try:
+            return self._apply(node, schema, operands, attributes, opsets)
+        except RejectionError as rejection:
+            rejection.notes += tuple(declarations.constant_notes(node, schema, operands))
+            raise
+
+    def _apply(
+        self,
+        node: Operation,
+        schema: Schema,
+        operands: list[Any],
+        attributes: dict[str, Any],
+        opsets: Mapping[str, int],
+    ) -> list[Any]:
+        domain, name = split_name(node.name)
+        operator = find_operator(domain, name, opsets[domain])
+        has_binding = not self._policy.binding.keys().isdisjoint(node.results)
+        # Only sizes that this very node reads at run time, such as Resize's, answer to an ONNX file's declaration.
+        earlier = frozenset(self.graph.symbols) if has_binding else frozenset()
+        if operator is None:
+            results = self._expand(node, operands, opsets)
+        else:
+            names = node.attributes.get("tk.regions", ())
+            attributes |= {
+                name: _Subgraph(self, block, opsets) for name, block in zip(names, node.blocks(), strict=True)
+            }
+            wanted = tuple(not isinstance(result.type, NoneType) for result in node.results)
+            attributes["node"] = Node(opsets[domain], wanted, tuple(result.type for result in node.results))
+            results = _call(operator, schema, operands, attributes)
+        if any(not isinstance(result.type, NoneType) for result in node.results[len(results) :]):
+            raise InvalidError("wrong-count", f"it has {len(node.results)} outputs, but gives {len(results)}")
+        results += [None] * len(node.results)
+        trusted = self.graph.symbols if node.regions or (operator and operator.sized_by_data) else earlier
+        return [self._hold_to_declaration(*pair, trusted) for pair in zip(node.results, results, strict=False)]
+
+    def _expand(self, node: Operation, operands: list[Any], opsets: Mapping[str, int]) -> list[Any]:
+        function = schema_function(node, [type_of(operand) for operand in operands], opsets)
+        if function is None:
+            raise UnsupportedError("unsupported-operator", "the operator is not supported with these operands")
+        return _Subgraph(self, expand_function(function, node), {**opsets, **function_opsets(function)})(*operands)
+
+    def _hold_to_declaration(self, result: Value, value: Any, trusted: frozenset[str] | set[str] = frozenset()) -> Any:
+        policy, name = self._policy, f"'{result.name}'" if result.name else "the result"
+        value = demote(value) if policy.demotes else value
+        if value is None and not isinstance(result.type, NoneType):
+            raise InvalidError("wrong-count", f"with these operands and attributes it does not give {name}")
+        if policy.strict or result in policy.binding:
+            declared = result.type if policy.strict else policy.binding[result]
+            declarations.check_declared(value, declared, name, demoted=policy.demotes)
+            return declarations.enforce_declared(value, declared, name, frozenset() if policy.strict else trusted)
+        try:
+            declarations.check_declared(value, result.type, name, demoted=policy.demotes)
+        except InvalidError as stale:
+            if self._is_news(self.graph.location, stale):
+                note = Note("the declaration is ignored")
+                self._findings.warn(replace(stale.at(self.graph.location), code="stale-declaration", notes=(note,)))
+        return value
+
+
+def _call(operator: Operator, schema: Schema, operands: list[Any], attributes: Mapping[str, Any]) -> list[Any]:
+    halves = {
+        schema.input(position).type_variable: operand.dtype
+        for position, operand in enumerate(operands)
+        if operator.widens and _has_dtype(operand, F16, BF16)
+    }
+    operands = [x.cast(F32) if halves and _has_dtype(x, F16, BF16) else x for x in operands]
+    while operands and operands[-1] is None:
+        operands.pop()
+    returned = operator.function(
+        *operands, **{name: attributes[name] for name in operator.keywords if name in attributes}
+    )
+    results = list(returned) if isinstance(returned, list | tuple) else [returned]
+    return [
+        result.cast(halves.get(schema.output(position).type_variable, F32)) if _has_dtype(result, F32) else result
+        for position, result in enumerate(results)
+    ]
+
+
+def _has_dtype(value: Any, *dtypes: Type) -> bool:
+    return isinstance(value, Tensor) and value.dtype in dtypes

@@ -1,0 +1,87 @@
+"""The table of operators. Each is one function over the primitives, registered by domain, name and opset."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+from onnx.defs import OpSchema
+
+from tensorkiln.frontends.onnx.opsets import find_schema
+from tensorkiln.ir.types import Type
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Node:
+    """What an operator may know of its node besides operands and attributes. It asks with a parameter `node`."""
+
+    opset: int
+    wanted: tuple[bool, ...]
+    declared: tuple[Type, ...]
+
+
+class Subgraph(Protocol):
+    """A graph attribute. Each call writes its primitives anew, for the given arguments."""
+
+    @property
+    def argument_types(self) -> Sequence[Type]: ...
+
+    @property
+    def result_types(self) -> Sequence[Type]: ...
+
+    def __call__(self, *arguments: Any) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable[..., Any]
+    since: int
+    widens: bool
+    sized_by_data: bool
+
+    @cached_property
+    def keywords(self) -> Mapping[str, inspect.Parameter]:
+        parameters = inspect.signature(self.function).parameters
+        return {name: parameter for name, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY}
+
+
+OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+_STATED_SCHEMAS: dict[tuple[str, str], OpSchema] = {}
+
+
+def operator(
+    name: str, *, since: int = 1, domain: str = "", widens: bool = True, sized_by_data: bool = False
+) -> Callable[[Function], Function]:
+    """Register a function as an operator, from opset `since` until a later registration.
+
+    Operands arrive by position, as None where left out. Attributes arrive by keyword, with their schema's defaults.
+    It returns a value or a sequence of them. f16 and bf16 operands arrive as f32 and the results go back, unless
+    `widens` is off, as it is for operators that only move data. With `sized_by_data`, a shape that an ONNX file
+    declares for a result is taken for what one traced run happened to give.
+    """
+
+    def register(function: Function) -> Function:
+        OPERATORS[domain, name].append(Operator(function, since, widens, sized_by_data))
+        return function
+
+    return register
+
+
+def find_operator(domain: str, name: str, opset: int) -> Operator | None:
+    versions = [version for version in OPERATORS.get((domain, name), ()) if version.since <= opset]
+    return max(versions, key=lambda version: version.since, default=None)
+
+
+def state_schema(schema: OpSchema) -> None:
+    """Add a schema that the `onnx` package lacks."""
+    _STATED_SCHEMAS[schema.domain, schema.name] = schema
+
+
+def schema_of(domain: str, name: str, opset: int) -> OpSchema | None:
+    return find_schema(domain, name, opset) or _STATED_SCHEMAS.get((domain, name))

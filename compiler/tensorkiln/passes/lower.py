@@ -1,0 +1,50 @@
+"""ONNX operators become primitives. Every node is checked on the way: its schema, then its types and shapes."""
+
+from __future__ import annotations
+
+import json
+
+from tensorkiln.diagnostics import Findings, RejectionError
+from tensorkiln.ir.operations import Block, Operation, entry_function, make_function, make_module
+from tensorkiln.lowering.boundary import Boundary
+from tensorkiln.lowering.nodes import FAILED, NodeLowering, Policy
+from tensorkiln.passes.context import Context
+from tensorkiln.primitives.graph import Graph
+
+
+def lower(module: Operation, context: Context) -> Operation:
+    source, findings = entry_function(module), context.findings
+    outputs = source.body.terminator.operands
+    binding = dict(zip(outputs, source.attributes["tk.output_types"], strict=True))
+    policy = Policy(binding, module.attributes.get("tk.strict_shapes", False), context.flags.demote_f64_to_f32)
+    findings.stage = "verify"
+    with Graph(Block(), source.location).activate() as graph:
+        boundary = Boundary(graph, context.flags)
+        inputs = _read_inputs(source, boundary, findings)
+        results = NodeLowering(graph, findings, policy).lower_block(source.body, inputs, source.attributes["tk.opsets"])
+        findings.raise_errors()
+        graph.location = source.location
+        for name, result in zip(source.attributes["tk.output_names"], results, strict=True):
+            try:
+                boundary.add_output(name, result)
+            except RejectionError as rejection:
+                findings.reject(rejection, source.location)
+        graph.effect("func.return", boundary.results)
+    name = source.attributes["sym_name"]
+    attributes = {"tk.entry": name, "tk.signature": json.dumps(boundary.signature)}
+    return make_module([make_function(name, graph.block, source.location)], module.location, attributes)
+
+
+def _read_inputs(source: Operation, boundary: Boundary, findings: Findings) -> list[object]:
+    inputs: list[object] = [FAILED] * len(source.body.arguments)
+    try:
+        boundary.fix_sizes(source.body.arguments)
+    except RejectionError as rejection:
+        findings.reject(rejection, source.location)
+        return inputs
+    for position, argument in enumerate(source.body.arguments):
+        try:
+            inputs[position] = boundary.add_input(argument.name or f"arg{position}", argument.type)
+        except RejectionError as rejection:
+            findings.reject(rejection, source.location)
+    return inputs

@@ -1,0 +1,110 @@
+"""Branches and loops over tensors. A size that differs between the ways through gets a symbol of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorkiln.diagnostics import InvalidError, UnsupportedError
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.operations import Block, Operation, Region, Value
+from tensorkiln.ir.types import BOOL, TensorType
+from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.tensor import Tensor, constant
+
+
+def _check_alike(first: Sequence[TensorType], second: Sequence[TensorType], what: str) -> None:
+    if len(first) != len(second):
+        raise InvalidError("type-mismatch", f"{what} give {len(first)} and {len(second)} values")
+    for position, (one, other) in enumerate(zip(first, second, strict=True)):
+        if one.dtype is not other.dtype:
+            raise InvalidError("type-mismatch", f"{what} give {one.dtype} and {other.dtype} for value {position}")
+        if one.rank != other.rank:
+            message = f"{what} give ranks {one.rank} and {other.rank} for value {position}"
+            raise UnsupportedError("dynamic-rank", message, help="reshape it to one rank, or fix the input shapes")
+
+
+def _region(arguments: Sequence[Value], body: Callable[[], Sequence[Tensor]]) -> tuple[Block, list[TensorType]]:
+    graph = active_graph()
+    location = graph.location
+    with graph.nested(Block(arguments)) as block:
+        results = [result.value for result in body()]
+        graph.location = location
+        graph.effect("tk.yield", results)
+    return block, [tensor_type(result) for result in results]
+
+
+def _vary(types: Sequence[TensorType], varying: set[tuple[int, int]]) -> tuple[list[TensorType], tuple[Dim, ...]]:
+    """`types` with a fresh symbol at each (value, axis) of `varying`, and those symbols."""
+    fresh = {place: active_graph().fresh_symbol() for place in sorted(varying)}
+    varied = [
+        TensorType(type.dtype, tuple(fresh.get((position, axis), size) for axis, size in enumerate(type.shape)))
+        for position, type in enumerate(types)
+    ]
+    return varied, tuple(fresh.values())
+
+
+def _differences(first: Sequence[TensorType], second: Sequence[TensorType]) -> set[tuple[int, int]]:
+    return {
+        (position, axis)
+        for position, (one, other) in enumerate(zip(first, second, strict=True))
+        for axis in range(one.rank)
+        if one.shape[axis] != other.shape[axis]
+    }
+
+
+def branch(
+    condition: Dim, if_true: Callable[[], Sequence[Tensor]], if_false: Callable[[], Sequence[Tensor]]
+) -> list[Tensor]:
+    """The tensors of the side that `condition` picks. If it is known, the other side is never built."""
+    if isinstance(condition, int):
+        return list(if_true() if condition else if_false())
+    graph = active_graph()
+    (then_block, then_types), (else_block, else_types) = _region((), if_true), _region((), if_false)
+    _check_alike(then_types, else_types, "the branches")
+    types, binds = _vary(then_types, _differences(then_types, else_types))
+    attributes = {"condition": condition, "binds": binds}
+    operation = Operation("tk.if", (), types, graph.location, attributes, [Region(then_block), Region(else_block)])
+    return [Tensor(result) for result in graph.append(operation).results]
+
+
+def loop(
+    trips: Dim,
+    initial: Sequence[Tensor],
+    body: Callable[[Dim, Sequence[Tensor]], tuple[Tensor | None, Sequence[Tensor]]],
+    go_on: Tensor | None = None,
+) -> list[Tensor]:
+    """Run `body(trip, carried)` up to `trips` times, while its first result, like `go_on`, is true or None.
+
+    `body` is called again whenever a carried size turns out to change, so it must have no other effects. A carried
+    tensor that only grows, as `concat([carried, more], 0)`, is extended in place.
+    """
+    graph = active_graph()
+    first = [_flag(go_on), *initial]
+    types = [tensor_type(x.value) for x in first]
+    varying: set[tuple[int, int]] = set()
+    while True:
+        trip = graph.fresh_symbol()
+        argument_types, inner = _vary(types, varying)
+        arguments = [Value(type) for type in argument_types]
+
+        def step(trip: Dim = trip, arguments: Sequence[Value] = arguments) -> list[Tensor]:
+            again, carried = body(trip, [Tensor(argument) for argument in arguments[1:]])
+            return [_flag(again), *carried]
+
+        block, yielded = _region(arguments, step)
+        _check_alike(types[1:], yielded[1:], "the loop's start and its body")
+        changed = _differences(argument_types, yielded) - varying
+        if not changed:
+            break
+        varying |= changed
+    result_types, binds = _vary(types, varying)
+    attributes = {"trips": dims.maximum(trips, 0), "trip": trip, "carried_sizes": inner, "binds": binds}
+    operation = Operation(
+        "tk.loop", [x.value for x in first], result_types, graph.location, attributes, [Region(block)]
+    )
+    return [Tensor(result) for result in graph.append(operation).results[1:]]
+
+
+def _flag(condition: Tensor | None) -> Tensor:
+    return constant(True, BOOL) if condition is None else condition.scalar()

@@ -1,0 +1,233 @@
+"""The primitives, each with the rule that gives its result's type. The builder and the verifier share the rules.
+
+A rule takes the operands' types, then the attributes. A primitive that chooses its own shape or element type takes
+its `result` as a proposal to check. Sizes that must agree are equal as expressions: whoever builds the operation
+has already proved that, or checked it at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir import dims
+from tensorkiln.ir.attributes import Elements
+from tensorkiln.ir.dims import Dim, Shape
+from tensorkiln.ir.types import BOOL, F8E8M0, INT64, Kind, TensorType
+from tensorkiln.primitives.elementwise import ELEMENTWISE, NUMBER, ORDERED, Elementwise
+
+Rule = Callable[..., TensorType]
+RULES: dict[str, Rule] = {}
+COMBINERS = ("add", "mul", "max", "min")
+
+
+def _primitive(name: str) -> Callable[[Rule], Rule]:
+    return lambda rule: RULES.setdefault(name, rule)
+
+
+def expect(holds: object, message: str) -> None:
+    if not holds:
+        raise InvalidError("invalid-primitive", message)
+
+
+def result_type(
+    name: str, operands: Sequence[TensorType], attributes: Mapping[str, Any], proposal: TensorType | None
+) -> TensorType:
+    return RULES[name](*operands, result=proposal, **attributes)
+
+
+def axis_name(axis: int) -> str:
+    """The symbol that stands, in an index map, for the result's index along `axis`."""
+    return f"d{axis}"
+
+
+def axis_symbols(shape: Shape) -> Shape:
+    return tuple(dims.index_symbol(axis_name(axis), size) for axis, size in enumerate(shape))
+
+
+def apply_map(map: Shape, index: Sequence[Dim]) -> Shape:
+    values = {axis_name(axis): coordinate for axis, coordinate in enumerate(index)}
+    return tuple(dims.substitute(coordinate, values) for coordinate in map)
+
+
+def _computes(x: TensorType, kinds: frozenset[Kind]) -> None:
+    if x.dtype.kind not in kinds or x.dtype.is_storage_only:
+        raise InvalidError("invalid-primitive", f"this arithmetic is not defined on {x.dtype}")
+
+
+def _elementwise(definition: Elementwise, x: TensorType, *others: TensorType, result: object) -> TensorType:
+    expect(len(others) + 1 == definition.arity and all(other == x for other in others), "the operands must be alike")
+    _computes(x, definition.kinds)
+    return TensorType(BOOL, x.shape) if definition.compares else x
+
+
+RULES.update({name: partial(_elementwise, definition) for name, definition in ELEMENTWISE.items()})
+
+
+@_primitive("tk.select")
+def _select(condition: TensorType, if_true: TensorType, if_false: TensorType, *, result: object) -> TensorType:
+    expect(condition == TensorType(BOOL, if_true.shape) and if_true == if_false, "the operands must be alike")
+    return if_true
+
+
+@_primitive("tk.cast")
+def _cast(x: TensorType, *, result: TensorType) -> TensorType:
+    """Floats round to nearest even and do not saturate. Floats become integers by truncation, and integers wrap."""
+    expect({x.dtype.kind, result.dtype.kind} <= ORDERED and result.dtype is not F8E8M0, "there is no such conversion")
+    return TensorType(result.dtype, x.shape)
+
+
+@_primitive("tk.bitcast")
+def _bitcast(x: TensorType, *, result: TensorType) -> TensorType:
+    expect(x.dtype.size == result.dtype.size and BOOL not in (x.dtype, result.dtype), "the sizes must be equal")
+    return TensorType(result.dtype, x.shape)
+
+
+@_primitive("tk.copy")
+def _copy(x: TensorType, *, result: object) -> TensorType:
+    """`x` in row-major memory of its own."""
+    return x
+
+
+@_primitive("tk.constant")
+def _constant(*, value: Elements, result: object) -> TensorType:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+@_primitive("tk.iota")
+def _iota(*, value: Dim, result: TensorType) -> TensorType:
+    """Each element is an expression of its own index."""
+    return TensorType(INT64, result.shape)
+
+
+@_primitive("tk.dims")
+def _dims(*, values: Shape, result: TensorType) -> TensorType:
+    """A small tensor of expressions, such as a shape."""
+    expect(result.count == len(values), "there must be a value for each element")
+    return TensorType(INT64, result.shape)
+
+
+@_primitive("tk.empty")
+def _empty(*, result: TensorType) -> TensorType:
+    """Memory for `tk.insert` to fill."""
+    return result
+
+
+@_primitive("tk.reshape")
+def _reshape(x: TensorType, *, result: TensorType) -> TensorType:
+    expect(dims.equal(x.count, result.count) != 0, "the number of elements must not change")
+    return TensorType(x.dtype, result.shape)
+
+
+@_primitive("tk.view")
+def _view(x: TensorType, *, map: Shape, result: TensorType) -> TensorType:
+    """`result[d] = x[map(d)]`: every transposition, broadcast, slice and window."""
+    expect(len(map) == x.rank, "the map must have an entry for each axis")
+    return TensorType(x.dtype, result.shape)
+
+
+def _check_indexing(
+    x: TensorType, indices: Sequence[TensorType], map: Shape, axes: Sequence[int], shape: Shape
+) -> None:
+    expect(len(map) == x.rank and len(axes) == len(indices), "the map must have an entry for each axis")
+    expect(all(index == TensorType(INT64, shape) for index in indices), "indices must be i64, one for each element")
+
+
+@_primitive("tk.gather")
+def _gather(x: TensorType, *indices: TensorType, map: Shape, axes: Sequence[int], result: object) -> TensorType:
+    """A view whose coordinates along `axes` are read from `indices`, and clamped to `x`."""
+    _check_indexing(x, indices, map, axes, indices[0].shape)
+    return TensorType(x.dtype, indices[0].shape)
+
+
+@_primitive("tk.scatter")
+def _scatter(
+    x: TensorType,
+    updates: TensorType,
+    *indices: TensorType,
+    map: Shape,
+    axes: Sequence[int],
+    combine: str,
+    result: object,
+) -> TensorType:
+    """`x` with `updates` written, in row-major order, where a gather would read them. Any outside are dropped."""
+    _check_indexing(x, indices, map, axes, updates.shape)
+    expect(x.dtype is updates.dtype and combine in ("replace", *COMBINERS), "the updates must suit the destination")
+    return x
+
+
+@_primitive("tk.pad")
+def _pad(x: TensorType, fill: TensorType, *, before: Shape, result: TensorType) -> TensorType:
+    """`result[d] = x[d - before]`, or `fill` where that is outside `x`."""
+    expect(
+        fill == TensorType(x.dtype, ()) and len(before) == x.rank == result.rank, "the padding must suit the operand"
+    )
+    return TensorType(x.dtype, result.shape)
+
+
+@_primitive("tk.concat")
+def _concat(*parts: TensorType, axis: int, result: object) -> TensorType:
+    def with_size(part: TensorType, size: Dim) -> TensorType:
+        return TensorType(part.dtype, (*part.shape[:axis], size, *part.shape[axis + 1 :]))
+
+    expect(len({with_size(part, 0) for part in parts}) == 1, "the parts must agree off the axis")
+    return with_size(parts[0], sum(part.shape[axis] for part in parts))
+
+
+@_primitive("tk.insert")
+def _insert(destination: TensorType, part: TensorType, *, offsets: Shape, result: object) -> TensorType:
+    """Writes `part` into `destination`, in place. Nothing else may use the destination."""
+    expect(destination.dtype is part.dtype and destination.rank == part.rank == len(offsets), "the part must fit")
+    return destination
+
+
+@_primitive("tk.reduce")
+def _reduce(x: TensorType, *, combine: str, axes: Sequence[int], result: object) -> TensorType:
+    """The reduced axes stay, with size 1."""
+    expect(combine in COMBINERS and all(0 <= axis < x.rank for axis in axes), "there is no such reduction")
+    _computes(x, ELEMENTWISE[f"tk.{combine}"].kinds)
+    return TensorType(x.dtype, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
+
+
+@_primitive("tk.matmul")
+def _matmul(a: TensorType, b: TensorType, *, result: object) -> TensorType:
+    """`b` has the batch axes of `a`, or none."""
+    _computes(a, NUMBER)
+    expect(a.dtype is b.dtype and b.rank >= 2 and a.shape[-1:] == b.shape[-2:-1], "the inner sizes must agree")
+    expect(b.rank == 2 or a.shape[:-2] == b.shape[:-2], "the batch axes must agree")
+    return TensorType(a.dtype, (*a.shape[:-1], b.shape[-1]))
+
+
+def window_count(size: Dim, window: Dim, stride: int, dilation: int) -> Dim:
+    """How many places a window has along an axis of `size`, padding included."""
+    return (size - dilation * (window - 1) - 1) // stride + 1
+
+
+@_primitive("tk.conv")
+def _conv(
+    x: TensorType,
+    weights: TensorType,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Shape,
+    groups: int,
+    result: TensorType,
+) -> TensorType:
+    """Channels last: `x` is (batch, *space, in) and `weights` is (*window, in / groups, out). Outside `x` is zero."""
+    _computes(x, NUMBER)
+    expect(x.rank - 2 == weights.rank - 2 == len(strides) == len(dilations) == len(before), "the ranks must agree")
+    expect(x.dtype is weights.dtype and x.shape[-1] == weights.shape[-2] * groups, "the channels must agree")
+    return TensorType(x.dtype, (x.shape[0], *result.shape[1:-1], weights.shape[-1]))
+
+
+@_primitive("tk.contract")
+def _contract(a: TensorType, panels: TensorType, *, batch_rank: int, result: TensorType) -> TensorType:
+    """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width)."""
+    depth = panels.shape[batch_rank + 1 : -1]
+    expect(a.dtype is panels.dtype and depth and a.shape[-len(depth) :] == depth, "the depths must agree")
+    expect(a.shape[:batch_rank] == panels.shape[:batch_rank], "the batch axes must agree")
+    return TensorType(a.dtype, (*a.shape[: -len(depth)], result.shape[-1]))

@@ -1,0 +1,102 @@
+"""The elementwise primitives. Each row gives the types that one takes, its value in NumPy, and its machine code."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.ir.attributes import Array
+from tensorkiln.ir.types import Kind
+from tensorkiln.loops import elementary
+from tensorkiln.loops.registers import Register
+
+REAL = frozenset({Kind.FLOAT})
+WHOLE = frozenset({Kind.SIGNED, Kind.UNSIGNED})
+NUMBER = REAL | WHOLE
+BITS = WHOLE | {Kind.BOOL}
+ORDERED = NUMBER | BITS
+
+LIBRARY_CALL = 40
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """`cost` is a rough count of instructions, which decides what is worth keeping and what is worth threads."""
+
+    arity: int
+    kinds: frozenset[Kind]
+    evaluate: Callable[..., Any]
+    emit: Callable[..., Register]
+    cost: int = 1
+    compares: bool = False
+
+
+def _divide(dividend: Array, divisor: Array) -> Any:
+    if dividend.dtype.kind == "f":
+        return dividend / divisor
+    divisor = np.where(divisor == 0, np.ones_like(divisor), divisor)
+    return (dividend - np.fmod(dividend, divisor)) // divisor
+
+
+def _shift(x: Register, amount: Register, shifted: Callable[[Register, Register], Register]) -> Register:
+    """A shift by the width or more moves every bit out, as in NumPy. LLVM leaves it undefined."""
+    last = x.dtype.bits - 1
+    in_range = (amount >= 0) & (amount <= last)
+    step = shifted(x, in_range.select(amount, last))
+    return in_range.select(step, shifted(step, x.like(1)))
+
+
+def _maths(name: str, evaluate: Callable[..., Any], cost: int = LIBRARY_CALL, arity: int = 1) -> Elementwise:
+    return Elementwise(arity, REAL, evaluate, lambda x, *others: x.apply(f"math.{name}", *others), cost)
+
+
+ELEMENTWISE: dict[str, Elementwise] = {
+    "tk.add": Elementwise(2, NUMBER, np.add, operator.add),
+    "tk.sub": Elementwise(2, NUMBER, np.subtract, operator.sub),
+    "tk.mul": Elementwise(2, NUMBER, np.multiply, operator.mul),
+    "tk.div": Elementwise(2, NUMBER, _divide, operator.truediv, cost=8),
+    "tk.rem": Elementwise(2, NUMBER, np.fmod, operator.mod, cost=LIBRARY_CALL),
+    "tk.neg": Elementwise(1, NUMBER, np.negative, operator.neg),
+    "tk.abs": Elementwise(1, NUMBER, np.abs, abs),
+    "tk.max": Elementwise(2, ORDERED, np.maximum, Register.maximum),
+    "tk.min": Elementwise(2, ORDERED, np.minimum, Register.minimum),
+    "tk.and": Elementwise(2, BITS, np.bitwise_and, operator.and_),
+    "tk.or": Elementwise(2, BITS, np.bitwise_or, operator.or_),
+    "tk.xor": Elementwise(2, BITS, np.bitwise_xor, operator.xor),
+    "tk.not": Elementwise(1, BITS, np.invert, operator.invert),
+    "tk.shift_left": Elementwise(2, WHOLE, np.left_shift, lambda x, amount: _shift(x, amount, operator.lshift)),
+    "tk.shift_right": Elementwise(2, WHOLE, np.right_shift, lambda x, amount: _shift(x, amount, operator.rshift)),
+    "tk.equal": Elementwise(2, ORDERED, np.equal, Register.equal, compares=True),
+    "tk.less": Elementwise(2, ORDERED, np.less, operator.lt, compares=True),
+    "tk.less_equal": Elementwise(2, ORDERED, np.less_equal, operator.le, compares=True),
+    "tk.exp": Elementwise(1, REAL, np.exp, elementary.exp, cost=20),
+    "tk.log": Elementwise(1, REAL, np.log, elementary.log, cost=28),
+    "tk.tanh": Elementwise(1, REAL, np.tanh, elementary.tanh, cost=40),
+    "tk.erf": Elementwise(1, REAL, np.vectorize(math.erf, otypes=[float]), elementary.erf, cost=24),
+    "tk.sqrt": _maths("sqrt", np.sqrt, cost=12),
+    "tk.floor": _maths("floor", np.floor, cost=1),
+    "tk.ceil": _maths("ceil", np.ceil, cost=1),
+    "tk.round": _maths("roundeven", np.rint, cost=1),
+    "tk.pow": _maths("powf", np.power, arity=2),
+    "tk.expm1": _maths("expm1", np.expm1),
+    "tk.log1p": _maths("log1p", np.log1p),
+    "tk.sin": _maths("sin", np.sin),
+    "tk.cos": _maths("cos", np.cos),
+    "tk.tan": _maths("tan", np.tan),
+    "tk.asin": _maths("asin", np.arcsin),
+    "tk.acos": _maths("acos", np.arccos),
+    "tk.atan": _maths("atan", np.arctan),
+    "tk.sinh": _maths("sinh", np.sinh),
+    "tk.cosh": _maths("cosh", np.cosh),
+    "tk.asinh": _maths("asinh", np.arcsinh),
+    "tk.acosh": _maths("acosh", np.arccosh),
+    "tk.atanh": _maths("atanh", np.arctanh),
+}
+
+# Everything whose result at an index depends only on its operands at that index.
+POINTWISE = frozenset({*ELEMENTWISE, "tk.select", "tk.cast", "tk.bitcast", "tk.copy"})

@@ -1,0 +1,236 @@
+"""The primitives in NumPy. It folds constants and blames passes, and is never part of an artifact."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.attributes import Array, Elements
+from tensorkiln.ir.dim_arrays import evaluate_dim
+from tensorkiln.ir.dims import Dim, Expr, Shape
+from tensorkiln.ir.types import BOOL, INT32, INT64, UINT8, DType, Kind, TensorType
+from tensorkiln.primitives.definitions import axis_name
+from tensorkiln.primitives.elementwise import ELEMENTWISE
+
+_EVALUATORS: dict[str, Callable[..., Any]] = {name: row.evaluate for name, row in ELEMENTWISE.items()}
+_EVALUATORS.update({"tk.select": np.where, "tk.copy": np.array})
+_TAKES_RESULT: set[str] = set()
+
+
+def can_evaluate(name: str) -> bool:
+    return name in _EVALUATORS
+
+
+def evaluate(name: str, operands: Sequence[Array], attributes: Mapping[str, Any], result: TensorType) -> Array:
+    """The value of a primitive whose types and attributes hold no symbols but those of its own axes."""
+    with np.errstate(all="ignore"):
+        if name in _TAKES_RESULT:
+            return np.asarray(_EVALUATORS[name](*operands, result=result, **attributes))
+        return np.asarray(_EVALUATORS[name](*operands), result.dtype.numpy)
+
+
+def specialise(attribute: Any, sizes: Mapping[str, Dim]) -> Any:
+    """An attribute or a tensor type, with values for its symbols."""
+    if isinstance(attribute, TensorType):
+        return TensorType(attribute.dtype, specialise(attribute.shape, sizes))
+    if isinstance(attribute, tuple):
+        return tuple(specialise(item, sizes) for item in attribute)
+    return dims.substitute(attribute, sizes) if isinstance(attribute, Expr) else attribute
+
+
+def evaluates(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    _TAKES_RESULT.add(name)
+    return lambda function: _EVALUATORS.setdefault(name, function)
+
+
+def _coordinates(map: Shape, shape: tuple[int, ...]) -> list[Array]:
+    grid = {axis_name(axis): index for axis, index in enumerate(np.indices(shape, np.int64, sparse=True))}
+    return [np.broadcast_to(evaluate_dim(coordinate, grid), shape) for coordinate in map]
+
+
+@evaluates("tk.constant")
+def _constant(*, value: Elements, result: TensorType) -> Array:
+    return value.read()
+
+
+@evaluates("tk.iota")
+def _iota(*, value: Dim, result: TensorType) -> Array:
+    return _coordinates((value,), result.static_shape)[0].astype(np.int64)
+
+
+@evaluates("tk.dims")
+def _dims(*, values: Shape, result: TensorType) -> Array:
+    return np.array(values, np.int64).reshape(result.static_shape)
+
+
+@evaluates("tk.empty")
+def _empty(*, result: TensorType) -> Array:
+    return np.zeros(result.static_shape, result.dtype.numpy)
+
+
+@evaluates("tk.cast")
+def _cast(x: Array, *, result: TensorType) -> Array:
+    return _convert(x, result.dtype)
+
+
+def _convert(x: Array, dtype: DType) -> Array:
+    if x.dtype.kind not in "biuf" or x.dtype.itemsize < 4:
+        x = x.astype(np.int32 if "int" in x.dtype.name or x.dtype == BOOL.numpy else np.float32)
+    if dtype.is_float and dtype.is_storage_only:
+        return _round_to_odd(x.astype(np.float64)).astype(dtype.numpy)
+    if dtype.is_integer and x.dtype.kind == "f" and dtype.bits < 64:
+        x = x.astype(INT32.numpy if dtype.bits < 32 + (dtype.kind is Kind.SIGNED) else INT64.numpy)
+    if dtype.is_integer and dtype.is_storage_only:
+        return np.asarray(x.astype(UINT8.numpy) & (1 << dtype.bits) - 1).view(dtype.numpy)
+    return x.astype(dtype.numpy)
+
+
+def _round_to_odd(x: Array) -> Array:
+    nearest = x.astype(np.float32)
+    truncated = nearest.view(np.int32) - (np.abs(nearest) > np.abs(x))
+    return np.asarray(truncated | (nearest != x), np.int32).view(np.float32)
+
+
+@evaluates("tk.bitcast")
+def _bitcast(x: Array, *, result: TensorType) -> Array:
+    return x.view(result.dtype.numpy)
+
+
+@evaluates("tk.reshape")
+def _reshape(x: Array, *, result: TensorType) -> Array:
+    return x.reshape(result.static_shape)
+
+
+@evaluates("tk.view")
+def _view(x: Array, *, map: Shape, result: TensorType) -> Any:
+    shape = result.static_shape
+    if result.count == 0:
+        return np.empty(shape, x.dtype)
+    position = sum(coordinate * stride for coordinate, stride in zip(map, x.strides, strict=True))
+    strides = [dims.stride_along(position, axis_name(axis)) for axis in range(len(shape))]
+    steps = [stride for stride in strides if isinstance(stride, int)]
+    if len(steps) < len(shape) or x.dtype == object or not x.ndim:
+        return np.broadcast_to(x[(*_coordinates(map, shape), ...)], shape)
+    # An affine map needs no copy, which matters when `x` is a model's weights.
+    for coordinate, size in zip(map, x.shape, strict=True):
+        low, high = _affine_range(coordinate, shape)
+        if low < 0 or high >= size:
+            raise IndexError(f"the view reads index {high if low >= 0 else low} of {size}")
+    origin = x[tuple(slice(dims.terms_of(coordinate).get((), 0), None) for coordinate in map)]
+    return as_strided(origin.view(f"V{x.itemsize}"), shape, steps, writeable=False).view(x.dtype)
+
+
+def _affine_range(coordinate: Dim, shape: tuple[int, ...]) -> tuple[int, int]:
+    ranged = {axis_name(axis): dims.index_symbol(axis_name(axis), size) for axis, size in enumerate(shape)}
+    return dims.bounds(dims.substitute(coordinate, ranged))
+
+
+@evaluates("tk.gather")
+def _gather(x: Array, *indices: Array, map: Shape, axes: Sequence[int], result: TensorType) -> Any:
+    if result.count == 0 or x.size == 0:
+        return np.zeros(result.static_shape, x.dtype)
+    coordinates = _coordinates(map, result.static_shape)
+    for axis, index in zip(axes, indices, strict=True):
+        coordinates[axis] = np.clip(index, 0, x.shape[axis] - 1)
+    return x[(*coordinates, ...)]
+
+
+@evaluates("tk.scatter")
+def _scatter(
+    x: Array, updates: Array, *indices: Array, map: Shape, axes: Sequence[int], combine: str, result: TensorType
+) -> Array:
+    coordinates = _coordinates(map, updates.shape)
+    for axis, index in zip(axes, indices, strict=True):
+        coordinates[axis] = index
+    inside = np.ones(updates.shape, bool)
+    positions = np.zeros(updates.shape, np.int64)
+    for coordinate, size in zip(coordinates, x.shape, strict=True):
+        inside, positions = inside & (coordinate >= 0) & (coordinate < size), positions * size + coordinate
+    flat = x.flatten()
+    if combine == "replace":
+        flat[positions[inside]] = updates[inside]
+    else:
+        combiner: Any = ELEMENTWISE[f"tk.{combine}"].evaluate
+        combiner.at(flat, positions[inside], updates[inside])
+    return flat.reshape(x.shape)
+
+
+@evaluates("tk.pad")
+def _pad(x: Array, fill: Array, *, before: Sequence[int], result: TensorType) -> Array:
+    return _insert(np.broadcast_to(fill, result.static_shape), x, offsets=before, result=result)
+
+
+@evaluates("tk.insert")
+def _insert(destination: Array, part: Array, *, offsets: Sequence[int], result: TensorType) -> Array:
+    into, taken = [], []
+    for offset, size, room in zip(offsets, part.shape, destination.shape, strict=True):
+        start = max(offset, 0)
+        stop = max(min(offset + size, room), start)
+        into.append(slice(start, stop))
+        taken.append(slice(start - offset, stop - offset))
+    filled = np.array(destination, np.result_type(destination, part), order="C")
+    filled[(*into, ...)] = part[(*taken, ...)]
+    return filled
+
+
+@evaluates("tk.concat")
+def _concat(*parts: Array, axis: int, result: TensorType) -> Array:
+    return np.concatenate(parts, axis)
+
+
+def identity_of(combine: str, dtype: DType) -> float:
+    """The result of reducing nothing."""
+    return {"add": 0, "mul": 1, "max": dtype.lowest, "min": dtype.highest}[combine]
+
+
+@evaluates("tk.reduce")
+def _reduce(x: Array, *, combine: str, axes: Sequence[int], result: TensorType) -> Any:
+    combiner: Any = ELEMENTWISE[f"tk.{combine}"].evaluate
+    return combiner.reduce(x, tuple(axes), x.dtype, keepdims=True, initial=identity_of(combine, result.dtype))
+
+
+@evaluates("tk.matmul")
+def _matmul(a: Array, b: Array, *, result: TensorType) -> Any:
+    return a @ b
+
+
+@evaluates("tk.conv")
+def _conv(
+    x: Array,
+    weights: Array,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[int],
+    groups: int,
+    result: TensorType,
+) -> Array:
+    *window, depth, width = weights.shape
+    batch, *places, _ = result.static_shape
+    axes = list(zip(places, strides, window, dilations, strict=True))
+    reach = [max((count - 1) * stride + (taps - 1) * dilation + 1, 0) for count, stride, taps, dilation in axes]
+    padded = _insert(np.zeros((batch, *reach, x.shape[-1]), x.dtype), x, offsets=(0, *before, 0), result=result)
+    total = np.zeros((batch, *places, groups, width // groups), x.dtype)
+    for tap in np.ndindex(*window):
+        cuts = (
+            slice(at * gap, at * gap + count * step, step) for at, (count, step, _, gap) in zip(tap, axes, strict=True)
+        )
+        seen = padded[:, *cuts].reshape(batch, *places, groups, depth)
+        total += np.einsum(
+            "...gc,cgo->...go", seen, weights[tap].reshape(depth, groups, width // groups), optimize=True
+        )
+    return total.reshape(result.static_shape)
+
+
+@evaluates("tk.contract")
+def _contract(a: Array, panels: Array, *, batch_rank: int, result: TensorType) -> Any:
+    if result.count == 0:
+        return np.zeros(result.static_shape, a.dtype)
+    batch, (*leading, columns) = a.shape[:batch_rank], result.static_shape
+    depth, rows = int(np.prod(panels.shape[batch_rank + 1 : -1])), int(np.prod(leading[batch_rank:]))
+    b = np.moveaxis(panels, batch_rank, -2).reshape(*batch, depth, panels.shape[batch_rank] * panels.shape[-1])
+    return (a.reshape(*batch, rows, depth) @ b)[..., :columns].reshape(result.static_shape)

@@ -1,0 +1,176 @@
+"""Builds primitives, folding as it goes. Lowering and every pass over tensors write through it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.diagnostics import LimitError, Location
+from tensorkiln.ir import dims
+from tensorkiln.ir.attributes import Array, Elements
+from tensorkiln.ir.dims import Dim, Expr
+from tensorkiln.ir.operations import Block, Operation, Value
+from tensorkiln.ir.types import INT64, STRING, TensorType
+from tensorkiln.primitives import definitions, evaluator, symbolic, views
+from tensorkiln.primitives.symbols import is_symbolic
+
+# Tensors up to this many elements are computed at once. Larger constants wait for the `fold` pass, and stay lazy.
+MAX_EAGER = 4096
+# Constants up to this size are compared by content.
+_MAX_INTERNED = 64
+
+_active: ContextVar[Graph] = ContextVar("graph")
+
+
+def active_graph() -> Graph:
+    return _active.get()
+
+
+def tensor_type(value: Value) -> TensorType:
+    assert isinstance(value.type, TensorType)
+    return value.type
+
+
+class Graph:
+    """Appends to a block. Equal operations are written once, and views of views become one."""
+
+    def __init__(self, block: Block, location: Location, taken: frozenset[str] = frozenset()) -> None:
+        self.block = block
+        self.location = location
+        self.symbols = set(taken)
+        self._written: dict[Hashable, Any] = {}
+        self._known: dict[Value, Array | None] = {}
+
+    @contextmanager
+    def activate(self) -> Iterator[Graph]:
+        """Make this the graph that arithmetic on a `Tensor` writes to."""
+        token = _active.set(self)
+        try:
+            yield self
+        finally:
+            _active.reset(token)
+
+    @contextmanager
+    def nested(self, block: Block) -> Iterator[Block]:
+        outer, count = self.block, len(self._written)
+        self.block = block
+        try:
+            yield block
+        finally:
+            self.block = outer
+            while len(self._written) > count:
+                self._written.popitem()
+
+    def fresh_symbol(self, stem: str = "n") -> Dim:
+        number = len(self.symbols)
+        while f"{stem}{number}" in self.symbols:
+            number += 1
+        self.symbols.add(f"{stem}{number}")
+        return dims.symbol(f"{stem}{number}")
+
+    def append(self, operation: Operation) -> Operation:
+        self.block.operations.append(operation)
+        return operation
+
+    def effect(self, name: str, operands: Sequence[Value], **attributes: Any) -> None:
+        self.append(Operation(name, operands, (), self.location, attributes))
+
+    def recall(self, key: Hashable) -> Any:
+        """What was remembered under `key` in this block or one around it."""
+        return self._written.get(key)
+
+    def remember(self, key: Hashable, written: object) -> None:
+        self._written.setdefault(key, written)
+
+    def emit(self, name: str, operands: Sequence[Value], result: TensorType | None = None, **attributes: Any) -> Value:
+        type = definitions.result_type(name, [tensor_type(operand) for operand in operands], attributes, result)
+        if dims.bounds(type.count)[0] * type.dtype.size > dims.MAX_SIZE:
+            raise LimitError("tensor-too-large", f"a tensor of shape {list(type.shape)} would not fit in any memory")
+        if name in ("tk.view", "tk.reshape"):
+            simpler = views.simplify(name, operands[0], attributes, type)
+            if isinstance(simpler, Value):
+                return simpler
+            if simpler is not None:
+                return self.emit(simpler.name, [simpler.source], type, **simpler.attributes)
+        if not views.expands(name, operands, type):
+            folded = self._fold(name, operands, attributes, type)
+            if folded is not None:
+                return self.from_array(folded, type)
+        return self._write(name, operands, attributes, type)
+
+    def _write(self, name: str, operands: Sequence[Value], attributes: Mapping[str, Any], type: TensorType) -> Value:
+        key = (name, *operands, type, *attributes.values())
+        value: Value | None = self._written.get(key)
+        if value is None:
+            value = self._written[key] = self.append(
+                Operation(name, operands, [type], self.location, attributes)
+            ).result
+        return value
+
+    def constant(self, elements: Elements) -> Value:
+        type = elements.type
+        assert isinstance(type, TensorType)
+        if dims.bounds(type.count)[1] > _MAX_INTERNED or type.dtype is STRING:
+            return self._write("tk.constant", (), {"value": elements}, type)
+        key = (type, elements.read().tobytes())
+        if key not in self._written:
+            self._written[key] = self._write("tk.constant", (), {"value": elements}, type)
+        value: Value = self._written[key]
+        return value
+
+    def from_array(self, array: Array, type: TensorType) -> Value:
+        """A tensor of numbers, strings or dims."""
+        if array.dtype != object or type.dtype is STRING or not any(isinstance(x, Expr) for x in array.flat):
+            return self.constant(Elements.of(array.astype(type.dtype.numpy, copy=False), type))
+        value = self._write("tk.dims", (), {"values": tuple(array.flat)}, TensorType(INT64, type.shape))
+        if type.dtype is not INT64:
+            value = self._write("tk.cast", [value], {}, type)
+        self._known[value] = array
+        return value
+
+    def known(self, value: Value) -> Array | None:
+        """The contents of a small tensor, as numbers or as dims, if they are known now."""
+        if value not in self._known:
+            operation, type, contents = value.producer, tensor_type(value), None
+            if operation is not None and type.is_static and dims.bounds(type.count)[1] <= MAX_EAGER:
+                if operation.name == "tk.constant":
+                    contents = operation.attributes["value"].read()
+                elif operation.name == "tk.dims":
+                    contents = symbolic.as_array(operation.attributes["values"], type.static_shape)
+                elif operation.name == "tk.view":
+                    contents = self._fold(operation.name, operation.operands, operation.attributes, type)
+            self._known[value] = contents
+        return self._known[value]
+
+    def _fold(
+        self, name: str, operands: Sequence[Value], attributes: Mapping[str, Any], type: TensorType
+    ) -> Array | None:
+        if (
+            not type.is_static
+            or dims.bounds(type.count)[1] > MAX_EAGER
+            or name in ("tk.constant", "tk.dims", "tk.empty")
+        ):
+            return None
+        if type.count == 0 and all(tensor_type(operand).is_static for operand in operands):
+            return np.empty(type.static_shape, type.dtype.numpy)
+        arrays = []
+        for operand in operands:
+            array = self.known(operand)
+            if array is None:
+                return None
+            arrays.append(array)
+        if is_symbolic(attributes) or not evaluator.can_evaluate(name):
+            return None
+        dtypes = [tensor_type(operand).dtype for operand in operands]
+        if not any(array.dtype == object and dtype is not STRING for array, dtype in zip(arrays, dtypes, strict=True)):
+            # A string's bits are its address, which it does not have yet.
+            is_address = name == "tk.bitcast" and STRING in (type.dtype, *dtypes)
+            return None if is_address else evaluator.evaluate(name, arrays, attributes, type)
+        if all(dtype in symbolic.TRACKED_DTYPES for dtype in (type.dtype, *dtypes)):
+            is_small = dims.bounds(type.count)[1] <= symbolic.MAX_TRACKED
+            return symbolic.evaluate_symbolically(name, arrays, attributes, type) if is_small else None
+        return None

@@ -1,0 +1,85 @@
+"""Facts about sizes: proved now where they can be, and otherwise checked at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim, Expr, Shape
+from tensorkiln.primitives.graph import active_graph
+
+# A size with a longer expression gets a name, so that a deep model's shapes stay short.
+_MAX_TEXT = 120
+
+MessagePart = str | Dim | Sequence[Dim]
+
+
+def require(condition: Dim, *message: MessagePart, code: str = "shape-mismatch", help: str | None = None) -> None:
+    """Reject the model if `condition` is 0, and fail the run if it turns out to be. Sizes and shapes print as such."""
+    parts: list[str | Dim] = []
+    for part in message if condition != 1 else ():
+        if isinstance(part, str | int | Expr):
+            parts.append(part)
+        else:
+            parts += ["[", *[piece for size in part for piece in (", ", size)][1:], "]"]
+    if condition == 0:
+        raise InvalidError(code, "".join(map(str, parts)), help=help)
+    graph = active_graph()
+    if isinstance(condition, Expr) and not graph.recall(("required", condition)):
+        graph.remember(("required", condition), True)
+        texts = tuple(part if isinstance(part, Expr) else str(part) for part in parts)
+        graph.effect("tk.require", (), condition=condition, message=texts)
+
+
+def as_size(dim: Dim, what: str = "a size") -> Dim:
+    """`dim`, checked not to be negative, in a form that may stand in a shape."""
+    if isinstance(dim, int) or dims.never_negative(dim):
+        if isinstance(dim, Expr) and len(str(dim)) <= _MAX_TEXT:
+            return dim
+    require(dims.at_most(0, dim), f"{what} is ", dim, ", which is negative")
+    require(dims.at_most(dim, dims.MAX_SIZE), f"{what} is ", dim, ", which no memory can hold")
+    if isinstance(dim, int):
+        return dim
+    graph = active_graph()
+    if graph.recall(("named", dim)) is None:
+        name = graph.fresh_symbol()
+        graph.remember(("named", dim), name)
+        graph.effect("tk.define", (), binds=(name,), value=dim)
+    named: Dim = graph.recall(("named", dim))
+    return named
+
+
+def as_shape(sizes: Sequence[Dim]) -> Shape:
+    return tuple(map(as_size, sizes))
+
+
+def same_size(left: Dim, right: Dim, *message: MessagePart) -> Dim:
+    """Require two sizes to be equal, and give the simpler."""
+    require(dims.equal(left, right), *message)
+    return right if isinstance(right, int) else left
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's rule. A size that is not known may turn out to be 1, and broadcast."""
+    if all(shape in (shapes[0], ()) for shape in shapes):
+        return shapes[0]
+    rank = max(map(len, shapes))
+    listed = [piece for shape in shapes for piece in (" and ", shape)][1:]
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        result.append(dims.broadcast(*sizes))
+        for size in sizes:
+            require(fits(size, result[-1]), "the shapes ", *listed, " do not broadcast")
+    return tuple(result)
+
+
+def fits(size: Dim, target: Dim) -> Dim:
+    """The condition that an axis of `size` broadcasts to one of `target`."""
+    return dims.either(dims.equal(size, target), dims.equal(size, 1))
+
+
+def normalise_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidError("axis-out-of-range", f"axis {axis} is out of range for a tensor of rank {rank}")
+    return axis % rank

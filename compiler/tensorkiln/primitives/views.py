@@ -1,0 +1,101 @@
+"""The algebra of views and reshapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Shape
+from tensorkiln.ir.operations import Operation, Value
+from tensorkiln.ir.types import TensorType
+from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    name: str
+    source: Value
+    attributes: Mapping[str, Any]
+
+
+def shape_of(value: Value) -> Shape:
+    assert isinstance(value.type, TensorType)
+    return value.type.shape
+
+
+def _is_affine(map: Shape) -> bool:
+    return all(atom.kind == "symbol" for entry in map for monomial in dims.terms_of(entry) for atom in monomial)
+
+
+def _reshape_as_map(shape: Shape, source: Value) -> Shape | None:
+    """A reshape that only splits axes, or adds and drops those of size 1, is an affine view."""
+    map = dims.reshape_index(axis_symbols(shape), shape, shape_of(source))
+    return map if _is_affine(map) else None
+
+
+def simplify(name: str, source: Value, attributes: Mapping[str, Any], type: TensorType) -> Value | Rewrite | None:
+    """A simpler form of a view or a reshape: its source, or one step nearer to memory."""
+    producer = source.producer.name if source.producer else None
+    inner = source.producer.operands[0] if source.producer and producer in ("tk.view", "tk.reshape") else source
+    if name == "tk.reshape":
+        if source.type == type:
+            return source
+        if producer == "tk.reshape":
+            return Rewrite("tk.reshape", inner, {})
+        map = _reshape_as_map(type.shape, source) if producer == "tk.view" else None
+        return None if map is None else Rewrite("tk.view", source, {"map": map})
+    map = attributes["map"]
+    if source.producer and producer == "tk.view":
+        return Rewrite("tk.view", inner, {"map": apply_map(source.producer.attributes["map"], map)})
+    if producer == "tk.reshape" and (inner_map := _reshape_as_map(shape_of(source), inner)) is not None:
+        return Rewrite("tk.view", inner, {"map": apply_map(inner_map, map)})
+    if type.count == dims.product(shape_of(source)):
+        position = dims.flatten_index(axis_symbols(type.shape), type.shape)
+        if dims.flatten_index(map, shape_of(source)) == position:
+            return Rewrite("tk.reshape", source, {})
+    return None
+
+
+def expands(name: str, operands: Sequence[Value], type: TensorType) -> bool:
+    """Whether this is a view with more elements than its source. Folding one would only waste memory."""
+    return name == "tk.view" and not dims.never_negative(dims.product(shape_of(operands[0])) - type.count)
+
+
+def axes_read(view: Operation) -> list[set[int]]:
+    """For each axis of a view's source, the axes of its result that move along it."""
+    rank = len(shape_of(view.result))
+    used = [dims.symbols_of(coordinate) for coordinate in view.attributes["map"]]
+    return [{axis for axis in range(rank) if axis_name(axis) in names} for names in used]
+
+
+def invert(view: Operation, index: Shape) -> Shape | None:
+    """Where the source's element at `index` lands, if the view only rearranges: each element appears once."""
+    shape, source_shape = shape_of(view.result), shape_of(view.operands[0])
+    if view.name == "tk.reshape":
+        return dims.reshape_index(index, source_shape, shape)
+    landed: list[dims.Dim] = [0] * len(shape)
+    seen: list[int] = []
+    symbols = axis_symbols(shape)
+    for entry, moving, coordinate, size in zip(
+        view.attributes["map"], axes_read(view), index, source_shape, strict=True
+    ):
+        axes = outermost_first(entry, moving)
+        sizes = [shape[axis] for axis in axes]
+        if dims.product(sizes) != size or dims.flatten_index([symbols[axis] for axis in axes], sizes) != entry:
+            return None
+        for axis, part in zip(axes, dims.unflatten_index(coordinate, sizes), strict=True):
+            landed[axis] = part
+        seen += axes
+    return tuple(landed) if sorted(seen) == [axis for axis, size in enumerate(shape) if size != 1] else None
+
+
+def outermost_first(entry: dims.Dim, axes: set[int]) -> list[int]:
+    """Axes by how far each moves an index expression."""
+
+    def reach(axis: int) -> tuple[int, int]:
+        stride = dims.stride_along(entry, axis_name(axis))
+        return 0 if stride is None else -max(map(abs, dims.bounds(stride))), axis
+
+    return sorted(axes, key=reach)
