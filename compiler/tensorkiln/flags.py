@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 class Flags(BaseModel):
     """How to compile a model."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
 
     target_triple: str | None = Field(None, description="The platform to compile for. This machine's by default.")
     target_cpu: str = Field(
@@ -29,6 +29,13 @@ class Flags(BaseModel):
     print_weights: bool = Field(False, description="Keep large constants in dumps, so that a dump can be compiled.")
     print_locations: bool = Field(False, description="Write each operation's source location in dumps.")
     time_passes: bool = Field(False, description="Report the time of each pass.")
+    # BaseModel has a method of the plain name.
+    validate_: bool = Field(False, alias="validate", description="Run the library, and check its outputs.")
+    validate_seed: int = Field(0, ge=0, description="The seed of the inputs, where there is no test data.")
+    validate_rtol: float | None = Field(
+        None, ge=0, allow_inf_nan=False, description="The error allowed, relative to each element."
+    )
+    validate_atol: float | None = Field(None, ge=0, allow_inf_nan=False, description="The absolute error allowed.")
 
     def overridden_by(self, other: Flags) -> Flags:
         """These flags, but for those that were given explicitly in `other`. Shapes are merged by input."""

@@ -30,7 +30,7 @@ class Option:
 
     @property
     def name(self) -> str:
-        return self.field.replace("_", "-")
+        return self.field.rstrip("_").replace("_", "-")
 
     @property
     def usage(self) -> str:

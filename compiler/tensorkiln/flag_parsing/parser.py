@@ -29,24 +29,26 @@ class ParsedFlags:
     warnings: list[str]
 
 
-def parse_flags(arguments: Sequence[str] | str) -> ParsedFlags:
+def parse_flags(arguments: Sequence[str] | str, *, neighbours: Sequence[str] = ()) -> ParsedFlags:
     """Reads flags, or a command line that holds them. Of two values for one flag the later counts.
 
     Among separate arguments, one may be a whole pasted line, which the others override wherever it stands.
+    `neighbours` are the names of a command's own options, which an unknown flag may be a misspelling of too.
     """
-    reader = FlagReader()
+    reader = FlagReader(neighbours)
     if isinstance(arguments, str):
         reader.read_line(split_words(arguments))
     else:
-        for line in filter(_is_pasted_line, arguments):
+        for line in filter(is_pasted_line, arguments):
             reader.read_line(split_words(line))
-        reader.read_line([argument for argument in arguments if not _is_pasted_line(argument)])
+        reader.read_line([argument for argument in arguments if not is_pasted_line(argument)])
     return ParsedFlags(reader.flags(), reader.warnings)
 
 
 class FlagReader:
-    def __init__(self) -> None:
+    def __init__(self, neighbours: Sequence[str] = ()) -> None:
         self.warnings: list[str] = []
+        self._known = [*neighbours, *OPTIONS, *RENAMED, *TRANSLATED]
         self._values: dict[str, Any] = {}
 
     def flags(self) -> Flags:
@@ -72,7 +74,7 @@ class FlagReader:
             word = words.popleft()
             flag = _FLAG.fullmatch(word.strip()) if word != "--" else None
             if flag is not None:
-                self.read_flag(flag[1].lower().replace("_", "-"), flag[2], words, command)
+                self.read_flag(_normalise(flag[1]), flag[2], words, command)
             elif command.tool is None and word.strip("- ") and not _FILE_NAME.fullmatch(word):
                 raise UsageError(f"'{word}' is not a flag{_suggest(word.partition('=')[0], OPTIONS)}")
 
@@ -100,7 +102,7 @@ class FlagReader:
             if value is None and words and not _FLAG.fullmatch(words[0]):
                 words.popleft()
         else:
-            raise UsageError(f"unknown flag --{name[:100]}{_suggest(name, [*OPTIONS, *RENAMED, *TRANSLATED])}")
+            raise UsageError(f"unknown flag --{name[:100]}{_suggest(name, self._known)}")
 
     def _set(self, name: str, text: str) -> None:
         option = OPTIONS[name]
@@ -115,7 +117,24 @@ def take_value(name: str, value: str | None, words: deque[str]) -> str:
     return words.popleft()
 
 
-def _is_pasted_line(argument: str) -> bool:
+def is_flag(word: str) -> bool:
+    return _FLAG.fullmatch(word) is not None
+
+
+def needs_value(word: str) -> bool:
+    """Whether this is a flag whose value is the next word."""
+    flag = _FLAG.fullmatch(word)
+    if flag is None or flag[2] is not None:
+        return False
+    name = RENAMED.get(_normalise(flag[1]), _normalise(flag[1]))
+    return name in TRANSLATED or (name in OPTIONS and OPTIONS[name].kind != "switch")
+
+
+def _normalise(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def is_pasted_line(argument: str) -> bool:
     """Several words in one argument, of which a later one is a flag or the first is a compiler."""
     words = argument.split()
     return len(words) > 1 and (

@@ -1,0 +1,3 @@
+from tensorkiln_cli.main import main
+
+main()

@@ -1,0 +1,96 @@
+"""The `tensorkiln` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import traceback
+from importlib import import_module
+from typing import Annotated, NamedTuple
+
+import typer
+
+from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_INTERRUPTED, EXIT_USAGE, complain
+
+
+class Command(NamedTuple):
+    """Its code is `command` in `commands/<name>.py`. With `takes_flags`, the compiler's flags come as `context.args`."""
+
+    name: str
+    summary: str
+    takes_flags: bool = False
+
+
+COMMANDS = [
+    Command("compile", "Compile a model to a native library.", takes_flags=True),
+    Command("run", "Run or time a compiled model."),
+    Command("test", "Run case folders and .mlir tests.", takes_flags=True),
+    Command("reduce", "Shrink a failing model, keeping its failure.", takes_flags=True),
+]
+
+
+def main() -> None:
+    # The NumPy in this process multiplies nothing large, and its idle threads would spin against a model's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        build_app(sys.argv[1:2])(prog_name="tensorkiln")
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+    except Exception as error:
+        sys.exit(_explain(error))
+
+
+def build_app(wanted: list[str]) -> typer.Typer:
+    """Only the `wanted` commands are imported, which keeps start-up quick. The others are there for the help."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    app.callback()(_tensorkiln)
+    for name, summary, takes_flags in COMMANDS:
+        if name not in wanted:
+            app.command(name, help=summary)(lambda: None)
+            continue
+        command = import_module(f"tensorkiln_cli.commands.{name}").command
+        kind = import_module("tensorkiln_cli.compiler_flags").CommandWithFlags if takes_flags else None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, help=summary)
+        else:
+            app.command(name, cls=kind, short_help=summary)(command)
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tensorkiln {version('tensorkiln')}")
+        raise typer.Exit
+
+
+def _tensorkiln(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Compile ONNX models to native libraries, here or on a service."""
+
+
+def _explain(error: Exception) -> int:
+    from tensorkiln.flag_parsing import UsageError
+
+    if isinstance(error, UsageError):
+        complain(str(error))
+        return EXIT_USAGE
+    if isinstance(error, OSError) and error.filename:
+        complain(f"{error.filename}: {error.strerror}")
+        return EXIT_USAGE
+    with tempfile.NamedTemporaryFile("w", prefix="tensorkiln-crash-", suffix=".txt", delete=False) as log:
+        print(sys.argv, file=log)
+        traceback.print_exception(error, file=log)
+    complain(f"internal error: {type(error).__name__}: {error}\n  This is our fault. Please report it with {log.name}")
+    return EXIT_FAULT
