@@ -1,1 +1,36 @@
 """Compile ONNX models to native libraries, and run them."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorkiln._compile import compile
+    from tensorkiln.diagnostics import CompileError
+    from tensorkiln.runtime.errors import RunError
+    from tensorkiln.runtime.model import Model, load
+
+__all__ = ["CompileError", "Model", "RunError", "compile", "load"]
+
+# Imported on first use, so that a program that only runs models never loads the compiler.
+_MODULES = {
+    "compile": "_compile",
+    "CompileError": "diagnostics",
+    "RunError": "runtime.errors",
+    "Model": "runtime.model",
+    "load": "runtime.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "backend":
+        return import_module(f"{__name__}.backend")
+    if name not in _MODULES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "backend"]

@@ -1,0 +1,75 @@
+"""The platforms that we compile for."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from tensorkiln import cpu_features
+from tensorkiln.cpu_features import Feature
+from tensorkiln.diagnostics import UnsupportedError
+
+
+@dataclass(frozen=True, eq=False)
+class Platform:
+    """`spellings` matches the triples that users write for it. The first of `features` is always present."""
+
+    triple: str
+    spellings: str
+    zig_target: str
+    object_format: Literal["elf", "macho", "wasm"]
+    baseline_cpu: str
+    features: Mapping[str, Feature]
+    unused_features: tuple[str, ...]
+
+    @property
+    def architecture(self) -> str:
+        return self.zig_target.partition("-")[0]
+
+
+_LINUX = r"(-(unknown|pc|none|redhat|suse))?-linux(-gnu)?"
+
+PLATFORMS = (
+    Platform(
+        triple="x86_64-unknown-linux-gnu",
+        spellings=rf"(x86_64|amd64){_LINUX}",
+        zig_target="x86_64-linux-gnu.2.17",
+        object_format="elf",
+        baseline_cpu="x86-64",
+        features=cpu_features.X86_64_FEATURES,
+        unused_features=cpu_features.X86_64_UNUSED,
+    ),
+    Platform(
+        triple="aarch64-unknown-linux-gnu",
+        spellings=rf"(aarch64|arm64){_LINUX}",
+        zig_target="aarch64-linux-gnu.2.17",
+        object_format="elf",
+        baseline_cpu="generic",
+        features=cpu_features.AARCH64_FEATURES,
+        unused_features=cpu_features.AARCH64_UNUSED,
+    ),
+)
+
+
+def find_platform(triple: str | None) -> Platform:
+    """The platform that a triple names, or this machine's."""
+    wanted = triple or _host_triple()
+    for candidate in PLATFORMS:
+        if re.fullmatch(candidate.spellings, wanted.strip().lower()):
+            return candidate
+    raise UnsupportedError(
+        "unsupported-target",
+        f"cannot compile for the target '{wanted}'",
+        help="set --target-triple to one of " + ", ".join(candidate.triple for candidate in PLATFORMS),
+    )
+
+
+def is_host(candidate: Platform) -> bool:
+    return re.fullmatch(candidate.spellings, _host_triple()) is not None
+
+
+def _host_triple() -> str:
+    return f"{platform.machine()}-{platform.system()}".lower()

@@ -1,0 +1,88 @@
+/* The life of a context, and a run. */
+#include "runtime.h"
+
+int32_t model_abi_version(void) { return TENSORKILN_ABI_VERSION; }
+
+const char *model_signature(void) { return tk_model.signature; }
+
+static bool allocate_results(tk_context *context) {
+    context->results = calloc((size_t)tk_model.output_count + 1, sizeof(tk_result));
+    bool allocated = context->results != NULL;
+    for (int32_t index = 0; allocated && index < tk_model.output_count; index++) {
+        const tk_port *port = &tk_model.outputs[index];
+        int64_t *shape = context->results[index].shape = calloc((size_t)port->rank + 1, sizeof(int64_t));
+        allocated = shape != NULL;
+        if (allocated) memcpy(shape, port->shape, (size_t)port->rank * sizeof(int64_t));
+    }
+    if (!allocated) tk_report(context, TENSORKILN_OUT_OF_MEMORY, "out of memory");
+    return allocated;
+}
+
+static bool read_options(tk_context *context, const tensorkiln_options *given, tensorkiln_options *options) {
+    /* The size of the first release's structure: a later, longer one copies only the bytes that the caller has. */
+    if (given && given->size < offsetof(tensorkiln_options, weights_path) + sizeof(const char *)) {
+        tk_report(context, TENSORKILN_INVALID_ARGUMENT, "the options' size must be sizeof(tensorkiln_options)");
+        return false;
+    }
+    if (given) *options = *given;
+    if (options->threads < 0 || options->threads > TK_MAX_THREADS) {
+        tk_report(context, TENSORKILN_INVALID_ARGUMENT, "threads must be from 0 to %d, not %d", TK_MAX_THREADS,
+                  options->threads);
+        return false;
+    }
+    context->thread_count = options->threads ? options->threads : tk_available_cores();
+    return true;
+}
+
+int32_t model_create(const tensorkiln_options *given, tk_context **created) {
+    if (!created) return TENSORKILN_INVALID_ARGUMENT;
+    tk_context *context = *created = calloc(1, sizeof(tk_context));
+    if (!context) return TENSORKILN_OUT_OF_MEMORY;
+    tensorkiln_options options = {0};
+    context->is_ready = read_options(context, given, &options) && tk_check_cpu(context) &&
+                        tk_open_weights(context, options.weights_path) && allocate_results(context);
+    return context->status;
+}
+
+void model_destroy(tk_context *context) {
+    if (!context) return;
+    tk_stop_pool(context);
+    tk_release_memory(context);
+    tk_close_weights(context);
+    free(context);
+}
+
+static bool check_count(tk_context *context, const char *what, const void *array, size_t given, int32_t expected) {
+    if (!array) given = 0;
+    if (given == (size_t)expected) return true;
+    tk_report(context, TENSORKILN_INVALID_ARGUMENT, "the model has %d %s%s, but was given %zu", expected, what,
+              expected == 1 ? "" : "s", given);
+    return false;
+}
+
+int32_t model_run(tk_context *context, const tensorkiln_tensor *inputs, size_t input_count,
+                  tensorkiln_output *outputs, size_t output_count) {
+    if (!context) return TENSORKILN_INVALID_ARGUMENT;
+    if (!context->is_ready) return context->status;
+    atomic_store_explicit(&context->status, TENSORKILN_OK, memory_order_relaxed);
+    context->error[0] = '\0';
+    context->inputs = inputs;
+    context->outputs = outputs;
+    context->pool_is_checked = false;
+    if (!check_count(context, "input", inputs, input_count, tk_model.input_count) ||
+        !check_count(context, "output", outputs, output_count, tk_model.output_count) || !tk_check_inputs(context))
+        return context->status;
+    for (int32_t index = 0; index < tk_model.output_count; index++) {
+        const tk_port *port = &tk_model.outputs[index];
+        outputs[index].tensor = (tensorkiln_tensor){NULL, context->results[index].shape, port->rank, port->dtype};
+        context->results[index].is_filled = false;
+    }
+    tk_main(context);
+    return context->status;
+}
+
+const void *tk_input(tk_context *context, int64_t index) { return context->inputs[index].data; }
+
+int64_t tk_input_size(tk_context *context, int64_t index, int64_t axis) { return context->inputs[index].shape[axis]; }
+
+int64_t tk_thread_count(tk_context *context) { return context->thread_count; }

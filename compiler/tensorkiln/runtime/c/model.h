@@ -1,0 +1,27 @@
+/* The functions that a library exports. Each name starts with the model's, which is `model` by default. */
+#include "tensorkiln.h"
+
+/* The TENSORKILN_ABI_VERSION that the library was built with. */
+int32_t model_abi_version(void);
+
+/* The inputs and outputs, as JSON. */
+const char *model_signature(void);
+
+/* `options` may be null. Even on failure `*context` is set, to carry the message, and must be destroyed. */
+int32_t model_create(const tensorkiln_options *options, tensorkiln_context **context);
+
+/* Stops the context's threads and frees its memory. Accepts null. */
+void model_destroy(tensorkiln_context *context);
+
+/* Inputs are only read, and no output buffer may overlap one. A context stays usable after a failed run. */
+int32_t model_run(tensorkiln_context *context, const tensorkiln_tensor *inputs, size_t input_count,
+                  tensorkiln_output *outputs, size_t output_count);
+
+/* Why the last call on the context failed, in UTF-8. Empty if it did not. */
+const char *model_error(const tensorkiln_context *context);
+
+/* Hands the data of an output of the last run to the caller, with no copy. Null if it is not the context's. */
+void *model_take_output(tensorkiln_context *context, size_t index);
+
+/* Frees what model_take_output returned. */
+void model_free(void *data);

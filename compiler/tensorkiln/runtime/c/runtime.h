@@ -1,0 +1,126 @@
+/* What the runtime's files share with each other and with generated code. Every .c file here is compiled into one
+ * object for the platform's baseline CPU, and the linker drops what a model does not use. */
+#ifndef TK_RUNTIME_H
+#define TK_RUNTIME_H
+
+#define _GNU_SOURCE
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC visibility push(default)
+#include "model.h"
+#pragma GCC visibility pop
+#pragma GCC visibility push(hidden)
+
+enum { TK_ALIGNMENT = 64, TK_MAX_THREADS = 1024 };
+
+/* The description of the model, which codegen/descriptor.py writes. */
+
+enum { TK_ANY_SIZE = -1, TK_FIRST_NAMED_SIZE = -2 };
+
+typedef struct {
+    const char *name;
+    const int64_t *shape; /* sizes, TK_ANY_SIZE, or TK_FIRST_NAMED_SIZE minus an index into size_names */
+    int32_t rank;
+    int32_t dtype;
+} tk_port;
+
+/* The first input axis that bears a name. */
+typedef struct {
+    const char *name;
+    int32_t input;
+    int32_t axis;
+} tk_size_name;
+
+typedef struct {
+    const char *name;
+    int32_t word;
+    int32_t bit;
+} tk_feature;
+
+typedef struct {
+    const char *marker; /* by which a loader recognises the file and learns the model's name */
+    const char *signature;
+    const char *cpu;
+    const tk_port *inputs;
+    const tk_port *outputs;
+    const tk_size_name *size_names;
+    const tk_feature *features;
+    const void *weights; /* null when they are in a file of their own */
+    const char *weights_digest;
+    int64_t weights_bytes;
+    int32_t input_count;
+    int32_t output_count;
+    int32_t feature_count;
+} tk_description;
+
+extern const tk_description tk_model;
+
+/* The context. */
+
+typedef struct {
+    void *data;
+    int64_t capacity;
+} tk_block;
+
+typedef struct {
+    tk_block block;
+    int64_t *shape;
+    bool is_filled; /* whether the last run wrote to the block */
+} tk_result;
+
+typedef struct tk_pool tk_pool;
+
+struct tensorkiln_context {
+    _Atomic int32_t status; /* first, because generated code reads it */
+    bool is_ready;
+    const void *weights;
+    const tensorkiln_tensor *inputs;
+    tensorkiln_output *outputs;
+    tk_result *results;
+    tk_block *slots;
+    int64_t slot_count;
+    int64_t thread_count;
+    tk_pool *pool;
+    bool pool_is_checked; /* against a fork, once in a run */
+    char error[2048];
+};
+
+typedef tensorkiln_context tk_context;
+
+/* Between the runtime's files. */
+
+/* Records the first failure of a call, from any thread. */
+__attribute__((format(printf, 3, 4))) void tk_report(tk_context *context, int32_t status, const char *format, ...);
+bool tk_check_cpu(tk_context *context);
+bool tk_check_inputs(tk_context *context);
+bool tk_open_weights(tk_context *context, const char *path);
+void tk_close_weights(tk_context *context);
+void tk_release_memory(tk_context *context);
+int64_t tk_available_cores(void);
+void tk_stop_pool(tk_context *context);
+
+/* For generated code. A kernel on the pool may call only tk_fail and the functions that read. */
+
+typedef void tk_kernel(tk_context *context, void *frame, int64_t begin, int64_t end, int64_t worker);
+
+void tk_main(tk_context *context);
+const void *tk_weights(tk_context *context);
+const void *tk_input(tk_context *context, int64_t index);
+int64_t tk_input_size(tk_context *context, int64_t index, int64_t axis);
+void tk_output_size(tk_context *context, int64_t index, int64_t axis, int64_t size);
+void *tk_output(tk_context *context, int64_t index, int64_t bytes);
+/* A slot's memory is kept between runs. When it grows, tk_reserve loses its contents and tk_extend keeps them. */
+void *tk_reserve(tk_context *context, int64_t slot, int64_t bytes);
+void *tk_extend(tk_context *context, int64_t slot, int64_t bytes);
+/* Runs the tasks [0, count), each of about `cost` cycles. */
+void tk_parallel(tk_context *context, tk_kernel *kernel, void *frame, int64_t count, int64_t cost);
+int64_t tk_thread_count(tk_context *context);
+/* Each byte 0x01 in the message stands for the next value. */
+void tk_fail(tk_context *context, const char *message, const int64_t *values);
+
+#pragma GCC visibility pop
+#endif

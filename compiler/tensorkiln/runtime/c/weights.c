@@ -1,0 +1,63 @@
+/* Finds the weights: inside the library, or in a file that ends with their SHA-256 in hexadecimal. */
+#include "runtime.h"
+
+const void *tk_weights(tk_context *context) { return context->weights; }
+
+#ifdef __wasm__
+
+bool tk_open_weights(tk_context *context, const char *path) {
+    (void)path;
+    context->weights = tk_model.weights;
+    return true;
+}
+
+void tk_close_weights(tk_context *context) { (void)context; }
+
+#else
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { DIGEST_LENGTH = 64 };
+
+static bool map_weights(tk_context *context, const char *path) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) {
+        tk_report(context, TENSORKILN_BAD_WEIGHTS, "cannot open the weights file '%s': %s", path, strerror(errno));
+        return false;
+    }
+    /* Hashing gigabytes would make loading slow. The length and the last bytes expose a cut or a foreign file. */
+    char digest[DIGEST_LENGTH + 1];
+    if (pread(file, digest, sizeof digest, tk_model.weights_bytes) != DIGEST_LENGTH ||
+        memcmp(digest, tk_model.weights_digest, DIGEST_LENGTH)) {
+        tk_report(context, TENSORKILN_BAD_WEIGHTS, "the weights file '%s' is cut short, or belongs to another library",
+                  path);
+    } else {
+        void *mapped = mmap(NULL, (size_t)tk_model.weights_bytes + DIGEST_LENGTH, PROT_READ, MAP_PRIVATE, file, 0);
+        if (mapped == MAP_FAILED)
+            tk_report(context, TENSORKILN_OUT_OF_MEMORY, "cannot map the weights file '%s': %s", path, strerror(errno));
+        else
+            context->weights = mapped;
+    }
+    close(file);
+    return context->weights != NULL;
+}
+
+bool tk_open_weights(tk_context *context, const char *path) {
+    context->weights = tk_model.weights;
+    if (context->weights) return true;
+    if (path) return map_weights(context, path);
+    Dl_info library;
+    char beside[4096];
+    snprintf(beside, sizeof beside, "%s.weights", dladdr(&tk_model, &library) ? library.dli_fname : "");
+    return map_weights(context, beside);
+}
+
+void tk_close_weights(tk_context *context) {
+    if (context->weights && !tk_model.weights)
+        munmap((void *)context->weights, (size_t)tk_model.weights_bytes + DIGEST_LENGTH);
+}
+
+#endif

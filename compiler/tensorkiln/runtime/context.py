@@ -1,0 +1,50 @@
+"""One context of a library, with the structures of its calls."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from . import abi
+from .errors import RunError
+from .library import Library
+from .signature import flatten
+from .tensors import InputTensor, OutputTensor
+
+
+class Context:
+    """Runs the ABI's flat list of tensors, for one thread at a time."""
+
+    def __init__(self, library: Library, threads: int) -> None:
+        self._library, self._handle = library, ctypes.c_void_p()
+        options = abi.Options(ctypes.sizeof(abi.Options), threads, library.weights_path)
+        if library.create(ctypes.byref(options), ctypes.byref(self._handle)):
+            raise self._error()
+        inputs, outputs = flatten(library.signature["inputs"]), flatten(library.signature["outputs"])
+        input_slots, output_slots = (abi.Tensor * len(inputs))(), (abi.Output * len(outputs))()
+        self._inputs = [InputTensor(*port, input_slots[index]) for index, port in enumerate(inputs)]
+        self._outputs = [OutputTensor(index, port[1], output_slots[index]) for index, port in enumerate(outputs)]
+        self._arguments = (
+            self._handle,
+            ctypes.byref(input_slots),
+            ctypes.c_size_t.from_param(len(inputs)),
+            ctypes.byref(output_slots),
+            ctypes.c_size_t.from_param(len(outputs)),
+        )
+
+    def __del__(self) -> None:
+        self._library.destroy(self._handle)
+
+    def run(self, tensors: Sequence[Any]) -> list[NDArray[Any]]:
+        library, handle = self._library, self._handle
+        # An output's strings may point into these, so they live until the outputs are collected.
+        _alive = list(map(InputTensor.bind, self._inputs, tensors))
+        if library.run(*self._arguments):
+            raise self._error()
+        return [output.collect(library, handle) for output in self._outputs]
+
+    def _error(self) -> RunError:
+        return RunError(self._library.error(self._handle).decode(errors="replace"))

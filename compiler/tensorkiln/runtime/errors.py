@@ -1,0 +1,5 @@
+"""The one exception of a compiled model."""
+
+
+class RunError(Exception):
+    """A library could not be loaded, its inputs are wrong, or a check in the model failed."""

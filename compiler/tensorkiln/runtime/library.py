@@ -1,0 +1,84 @@
+"""Opens a compiled library, in a way that lets its file be replaced while it is in use."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import itertools
+import json
+import mmap
+import os
+import weakref
+from ctypes import c_char_p, c_int32, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+from .abi import ABI_VERSION, MARKER, WEIGHTS_SUFFIX
+from .errors import RunError
+from .signature import Signature
+
+# A library up to this size is loaded from a private copy, which takes a few milliseconds and survives even a
+# program that writes into the file. A larger one is mapped, and shared between processes.
+_LARGEST_COPIED = 8 << 20
+_load_numbers = itertools.count(1)
+
+
+class Library:
+    """The functions of `c/model.h`. The library is unloaded once nothing refers to this object."""
+
+    def __init__(self, path: Path) -> None:
+        self.weights_path = os.fsencode(f"{path.resolve()}{WEIGHTS_SUFFIX}")
+        self._name, self._handle = _open(path)
+        weakref.finalize(self, _ctypes.dlclose, self._handle._handle).atexit = False
+        version = self._function("abi_version", c_int32)()
+        if version > ABI_VERSION:
+            raise RunError(f"'{path}' has ABI version {version}, which needs a newer release of Tensorkiln")
+        self.signature: Signature = json.loads(self._function("signature", c_char_p)())
+        self.create = self._function("create", c_int32, c_void_p, c_void_p)
+        self.destroy = self._function("destroy", None, c_void_p)
+        self.error = self._function("error", c_char_p, c_void_p)
+        self.take_output = self._function("take_output", c_void_p, c_void_p, c_size_t)
+        self.free = self._function("free", None, c_void_p)
+        # Declaring the arguments of `run` would convert them at each call. Its caller converts them once.
+        self.run = self._handle[f"{self._name}_run"]
+
+    def _function(self, name: str, result: Any, *arguments: Any) -> Any:
+        function = self._handle[f"{self._name}_{name}"]
+        function.restype, function.argtypes = result, arguments
+        return function
+
+
+def _open(path: Path) -> tuple[str, ctypes.CDLL]:
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size == 0:
+            raise RunError(f"'{path}' is empty")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            name = _model_name(path, content)
+            try:
+                if len(content) > _LARGEST_COPIED or not hasattr(os, "memfd_create"):
+                    return name, _open_afresh(path.absolute())
+                with os.fdopen(os.memfd_create(name), "wb") as copy:
+                    copy.write(content)
+                    copy.flush()
+                    return name, _open_afresh(Path(f"/proc/self/fd/{copy.fileno()}"))
+            except OSError as error:
+                reason = str(error).rpartition(": ")[2]
+                raise RunError(f"cannot load '{path}' ({reason}): was it compiled for another platform?") from error
+
+
+def _model_name(path: Path, content: mmap.mmap) -> str:
+    start = content.find(MARKER)
+    if start < 0:
+        raise RunError(f"'{path}' is not a library that Tensorkiln compiled")
+    if content[:4] == b"\x7fELF":
+        # The section table comes last. The system's loader would meet a cut file with a signal.
+        table, count = int.from_bytes(content[40:48], "little"), int.from_bytes(content[60:62], "little")
+        if len(content) < table + 64 * count:
+            raise RunError(f"'{path}' is cut short")
+    return content[start + len(MARKER) : content.find(b"\0", start)].decode()
+
+
+def _open_afresh(path: Path) -> ctypes.CDLL:
+    """The system's loader answers a path that it has seen with the old library, so each load spells it anew."""
+    detour = "".join("/." if digit == "1" else "//." for digit in f"{next(_load_numbers):b}")
+    return ctypes.CDLL(f"{path.parent}{detour}/{path.name}")

@@ -1,0 +1,88 @@
+"""A compiled model, loaded into this process."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .abi import MAX_THREADS
+from .context import Context
+from .errors import RunError
+from .library import Library
+from .signature import Signature
+from .values import from_tensors, to_tensors
+
+
+class Model:
+    """What `load` returns. Any number of threads may call `run` at once."""
+
+    def __init__(self, library: Library, threads: int) -> None:
+        self._library, self._threads = library, threads
+        self._inputs, self._outputs = library.signature["inputs"], library.signature["outputs"]
+        self._input_names = tuple(port["name"] for port in self._inputs)
+        self._has_only_tensors = all(port["type"]["kind"] == "tensor" for port in self._inputs + self._outputs)
+        # A list's pop and append are atomic. Unlike a lock, they cannot be left held in the child of a fork.
+        self._idle_contexts = [Context(library, threads)]
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self._input_names)
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port["name"] for port in self._outputs]
+
+    @property
+    def signature(self) -> Signature:
+        """The names, types and shapes of the inputs and outputs, as the library's JSON has them."""
+        return copy.deepcopy(self._library.signature)
+
+    def run(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
+        """Takes the inputs by name or in order, and returns the outputs in order. They belong to the caller."""
+        values = self._in_order(inputs)
+        try:
+            context = self._idle_contexts.pop()
+        except IndexError:
+            context = Context(self._library, self._threads)
+        try:
+            if self._has_only_tensors:
+                return context.run(values)
+            return from_tensors(self._outputs, context.run(to_tensors(self._inputs, values)))
+        finally:
+            self._idle_contexts.append(context)
+
+    def _in_order(self, inputs: Mapping[str, Any] | Sequence[Any]) -> Sequence[Any]:
+        names = self._input_names
+        if type(inputs) is dict and len(inputs) == len(names):
+            try:
+                return list(map(inputs.__getitem__, names))
+            except KeyError:
+                pass
+        if isinstance(inputs, (list, tuple)):
+            if len(inputs) != len(names):
+                raise RunError(f"the model takes {_describe(names)}, but was given {len(inputs)}")
+            return inputs
+        if not isinstance(inputs, Mapping):
+            raise RunError(f"run takes a dict or a list of {_describe(names)}, not {type(inputs).__name__}")
+        for name in inputs:
+            if name not in names:
+                raise RunError(f"the model has no input '{name}': it takes {_describe(names)}")
+        for port in self._inputs:
+            if port["name"] not in inputs and port["type"]["kind"] != "optional":
+                raise RunError(f"input '{port['name']}' is missing: the model takes {_describe(names)}")
+        return [inputs.get(name) for name in names]
+
+
+def _describe(names: Sequence[str]) -> str:
+    listed = ", ".join(f"'{name}'" for name in names)
+    return f"{len(names)} input{'' if len(names) == 1 else 's'} ({listed})" if names else "no inputs"
+
+
+def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
+    """Loads a compiled library. By default a run uses one thread on each core that the process may use."""
+    if threads is not None and not 0 <= threads <= MAX_THREADS:
+        raise ValueError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+    return Model(Library(Path(path)), threads or 0)

@@ -1,0 +1,18 @@
+"""A model's inputs and outputs, as its library describes them in JSON."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Signature = dict[str, Any]
+ValueType = dict[str, Any]
+
+
+def tensor_types(value_type: ValueType) -> list[ValueType]:
+    """The tensors that carry a value across the C ABI."""
+    return [value_type] if value_type["kind"] == "tensor" else list(value_type["tensors"])
+
+
+def flatten(ports: list[dict[str, Any]]) -> list[tuple[str, ValueType]]:
+    """The ABI's flat list of tensors, each with the name of the input or output that it belongs to."""
+    return [(port["name"], tensor) for port in ports for tensor in tensor_types(port["type"])]

@@ -1,0 +1,110 @@
+"""Passes NumPy arrays in and out of the ABI's structures. A tiny model's call time is mostly spent here."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import abi
+from .errors import RunError
+from .library import Library
+from .signature import ValueType
+from .strings import decode_strings, encode_strings
+
+# `array.ctypes.data` takes over a microsecond. In NumPy's C ABI the pointer directly follows the object's header.
+_DATA_OFFSET = object.__basicsize__
+_pointer_at = ctypes.c_void_p.from_address
+_CONTIGUOUS_AND_ALIGNED = 0x101
+# Up to this size, copying an output costs less than having the context allocate anew at the next run.
+_LARGEST_COPIED = 64 << 10
+
+
+def _storage_dtype(name: str) -> np.dtype[Any]:
+    if name == "string":
+        return np.dtype(np.uintp)
+    return np.dtype(name if name in np.sctypeDict else getattr(importlib.import_module("ml_dtypes"), name))
+
+
+class InputTensor:
+    def __init__(self, name: str, tensor_type: ValueType, slot: abi.Tensor) -> None:
+        self._name, self._slot = name, slot
+        self._is_string = tensor_type["dtype"] == "string"
+        self._dtype = _storage_dtype(tensor_type["dtype"])
+        self._shape: tuple[int, ...] | None = None
+        slot.dtype = tensor_type["onnx_type"]
+
+    def bind(self, value: Any) -> NDArray[Any]:
+        """Points the slot at the value. Returns the array that must stay alive during the run."""
+        array: NDArray[Any] = value
+        if (
+            type(value) is not np.ndarray
+            or value.dtype is not self._dtype
+            or value.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
+            or self._is_string
+        ):
+            array = self._convert(value)
+        slot = self._slot
+        if array.shape != self._shape:
+            self._shape = None
+            slot.shape, slot.rank = (ctypes.c_int64 * array.ndim)(*array.shape), array.ndim
+            self._shape = array.shape
+        slot.data = _pointer_at(id(array) + _DATA_OFFSET).value
+        return array
+
+    def _convert(self, value: Any) -> NDArray[Any]:
+        has_dtype = hasattr(value, "dtype")
+        try:
+            array = np.asarray(value, object if self._is_string and not has_dtype else None)
+            if not has_dtype and not self._is_string and self._takes_python_values(array):
+                array = np.asarray(value, self._dtype)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise RunError(f"input '{self._name}' is not a tensor of the model's type: {error}") from error
+        if self._is_string and array.dtype.kind in "OUST":
+            return encode_strings(self._name, array)
+        if self._is_string or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder()) != self._dtype:
+            given = type(value).__name__ if array.dtype == object and not has_dtype else array.dtype.name
+            expected = "string" if self._is_string else self._dtype.name
+            raise RunError(f"input '{self._name}' has type {given}, but the model takes {expected}")
+        return np.require(array, self._dtype, "CA")
+
+    def _takes_python_values(self, array: NDArray[Any]) -> bool:
+        """Python's numbers have no width, so they take the input's type, unless that would drop a fraction."""
+        is_integer = "int" in self._dtype.name
+        kinds = "b" if self._dtype == np.bool_ else "iu" if is_integer else "iufc" if self._dtype.kind == "c" else "iuf"
+        return array.size == 0 or array.dtype.kind in kinds
+
+
+class OutputTensor:
+    def __init__(self, index: int, tensor_type: ValueType, slot: abi.Output) -> None:
+        self._index, self._slot, self._tensor = index, slot, slot.tensor
+        self._is_string = tensor_type["dtype"] == "string"
+        self._dtype = _storage_dtype(tensor_type["dtype"])
+        self._rank = len(tensor_type["shape"])
+        self._place: tuple[int, list[int]] | None = None
+        self._view: NDArray[Any] = np.empty(0)
+
+    def collect(self, library: Library, context: ctypes.c_void_p) -> NDArray[Any]:
+        """The last run's output, in memory that belongs to the caller."""
+        tensor = self._tensor
+        address, shape = place = tensor.data, tensor.shape[: self._rank]
+        if place != self._place:
+            memory = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(address)
+            view = np.ndarray(shape, self._dtype, memory)
+            if view.nbytes > _LARGEST_COPIED and not self._is_string:
+                memory.owner = _TakenMemory(library, library.take_output(context, self._index))  # type: ignore[attr-defined]
+                return view
+            self._view, self._place = view, place
+        return decode_strings(self._view) if self._is_string else self._view.copy()
+
+
+class _TakenMemory:
+    def __init__(self, library: Library, address: int) -> None:
+        self._library, self._address = library, address
+
+    def __del__(self) -> None:
+        self._library.free(self._address)

@@ -1,0 +1,103 @@
+"""Libraries whose `tk_main` is written by hand in LLVM's text, to test the runtime and the linker on their own."""
+
+from llvmlite import binding
+
+from tensorkiln.codegen.link import link_library
+from tensorkiln.target import resolve_target
+
+DECLARATIONS = """
+declare hidden ptr @tk_weights(ptr)
+declare hidden ptr @tk_input(ptr, i64)
+declare hidden i64 @tk_input_size(ptr, i64, i64)
+declare hidden ptr @tk_reserve(ptr, i64, i64)
+declare hidden ptr @tk_extend(ptr, i64, i64)
+declare hidden void @tk_output_size(ptr, i64, i64, i64)
+declare hidden ptr @tk_output(ptr, i64, i64)
+declare hidden void @tk_parallel(ptr, ptr, ptr, i64, i64)
+declare hidden void @tk_fail(ptr, ptr, ptr)
+declare ptr @memcpy(ptr, ptr, i64)
+"""
+
+
+def tensor(dtype, *shape):
+    return {"kind": "tensor", "dtype": dtype, "shape": list(shape)}
+
+
+def signature(inputs, outputs):
+    sides = {"inputs": inputs, "outputs": outputs}
+    return {side: [{"name": name, "type": kind} for name, kind in ports.items()] for side, ports in sides.items()}
+
+
+def emit(text, target):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, reloc="pic", codemodel="small"
+    )
+    module = binding.parse_assembly(DECLARATIONS + text)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    return machine.emit_object(module)
+
+
+def build(output, text, ports, weights=b"", target=None, **options):
+    target = target or resolve_target()
+    blob = output.with_name("blob")
+    blob.write_bytes(weights)
+    link_library([emit(text, target)], blob, ports, target, output, **options)
+    return output
+
+
+def mapping(result_type, element_type, body, cost=1):
+    """A program that sets y[i] = %y for each element %x of its first input, a vector, on the pool."""
+    return f"""
+define internal void @kernel(ptr %context, ptr %result, i64 %begin, i64 %end, i64 %worker) {{
+entry:
+  %source = call ptr @tk_input(ptr %context, i64 0)
+  %weights = call ptr @tk_weights(ptr %context)
+  br label %loop
+loop:
+  %i = phi i64 [%begin, %entry], [%next, %loop]
+  %from = getelementptr {element_type}, ptr %source, i64 %i
+  %x = load {element_type}, ptr %from
+  %to = getelementptr {result_type}, ptr %result, i64 %i
+  {body}
+  store {result_type} %y, ptr %to
+  %next = add i64 %i, 1
+  %more = icmp slt i64 %next, %end
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}}
+define hidden void @tk_main(ptr %context) {{
+  %count = call i64 @tk_input_size(ptr %context, i64 0, i64 0)
+  call void @tk_output_size(ptr %context, i64 0, i64 0, i64 %count)
+  %past = getelementptr {result_type}, ptr null, i64 %count
+  %bytes = ptrtoint ptr %past to i64
+  %result = call ptr @tk_output(ptr %context, i64 0, i64 %bytes)
+  %status = load i32, ptr %context
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %run, label %done
+run:
+  call void @tk_parallel(ptr %context, ptr @kernel, ptr %result, i64 %count, i64 {cost})
+  br label %done
+done:
+  ret void
+}}
+"""
+
+
+def vector_ports(source, result):
+    return signature({"x": tensor(source, "n")}, {"y": tensor(result, "n")})
+
+
+def build_scaler(output, factor, padding=0, **options):
+    """y = x * the last of the weights, which come after `padding` bytes."""
+    import numpy as np
+
+    body = f"""
+      %last = getelementptr i8, ptr %weights, i64 {padding}
+      %factor = load float, ptr %last
+      %y = fmul float %x, %factor"""
+    weights = bytes(padding) + np.float32(factor).tobytes()
+    return build(output, mapping("float", "float", body), vector_ports("float32", "float32"), weights, **options)
