@@ -49,7 +49,7 @@ class _Verifier:
         for operation in operations:
             definition = definition_of(operation.name)
             try:
-                if not visible.issuperset(operation.operands):
+                if not visible.issuperset(operation.operands) and operation.name != UNREADABLE:
                     raise self._undefined_operand(operation)
                 if definition is None:
                     self._note_unregistered(operation)

@@ -140,7 +140,7 @@ def _literals(flat: Array, dtype: DType) -> list[str]:
 def _nested(array: Array, dtype: DType) -> str:
     items = _literals(array.reshape(-1), dtype)
     if not items:
-        return "[]"
+        return f"[{', '.join(['[]'] * len(array))}]"
     for size in reversed(array.shape):
         items = [f"[{', '.join(items[start : start + size])}]" for start in range(0, len(items), size)]
     return items[0]

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # The argument attribute that holds the name that a model gave to one of its inputs.
 NAME_ATTRIBUTE = "tk.name"
+_IMPLIED_DIALECTS = ("builtin", "func", "arith", "memref", "math")
+_RENAMED = {"arith.maxf": "arith.maximumf", "arith.minf": "arith.minimumf", "math.abs": "math.absf"}
 
 
 class SsaName(str):
@@ -34,9 +36,19 @@ class Form:
 
 
 FORMS: dict[str, Form] = {}
+# Run on an operation that has been read in either form, before it is verified.
+NORMALISERS: dict[str, Callable[[Operation], None]] = {}
 
 
 def define_form(
     *names: str, parse: Callable[[Parser, Draft], None], print: Callable[[Printer, Operation], str]
 ) -> None:
     FORMS.update(dict.fromkeys(names, Form(parse, print)))
+
+
+def current_name(written: str) -> str:
+    """An operation's name today. A function's body may leave out `func.`, and older MLIR left out more."""
+    bare = written.removeprefix("std.").removeprefix("builtin.")
+    if "." not in bare:
+        return next((name for dialect in _IMPLIED_DIALECTS if (name := f"{dialect}.{bare}") in FORMS), written)
+    return _RENAMED.get(written, written)
