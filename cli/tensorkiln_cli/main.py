@@ -15,7 +15,7 @@ from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_INTERRUPTED, EXIT_USAGE, c
 
 
 class Command(NamedTuple):
-    """Its code is `command` in `commands/<name>.py`. With `takes_flags`, the compiler's flags come as `context.args`."""
+    """Its code is `command` in `commands/<name>.py`. With `takes_flags`, `context.args` holds the compiler flags."""
 
     name: str
     summary: str

@@ -1,0 +1,80 @@
+"""Finds the cases under a path: case folders, and `.mlir` tests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tensorkiln.diagnostics import RejectionError
+from tensorkiln.flag_parsing import UsageError
+from tensorkiln.frontends.archives import Unpacked, is_archive
+from tensorkiln.triage.datasets import has_data
+
+_MODEL_NAMES = ("model.onnx", "model.mlir")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model with the `folder` that holds its data and settings, or a file on its own."""
+
+    name: str
+    model: Path
+    folder: Path | None = None
+    # Keeps the files of a case that came in an archive.
+    unpacked: Unpacked | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def is_mlir_test(self) -> bool:
+        return self.folder is None and self.model.suffix.lower() == ".mlir"
+
+
+def find_cases(paths: Sequence[Path]) -> list[Case]:
+    """A case is named by its path under the one given, so that its name is the same on every machine.
+
+    With several paths, each one's own name comes first. An archive counts as a folder where it is given itself.
+    """
+    cases: dict[Path, Case] = {}
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"'{path}' does not exist")
+        prefix = f"{path.absolute().name}/" if len(paths) > 1 else ""
+        unpacked = _unpack(path) if path.is_file() and is_archive(path) else None
+        root = unpacked.folder if unpacked else path.absolute()
+        found = list(_walk(root, frozenset())) if root.is_dir() else [(root, _folder_of(root))]
+        if not found:
+            raise UsageError(f"'{path}' holds no case folder and no .mlir test")
+        for model, folder in found:
+            place = folder or model
+            name = prefix + place.relative_to(root).as_posix() if root in place.parents else None
+            cases.setdefault(model, Case(name or (path if unpacked else place.resolve()).name, model, folder, unpacked))
+    return list(cases.values())
+
+
+def _unpack(path: Path) -> Unpacked:
+    try:
+        return Unpacked(path)
+    except RejectionError as rejection:
+        raise UsageError(f"{path}: {rejection.message}") from None
+
+
+def _folder_of(model: Path) -> Path | None:
+    return model.parent if model.name.lower() in _MODEL_NAMES and has_data(model.parent) else None
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[tuple[Path, Path | None]]:
+    if folder.resolve() in ancestors:
+        return
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    models = [path for name in _MODEL_NAMES for path in entries if path.name.lower() == name]
+    if not models and has_data(folder):
+        # ONNX's model zoo names the file after the model. With no model at all, the case fails and says so.
+        models = [path for path in entries if path.suffix.lower() == ".onnx"] or [folder / _MODEL_NAMES[0]]
+    if models:
+        yield models[0], folder
+        return
+    for path in entries:
+        if path.is_dir():
+            yield from _walk(path, ancestors | {folder.resolve()})
+        elif path.suffix.lower() == ".mlir":
+            yield path, None

@@ -1,0 +1,61 @@
+"""What makes two failures the same failure.
+
+A fingerprint is short text, from the general to the particular: `unsupported:unsupported-operator:Foo`,
+`crash:fuse:KeyError:merge_groups`, `mismatch:Conv:value`. It is made of codes, operators and stages, and never of a
+message, so names, sizes, line numbers and a later release's wording do not change it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from tensorkiln.diagnostics import Diagnostic, Outcome, Severity
+
+# A mismatch's diagnostic has one of these codes, and its location names the blamed operator.
+MISMATCH_CODES = {
+    "type": "wrong-output-type",
+    "shape": "wrong-output-shape",
+    "nan": "wrong-output-nan",
+    "value": "wrong-output-value",
+    "error": "run-failed",
+}
+_MISMATCH_KINDS = {code: kind for kind, code in MISMATCH_CODES.items()}
+_OWN_FRAME = re.compile(r'tensorkiln[/\\][^"\n]*", line \d+, in (\w+)')
+_CAUSE = re.compile(r"\b(SIG[A-Z]{3,}|\w*(?:Error|Exception|Iteration))\b")
+
+
+def fingerprint(outcome: Outcome, diagnostics: Iterable[Diagnostic]) -> str | None:
+    """None where nothing failed."""
+    errors = [found for found in diagnostics if found.severity is Severity.ERROR]
+    if outcome is Outcome.OK:
+        return None
+    if outcome is Outcome.CRASH:
+        # A crash ends the compilation, so whatever came before it is another matter.
+        causes = [_crash(found) for found in errors[-1:]]
+    elif outcome is Outcome.MISMATCH:
+        causes = [_mismatch(found) for found in errors[:1]]
+    else:
+        causes = sorted({_rejection(outcome, found) for found in errors})
+    return ":".join(filter(None, (outcome.value, "+".join(causes))))
+
+
+def _crash(found: Diagnostic) -> str:
+    cause = _CAUSE.search(found.message)
+    functions = _OWN_FRAME.findall("\n".join(note.message for note in found.notes))
+    return ":".join([found.stage, cause[1] if cause else found.code, *functions[-1:]])
+
+
+def _mismatch(found: Diagnostic) -> str:
+    kind = _MISMATCH_KINDS.get(found.code)
+    return found.code if kind is None else f"{_operator(found) or 'model'}:{kind}"
+
+
+def _rejection(outcome: Outcome, found: Diagnostic) -> str:
+    """A limit, or a fault of a file's structure, is the same whichever operator meets it."""
+    is_general = outcome is Outcome.LIMIT or (outcome is Outcome.INVALID and found.stage == "parse")
+    return found.code if is_general or not found.location.op else f"{found.code}:{_operator(found)}"
+
+
+def _operator(found: Diagnostic) -> str:
+    return (found.location.op or "").removeprefix("onnx.")[:80]

@@ -1,0 +1,42 @@
+"""Results as JUnit XML, which every CI system shows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import junitparser
+
+from tensorkiln.diagnostics import Outcome
+from tensorkiln.rendering import printable, render_text
+from tensorkiln.triage.running import CaseResult, Verdict
+
+
+def render_junit(results: Iterable[CaseResult], suite_name: str = "tensorkiln") -> bytes:
+    """An expected failure is skipped, as pytest has it, and a crash is an error."""
+    suite = junitparser.TestSuite(_xml_text(suite_name))
+    suite.add_testcases([_test_case(result, suite_name) for result in results])
+    report = junitparser.JUnitXml()
+    report.add_testsuite(suite)
+    report.update_statistics()
+    return bytes(report.tostring())
+
+
+def _test_case(result: CaseResult, suite_name: str) -> junitparser.TestCase:
+    case = junitparser.TestCase(_xml_text(result.name), _xml_text(suite_name), round(result.seconds, 3))
+    details = _xml_text(render_text(result.diagnostics))
+    if result.verdict is Verdict.EXPECTED_FAILURE and result.expected:
+        case.result = [junitparser.Skipped(_xml_text(f"expected failure: {result.expected.reason}"))]
+    elif not result.verdict.is_good:
+        kind = junitparser.Error if result.outcome is Outcome.CRASH else junitparser.Failure
+        failure = kind(_xml_text(result.summary), _xml_text(result.fingerprint or result.verdict.value))
+        failure.text = details
+        case.result = [failure]
+    elif details:
+        case.system_err = details
+    return case
+
+
+def _xml_text(text: str) -> str:
+    """XML cannot hold control characters or these two, even escaped."""
+    return re.sub("[\ufffe\uffff]", "?", printable(text))

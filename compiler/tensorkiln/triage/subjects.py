@@ -1,0 +1,61 @@
+"""A model under examination."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnx import ModelProto
+
+from tensorkiln.diagnostics import Findings, Location
+from tensorkiln.flags import Flags
+from tensorkiln.frontends import read_model
+from tensorkiln.frontends.archives import is_archive
+from tensorkiln.frontends.onnx.export import export_model
+from tensorkiln.ir.operations import Operation, entry_function
+
+if TYPE_CHECKING:
+    from tensorkiln.splits import Split
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`original` is the model as the user gave it, where that is plain ONNX."""
+
+    module: Operation
+    flags: Flags
+    original: Path | ModelProto | None = None
+
+    @staticmethod
+    def read(source: Path | ModelProto, flags: Flags, name: str | None = None) -> Subject:
+        """Raises `CompileError` if the model cannot be read."""
+        name = name or (source.name if isinstance(source, Path) else "model.onnx")
+        return Subject(read_model(source, name, flags, Findings()), flags, _plain_onnx(source, name))
+
+    @staticmethod
+    def of_split(split: Split) -> Subject:
+        from tensorkiln.splits import read_split
+
+        return Subject(read_split(split, Findings()), split.flags, _plain_onnx(split.source, split.name))
+
+    @property
+    def location(self) -> Location:
+        return entry_function(self.module).location
+
+    @property
+    def is_onnx_level(self) -> bool:
+        """Only then is there an oracle, and a graph to cut."""
+        return "tk.opsets" in entry_function(self.module).attributes
+
+    def as_onnx(self) -> Path | ModelProto:
+        """The original where there is one, so that an oracle checks our reader too."""
+        return self.original if self.original is not None else export_model(self.module)
+
+
+def _plain_onnx(source: Path | ModelProto, name: str) -> Path | ModelProto | None:
+    if isinstance(source, Path) and not (
+        name.lower().endswith(".onnx") and source.is_file() and not is_archive(source)
+    ):
+        return None
+    return source
