@@ -22,6 +22,7 @@ class Platform:
     zig_target: str
     object_format: Literal["elf", "macho", "wasm"]
     baseline_cpu: str
+    example_cpus: tuple[str, ...]
     features: Mapping[str, Feature]
     unused_features: tuple[str, ...]
 
@@ -39,6 +40,7 @@ PLATFORMS = (
         zig_target="x86_64-linux-gnu.2.17",
         object_format="elf",
         baseline_cpu="x86-64",
+        example_cpus=("x86-64-v2", "x86-64-v3", "x86-64-v4", "skylake", "znver3"),
         features=cpu_features.X86_64_FEATURES,
         unused_features=cpu_features.X86_64_UNUSED,
     ),
@@ -48,6 +50,7 @@ PLATFORMS = (
         zig_target="aarch64-linux-gnu.2.17",
         object_format="elf",
         baseline_cpu="generic",
+        example_cpus=("cortex-a72", "cortex-a76", "neoverse-n1", "neoverse-v2"),
         features=cpu_features.AARCH64_FEATURES,
         unused_features=cpu_features.AARCH64_UNUSED,
     ),

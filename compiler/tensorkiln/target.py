@@ -98,15 +98,8 @@ def _features_of_cpu(platform: Platform, cpu: str) -> frozenset[str]:
     raise UnsupportedError(
         "unknown-cpu",
         f"'{cpu}' is not a CPU of the target {platform.triple}",
-        help=f"use 'host', 'generic' or one of LLVM's CPU names, such as {_CPU_EXAMPLES[platform.architecture]}",
+        help=f"use 'host', 'generic' or one of LLVM's CPU names, such as {', '.join(platform.example_cpus)}",
     )
-
-
-_CPU_EXAMPLES = {
-    "x86_64": "x86-64-v2, x86-64-v3, x86-64-v4, skylake or znver3",
-    "aarch64": "cortex-a72, neoverse-n1 or apple-m1",
-    "wasm32": "lime1",
-}
 
 
 def _usable(platform: Platform, present: Iterable[str]) -> frozenset[str]:

@@ -1,0 +1,56 @@
+"""Compiles the example model here and through the service, and checks both libraries against ONNX's evaluator."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from importlib.resources import files
+from pathlib import Path
+
+import httpx
+import numpy as np
+from onnx.reference import ReferenceEvaluator
+
+import tensorkiln
+
+EXAMPLE = str(files("tensorkiln") / "examples" / "mlp.onnx")
+
+
+def check_library(path: str) -> None:
+    inputs = {"x": np.random.default_rng(0).standard_normal((3, 64), np.float32)}
+    expected = ReferenceEvaluator(EXAMPLE).run(None, inputs)
+    np.testing.assert_allclose(tensorkiln.load(path).run(inputs), expected, rtol=1e-3, atol=1e-5)
+
+
+def await_service(server: subprocess.Popen[bytes], url: str) -> None:
+    deadline = time.monotonic() + 120
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            httpx.get(f"{url}/healthz").raise_for_status()
+        except httpx.HTTPError:
+            time.sleep(0.2)
+        else:
+            return
+    sys.exit("the service did not start")
+
+
+def main() -> None:
+    assert Path(tensorkiln.__file__).is_relative_to(sys.prefix)
+    assert not any(map(shutil.which, ("cc", "gcc", "clang", "ld")))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    with subprocess.Popen(["tensorkiln", "serve", "--port", str(port), "--data", "home/data"]) as server:
+        try:
+            await_service(server, url)
+            subprocess.run(["tensorkiln", "submit", EXAMPLE, "--server", url, "-o", "served.so"], check=True)
+        finally:
+            server.terminate()
+    check_library("served.so")
+    subprocess.run(["tensorkiln", "compile", EXAMPLE, "-o", "local.so"], check=True)
+    check_library("local.so")
+
+
+if __name__ == "__main__":
+    main()
