@@ -10,6 +10,7 @@ from tensorkiln.diagnostics import RejectionError
 from tensorkiln.flag_parsing import UsageError
 from tensorkiln.frontends.archives import Unpacked, is_archive
 from tensorkiln.triage.datasets import has_data
+from tensorkiln.triage.settings import CASE_SETTINGS
 
 _MODEL_NAMES = ("model.onnx", "model.mlir")
 
@@ -41,7 +42,7 @@ def find_cases(paths: Sequence[Path]) -> list[Case]:
         prefix = f"{path.absolute().name}/" if len(paths) > 1 else ""
         unpacked = _unpack(path) if path.is_file() and is_archive(path) else None
         root = unpacked.folder if unpacked else path.absolute()
-        found = list(_walk(root, frozenset())) if root.is_dir() else [(root, _folder_of(root))]
+        found = list(_walk(root, frozenset())) if root.is_dir() else [(root, case_folder_of(root))]
         if not found:
             raise UsageError(f"'{path}' holds no case folder and no .mlir test")
         for model, folder in found:
@@ -58,8 +59,12 @@ def _unpack(path: Path) -> Unpacked:
         raise UsageError(f"{path}: {rejection.message}") from None
 
 
-def _folder_of(model: Path) -> Path | None:
-    return model.parent if model.name.lower() in _MODEL_NAMES and has_data(model.parent) else None
+def case_folder_of(model: Path) -> Path | None:
+    return model.parent if model.name.lower() in _MODEL_NAMES and _is_case(model.parent) else None
+
+
+def _is_case(folder: Path) -> bool:
+    return has_data(folder) or (folder / CASE_SETTINGS).is_file()
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[tuple[Path, Path | None]]:

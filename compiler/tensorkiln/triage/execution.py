@@ -10,22 +10,25 @@ import numpy as np
 
 from tensorkiln.flags import Flags
 from tensorkiln.platforms import find_platform, is_host
+from tensorkiln.runtime.errors import RunError
 from tensorkiln.runtime.model import load
+from tensorkiln.triage.emulation import CannotRunError, EmulatedModel
 from tensorkiln.triage.values import Datum
 
 Runner: TypeAlias = Callable[[Sequence[Datum]], list[Datum]]
 
 
-class CannotRunError(Exception):
-    """This machine cannot run the library, which is no fault of the library's."""
-
-
 def open_library(library: Path, flags: Flags) -> tuple[Runner, bool]:
-    """A function that runs the library, and whether it does so natively."""
+    """A function that runs the library, and whether it does so natively. Raises `CannotRunError`."""
     platform = find_platform(flags.target_triple)
-    if is_host(platform):
+    if not is_host(platform):
+        return EmulatedModel(library, platform).run, False
+    try:
         return load(library).run, True
-    raise CannotRunError(f"it is for {platform.triple}")
+    except RunError as error:
+        if flags.target_cpu == "host" and not flags.target_features:
+            raise
+        raise CannotRunError(str(error)) from None
 
 
 def as_compiled(value: Datum, flags: Flags) -> Datum:

@@ -73,8 +73,12 @@ class CaseResult:
         """One line on what went wrong."""
         if self.expected and self.outcome is Outcome.OK:
             return f"it passes now, so remove its expected failure ({self.expected.reason})"
-        errors = [found for found in self.diagnostics if found.severity is Severity.ERROR]
-        return errors[-1 if self.outcome is Outcome.CRASH else 0].message.partition("\n")[0] if errors else ""
+        return "".join(found.message.partition("\n")[0] for found in self.most_telling(1))
+
+    def most_telling(self, count: int) -> list[Diagnostic]:
+        """Errors come before warnings, and a crash, which is reported last, before all."""
+        in_order = self.diagnostics[::-1] if self.outcome is Outcome.CRASH else self.diagnostics
+        return sorted(in_order, key=lambda found: found.severity is not Severity.ERROR)[:count]
 
 
 def run_cases(
@@ -116,6 +120,25 @@ def run_case(case: Case, flags: Flags, *, blame: bool = True) -> list[CaseResult
     return [replace(result, seconds=seconds) for result in results]
 
 
+def validate_case(subject: Subject, library: Path, folder: Path | None, *, blame: bool = True) -> Validation:
+    """Validates with the data and the tolerance that the case folder has, and blames a mismatch."""
+    try:
+        tolerance = read_case_settings(folder).comparison if folder else None
+    except SettingsError as error:
+        return Validation("not-run", Outcome.INVALID, diagnostics=(_bad_settings(error),))
+    data = folder if folder and has_data(folder) else None
+    validation = validate(subject, library, data=data, tolerance=tolerance, timed=subject.flags.validate_)
+    if blame and validation.evidence:
+        from tensorkiln.triage.blame import with_blame
+
+        validation = with_blame(subject, validation)
+    return replace(validation, evidence=None)
+
+
+def _bad_settings(error: SettingsError) -> Diagnostic:
+    return Diagnostic("bad-case-settings", str(error), Location(CASE_SETTINGS), "parse")
+
+
 def _settings(case: Case) -> CaseSettings:
     return read_case_settings(case.folder) if case.folder else CaseSettings()
 
@@ -134,14 +157,12 @@ def _run_model(case: Case, flags: Flags, blame: bool) -> CaseResult:
     try:
         settings = _settings(case)
     except SettingsError as error:
-        found = Diagnostic("bad-case-settings", str(error), Location(CASE_SETTINGS), "parse")
-        return CaseResult(case.name, Outcome.INVALID, (found,))
+        return CaseResult(case.name, Outcome.INVALID, (_bad_settings(error),))
     split, *others = read_splits(case.model, settings.parse_flags().flags.overridden_by(flags))
     if others:
         message = f"a case folder's model is one module, but this file has {len(others) + 1} splits"
         found = Diagnostic("several-models", message, Location(case.model.name, others[0].line, 1), "parse")
         return CaseResult(case.name, Outcome.INVALID, (found,), expected=settings.expected_failure)
-    data = case.folder if case.folder and has_data(case.folder) else None
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         library = Path(scratch, "model.so")
         report = compile_split(split, library, AnnouncingObserver())
@@ -149,15 +170,8 @@ def _run_model(case: Case, flags: Flags, blame: bool) -> CaseResult:
         if report.outcome is not Outcome.OK:
             return result
         result = replace(result, library_bytes=library.stat().st_size)
-        if data is None and not split.flags.validate_:
+        if not split.flags.validate_ and not (case.folder and has_data(case.folder)):
             return result
-        subject = Subject.of_split(split)
-        validation = validate(subject, library, data=data, tolerance=settings.comparison, timed=split.flags.validate_)
-    if blame and validation.evidence:
-        from tensorkiln.triage.blame import with_blame
-
-        validation = with_blame(subject, validation)
+        validation = validate_case(Subject.of_split(split), library, case.folder, blame=blame)
     diagnostics = (*result.diagnostics, *validation.diagnostics)
-    return replace(
-        result, outcome=validation.outcome, diagnostics=diagnostics, validation=replace(validation, evidence=None)
-    )
+    return replace(result, outcome=validation.outcome, diagnostics=diagnostics, validation=validation)

@@ -13,9 +13,10 @@ from tensorkiln.runtime.errors import RunError
 from tensorkiln.triage.children import Stage, announce
 from tensorkiln.triage.comparison import OutputCheck, Tolerance, compare_outputs
 from tensorkiln.triage.datasets import DataSet, Interface, read_data_sets
-from tensorkiln.triage.execution import CannotRunError, Runner, as_compiled, open_library
+from tensorkiln.triage.emulation import CannotRunError
+from tensorkiln.triage.execution import Runner, as_compiled, open_library
 from tensorkiln.triage.fingerprints import MISMATCH_CODES
-from tensorkiln.triage.latency import Latency, measure_latency
+from tensorkiln.triage.latency import Latency, format_seconds, measure_latency
 from tensorkiln.triage.oracles import OracleError, installed_oracles
 from tensorkiln.triage.seeding import seeded_inputs
 from tensorkiln.triage.subjects import Subject
@@ -47,6 +48,17 @@ class Validation:
     diagnostics: tuple[Diagnostic, ...] = ()
     latency: Latency | None = None
     evidence: Evidence | None = field(default=None, repr=False)
+
+    def describe(self) -> list[str]:
+        """Lines for a person: the verdict, each output's error, and the latency."""
+        lines = [f"validation: {self.status}" + (f" against {self.against}" if self.against else "")]
+        for check in self.outputs:
+            cosine = f", cosine {check.cosine:.6f}" if check.cosine is not None else ""
+            error = f"largest error {check.error:.3g} in values up to {check.largest:.3g}{cosine}"
+            lines.append(f"  {check.name}: {check.message if check.kind in ('type', 'shape', 'nan') else error}")
+        if self.latency:
+            lines.append(f"  latency: {format_seconds(self.latency.median)}, the median of {self.latency.runs:,} runs")
+        return lines
 
 
 def validate(

@@ -17,10 +17,14 @@ from tensorkiln.ir.types import (
     DTYPE_FROM_NUMPY,
     DTYPES,
     STRING,
+    DeclaredTensorType,
     DType,
     Kind,
+    MapType,
     OptionalType,
+    SequenceType,
     Type,
+    UnknownType,
 )
 
 # An array, a list for a sequence, a dict for a map, or None for an empty optional.
@@ -80,6 +84,36 @@ def read_file(path: Path, type: Type) -> Datum:
     return _read_raw(path, dtype, shape)
 
 
+def write_file(path: Path, value: Datum, type: Type) -> None:
+    """The suffix chooses among `.npy`, `.pb` and raw bytes."""
+    suffix = path.suffix.lower()
+    if suffix == ".pb":
+        from tensorkiln.triage.protobuf_values import write_proto
+
+        path.write_bytes(write_proto(value, type))
+    elif not isinstance(value, np.ndarray) or (value.dtype == object and suffix != ".npy"):
+        raise DataError(f"'{path}' cannot hold {describe(value)}; save it as a .pb file")
+    elif suffix == ".npy":
+        with path.open("wb") as file:
+            np.save(file, value.astype(str) if value.dtype == object else value)
+    else:
+        path.write_bytes(value.tobytes())
+
+
+def signature_type(described: dict[str, Any]) -> Type:
+    """A type in a library's signature, as far as reading a value needs it."""
+    if described["kind"] == "tensor":
+        return DeclaredTensorType(_DTYPE_NAMES[described["dtype"]], tuple(described["shape"]))
+    element = signature_type(described["element"]) if "element" in described else UnknownType()
+    kinds = {"sequence": SequenceType(element), "optional": OptionalType(element)}
+    return kinds.get(described["kind"], MapType(STRING, element))
+
+
+def type_name(type: Type) -> str:
+    dtype = type if isinstance(type, DType) else getattr(type, "dtype", None)
+    return "string" if dtype is STRING else str(dtype)
+
+
 def format_value(value: Datum, limit: int) -> str:
     """The text that `parse_value` reads, cut short after `limit` elements."""
     if value is None:
@@ -103,7 +137,7 @@ def describe(value: Datum) -> str:
     """A value's type, such as `2x3xf32`."""
     if isinstance(value, np.ndarray):
         dtype = DTYPE_FROM_NUMPY.get(value.dtype)
-        name = value.dtype.name if dtype is None else "string" if dtype is STRING else dtype.name
+        name = value.dtype.name if dtype is None else type_name(dtype)
         return "x".join([*map(str, value.shape), name])
     if isinstance(value, list | dict):
         return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
