@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Findings, InvalidError, Location, RejectionError
-from tensorkiln.frontends.sources import ModelFile, find_model
+from tensorkiln.frontends.sections import Section
+from tensorkiln.frontends.sources import find_model
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from tensorkiln.ir.operations import Operation
 
 
-def read_model(source: Path | ModelProto, name: str, flags: Flags, findings: Findings) -> Operation:
+def read_model(source: Path | ModelProto | Section, name: str, flags: Flags, findings: Findings) -> Operation:
     """Reads a model, or a folder or archive that holds one. `name` is its file name in diagnostics.
 
     Errors go to `findings`, and are then raised as a `CompileError`.
@@ -23,12 +24,14 @@ def read_model(source: Path | ModelProto, name: str, flags: Flags, findings: Fin
     from tensorkiln.frontends.onnx import read_onnx
 
     try:
+        if isinstance(source, Section):
+            return _read_mlir(source, name, flags, findings)
         if not isinstance(source, Path):
             return read_onnx(source, name, findings)
         file = find_model(source, name)
         name = file.name
         if file.suffix == ".mlir":
-            return _read_mlir(file, flags, findings)
+            return _read_mlir(Section(file.read_text()), name, flags, findings)
         return read_onnx(file, name, findings)
     except RejectionError as rejection:
         findings.reject(rejection, Location(name))
@@ -38,7 +41,7 @@ def read_model(source: Path | ModelProto, name: str, flags: Flags, findings: Fin
     raise AssertionError("an error was just reported")
 
 
-def _read_mlir(file: ModelFile, flags: Flags, findings: Findings) -> Operation:
+def _read_mlir(section: Section, name: str, flags: Flags, findings: Findings) -> Operation:
     from tensorkiln.frontends.mlir import read_mlir
 
-    return read_mlir(file.read_text(), file.name, flags, findings)
+    return read_mlir(section, name, flags, findings)

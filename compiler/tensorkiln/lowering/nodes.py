@@ -103,6 +103,8 @@ class NodeLowering:
             return [self._hold_to_declaration(node.result, Tensor(self.graph.constant(node.attributes["value"])))]
         if not node.name.startswith("onnx."):
             raise UnsupportedError("unsupported-operator", f"'{node.name}' cannot stand among ONNX operators")
+        # A node of MLIR text may speak another opset than its function.
+        opsets = node.attributes.get("tk.opsets", opsets)
         schema = schemas.schema_for(node, opsets)
         schemas.check_counts(node, schema)
         attributes = schemas.read_attributes(node, schema)

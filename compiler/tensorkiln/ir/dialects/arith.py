@@ -13,7 +13,7 @@ from tensorkiln.ir.dialects import rules
 from tensorkiln.ir.dialects.rules import FIXED_INTEGERS, FLOATS, INTEGERS, NUMBERS, Family
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.spelling import format_type
-from tensorkiln.ir.types import BOOL, INDEX, DType, Kind
+from tensorkiln.ir.types import BOOL, INDEX, DType, Kind, Type
 
 INTEGER_BINARY = (
     *("addi", "subi", "muli", "divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi"),
@@ -58,12 +58,19 @@ CASTS: dict[str, tuple[Family, Family, Callable[[DType, DType], bool]]] = {
 }
 
 
+def constant_type(value: object) -> Type | None:
+    """The type of a value that `arith.constant` can hold."""
+    if isinstance(value, bool):
+        return BOOL
+    return value.dtype if isinstance(value, Number) else value.type if isinstance(value, Elements) else None
+
+
 def _verify_constant(operation: Operation) -> None:
     rules.check_counts(operation, 0, 1)
-    value, type = rules.attribute(operation, "value", object, ""), operation.result.type
-    if not isinstance(value, Number | Elements):
+    type = constant_type(rules.attribute(operation, "value", object, ""))
+    if type is None:
         raise InvalidError("invalid-attribute", "value must be an integer, float, or elements attribute")
-    rules.check_type("the result", type, value.dtype if isinstance(value, Number) else value.type)
+    rules.check_type("the result", operation.result.type, type)
     if isinstance(type, DType) and type.kind in (Kind.SIGNED, Kind.UNSIGNED):
         raise InvalidError("type-mismatch", f"integer return type must be signless, but got '{type}'")
 

@@ -12,11 +12,15 @@ from tensorkiln.ir.verifier import verify
 __all__ = ["parse_module", "print_module"]
 
 
-def parse_module(text: str, file: str, findings: Findings, *, allow_unregistered: bool = False) -> Operation:
+def parse_module(
+    text: str, file: str, findings: Findings, *, first_line: int = 1, allow_unregistered: bool = False
+) -> Operation:
     """The verified module. Errors of syntax and of structure go to `findings` together, and are then raised."""
-    module = Parser(text, file, findings).parse_file()
+    module = Parser(text, file, first_line, findings).parse_file()
     if module is not None:
+        stage, findings.stage = findings.stage, "verify"
         verify(module, findings, allow_unregistered=allow_unregistered)
+        findings.stage = stage
     findings.raise_errors()
     assert module is not None
     return module

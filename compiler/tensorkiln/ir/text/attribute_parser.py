@@ -24,8 +24,8 @@ UNKNOWN_LOCATION = Location("")
 
 
 class AttributeParser(TypeParser):
-    def __init__(self, text: str, file: str) -> None:
-        super().__init__(text, file)
+    def __init__(self, text: str, file: str, first_line: int) -> None:
+        super().__init__(text, file, first_line)
         self.resources = Resources(self)
 
     def attribute(self) -> Any:

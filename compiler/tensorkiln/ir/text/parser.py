@@ -43,8 +43,8 @@ class _KnownUnsupportedError(Exception):
 
 
 class Parser(AttributeParser):
-    def __init__(self, text: str, file: str, findings: Findings) -> None:
-        super().__init__(text, file)
+    def __init__(self, text: str, file: str, first_line: int, findings: Findings) -> None:
+        super().__init__(text, file, first_line)
         self.scopes = Scopes(self, self._report)
         self._findings = findings
         self._errors: list[TextError] = []

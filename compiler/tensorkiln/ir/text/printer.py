@@ -129,6 +129,7 @@ def _stem(operation: Operation) -> str:
     """The telling name that MLIR gives to some results."""
     if operation.name == "arith.constant":
         value = operation.attributes["value"]
+        value = Number(value, BOOL) if isinstance(value, bool) else value
         if not isinstance(value, Number) or value.dtype.is_float:
             return "cst"
         text = format_scalar(value.value, value.dtype)

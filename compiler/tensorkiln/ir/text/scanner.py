@@ -39,8 +39,8 @@ class TextError(Exception):
 class Scanner:
     """`token` is the next unread token, which spans `start` to `end`. It is empty at the end of the text."""
 
-    def __init__(self, text: str, file: str) -> None:
-        self.text, self.file = text, file
+    def __init__(self, text: str, file: str, first_line: int) -> None:
+        self.text, self.file, self._first_line = text, file, first_line
         self.depth = self.deepest = 0
         self._line_starts = [0, *(newline.end() for newline in re.finditer("\n", text))]
         self.token, self.start, self.end, self.previous_end = "", 0, 0, 0
@@ -197,4 +197,4 @@ class Scanner:
 
     def locate(self, offset: int) -> Location:
         line = bisect_right(self._line_starts, offset)
-        return Location(self.file, line, offset - self._line_starts[line - 1] + 1)
+        return Location(self.file, self._first_line + line - 1, offset - self._line_starts[line - 1] + 1)

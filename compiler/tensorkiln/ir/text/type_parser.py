@@ -23,8 +23,8 @@ _FOREIGN_SCALARS = ("tf32", "f80", "f128")
 
 
 class TypeParser(Scanner):
-    def __init__(self, text: str, file: str) -> None:
-        super().__init__(text, file)
+    def __init__(self, text: str, file: str, first_line: int) -> None:
+        super().__init__(text, file, first_line)
         self.aliases = Aliases(self)
         self._simple_types: dict[str, Type] = {}
 

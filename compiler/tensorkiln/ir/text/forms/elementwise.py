@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from tensorkiln.ir.attributes import Elements, Number, OpaqueAttribute, Unit
+from tensorkiln.ir.attributes import Number, OpaqueAttribute, Unit
 from tensorkiln.ir.dialects import arith, math
 from tensorkiln.ir.dialects.rules import mask_of
 from tensorkiln.ir.operations import Operation
@@ -38,18 +38,18 @@ def print_flags(printer: Printer, operation: Operation, *omit: str) -> str:
 
 
 def _as_number(value: object) -> object:
-    if isinstance(value, int | float):
-        return Number(value, BOOL if isinstance(value, bool) else I64 if isinstance(value, int) else F64)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return Number(value, I64 if isinstance(value, int) else F64)
     return value
 
 
 def _parse_constant(parser: Parser, draft: Draft) -> None:
     parser.extras(draft)
     start, value = parser.start, _as_number(parser.attribute())
-    if not isinstance(value, Number | Elements):
+    if (type := arith.constant_type(value)) is None:
         raise parser.error("expected an integer, float, or elements attribute", start)
     draft.attributes["value"] = value
-    draft.result_types = [value.dtype if isinstance(value, Number) else value.type]
+    draft.result_types = [type]
 
 
 def _print_constant(printer: Printer, operation: Operation) -> str:

@@ -1,0 +1,28 @@
+"""The MLIR front end: torch-mlir's ONNX form, functions of loops, and our own dumps."""
+
+from __future__ import annotations
+
+from tensorkiln.diagnostics import Findings
+from tensorkiln.flags import Flags
+from tensorkiln.frontends.mlir.dumps import check_contents, check_dump, is_dump
+from tensorkiln.frontends.mlir.onnx_form import convert_onnx_form, is_onnx_form
+from tensorkiln.frontends.mlir.program import Program
+from tensorkiln.frontends.sections import Section
+from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.text import parse_module
+
+
+def read_mlir(section: Section, name: str, flags: Flags, findings: Findings) -> Operation:
+    return prepare_module(parse_module(section.text, name, findings, first_line=section.line), flags, findings)
+
+
+def prepare_module(module: Operation, flags: Flags, findings: Findings) -> Operation:
+    """A verified module as the pipeline takes it. Errors go to `findings`, and are then raised."""
+    if is_dump(module):
+        check_dump(module, findings)
+    else:
+        program = Program.of(module, flags.entry, findings)
+        module = convert_onnx_form(program, findings) if is_onnx_form(program.entry) else module
+    check_contents(module, findings)
+    findings.raise_errors()
+    return module

@@ -1,0 +1,48 @@
+"""Our own dumps, fed back in. The module's `tk.stage` names the last pass that has run."""
+
+from __future__ import annotations
+
+from tensorkiln.diagnostics import Findings, InvalidError, RejectionError
+from tensorkiln.ir.attributes import ElidedElements
+from tensorkiln.ir.dialects.onnx import check_opsets
+from tensorkiln.ir.dialects.rules import attribute
+from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.text.constants import elided_error
+from tensorkiln.ir.types import Type
+
+
+def is_dump(module: Operation) -> bool:
+    return "tk.stage" in module.attributes
+
+
+def check_dump(module: Operation, findings: Findings) -> None:
+    """What the passes take for granted of a module, beyond what the verifier holds."""
+    blamed = module
+    try:
+        stage = attribute(module, "tk.stage", str, "the name of a pass")
+        name = attribute(module, "tk.entry", str, "the name of a function")
+        entries = [each for each in module.body.operations if each.attributes.get("sym_name") == name]
+        if not entries or entries[0].name != "func.func" or len(entries[0].blocks()) != 1:
+            raise InvalidError("no-function", f"names '{name}' in 'tk.entry', and has no such function")
+        blamed = entries[0]
+        if stage == "parse":
+            _check_onnx_function(blamed)
+    except RejectionError as rejection:
+        rejection.message = f"'{blamed.name}' op {rejection.message}"
+        findings.reject(rejection, blamed.location)
+
+
+def _check_onnx_function(function: Operation) -> None:
+    check_opsets(attribute(function, "tk.opsets", dict, "a dictionary"))
+    count = len(function.body.terminator.operands)
+    for key, kind in (("tk.output_names", str), ("tk.output_types", Type)):
+        listed = attribute(function, key, tuple, "an array")
+        if len(listed) != count or not all(isinstance(item, kind) for item in listed):
+            raise InvalidError("invalid-attribute", f"attribute '{key}' must have an entry for each of {count} results")
+
+
+def check_contents(module: Operation, findings: Findings) -> None:
+    """A module with elided constants verifies and prints, but cannot be compiled."""
+    for operation in module.walk():
+        if any(isinstance(value, ElidedElements) for value in operation.attributes.values()):
+            findings.reject(elided_error(), operation.location)

@@ -1,0 +1,197 @@
+"""torch-mlir's ONNX form becomes the ONNX level of our IR. Calls are inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from onnx.defs import OpSchema
+
+from tensorkiln.diagnostics import (
+    Diagnostic,
+    Findings,
+    InvalidError,
+    LimitError,
+    Location,
+    RejectionError,
+    UnsupportedError,
+)
+from tensorkiln.frontends.mlir.onnx_attributes import onnx_type, onnx_value
+from tensorkiln.frontends.mlir.onnx_opsets import find_domain, missing_opset, read_opsets
+from tensorkiln.frontends.mlir.program import Program, boundary_names, name_of
+from tensorkiln.frontends.onnx.attributes import constant_value
+from tensorkiln.frontends.onnx.limits import MAX_NESTING, MAX_NODES
+from tensorkiln.frontends.onnx.opsets import check_known, find_schema, split_name
+from tensorkiln.ir.operations import Block, Operation, Region, Value, make_function, make_module
+from tensorkiln.ir.types import NoneType, TorchType, Type, UnknownType
+
+_PREFIX = "torch.onnx."
+
+
+def is_onnx_form(function: Operation) -> bool:
+    type = function.attributes["function_type"]
+    has_torch_types = any(isinstance(each, TorchType) for each in (*type.inputs, *type.results))
+    return has_torch_types or any(operation.name.startswith("torch.") for operation in function.walk())
+
+
+def convert_onnx_form(program: Program, findings: Findings) -> Operation:
+    function = program.entry
+    try:
+        opsets = read_opsets(function, read_opsets(program.module, {}))
+        _check_function(function, opsets)
+        converter = _Converter(program, findings, opsets)
+        body = converter.convert_block(function.body, "func.return", opsets, ())
+        if not body.terminator.operands:
+            raise InvalidError("no-outputs", "the function returns nothing, so there is nothing to compute")
+    except RejectionError as rejection:
+        findings.reject(rejection, function.location)
+    findings.raise_errors()
+    inputs, outputs = boundary_names(function)
+    for argument, name in zip(body.arguments, inputs, strict=True):
+        argument.name = name
+    attributes = {
+        "tk.opsets": opsets,
+        "tk.output_names": tuple(outputs),
+        "tk.output_types": tuple(value.type for value in body.terminator.operands),
+    }
+    converted = make_function(name_of(function), body, function.location, attributes)
+    stage = {"tk.entry": name_of(function), "tk.stage": "parse", "tk.strict_shapes": True}
+    return make_module([converted], program.module.location, stage)
+
+
+def _check_function(function: Operation, opsets: dict[str, int]) -> None:
+    if len(function.blocks()) != 1:
+        raise UnsupportedError("unsupported-operation", f"@{name_of(function)} must have a body of one block")
+    if not opsets and any(operation.name == "torch.operator" for operation in function.walk()):
+        raise missing_opset()
+    check_known(opsets, {""} & opsets.keys())
+
+
+class _Converter:
+    def __init__(self, program: Program, findings: Findings, opsets: dict[str, int]) -> None:
+        self._program, self._findings, self._opsets = program, findings, opsets
+        self._uses = program.module.body.count_uses()
+        self._values: dict[Value, Value] = {}
+        self._blamed: set[Operation] = set()
+        self._count = 0
+
+    def convert_block(
+        self, source: Block, terminator: str, opsets: dict[str, int], within: Sequence[Operation]
+    ) -> Block:
+        block = Block(Value(onnx_type(argument.type), name=argument.name) for argument in source.arguments)
+        results = self._append(source, block.arguments, block, opsets, within)
+        block.operations.append(Operation(terminator, results, (), source.terminator.location))
+        return block
+
+    def _append(
+        self, source: Block, arguments: list[Value], block: Block, opsets: dict[str, int], within: Sequence[Operation]
+    ) -> list[Value]:
+        """`within` holds the calls and the nodes that lead here."""
+        if len(within) > MAX_NESTING:
+            raise LimitError("nesting-limit", f"calls and graphs nest more than {MAX_NESTING} deep")
+        self._values.update(zip(source.arguments, arguments, strict=True))
+        for operation in source.operations[:-1]:
+            self._count += 1
+            if self._count > MAX_NODES:
+                message = f"with its calls inlined, the function has more than {MAX_NODES:,} operations"
+                self._findings.reject(LimitError("size-limit", message), operation.location)
+                self._findings.raise_errors()
+            try:
+                results = self._convert(operation, block, opsets, within)
+            except RejectionError as rejection:
+                if operation not in self._blamed:
+                    self._blamed.add(operation)
+                    self._findings.reject(rejection, _node_location(operation))
+                results = [Value(UnknownType()) for _ in operation.results]
+            self._values.update(zip(operation.results, results, strict=True))
+        return [self._values[value] for value in source.terminator.operands]
+
+    def _convert(
+        self, operation: Operation, block: Block, opsets: dict[str, int], within: Sequence[Operation]
+    ) -> list[Value]:
+        operands = [self._values[operand] for operand in operation.operands]
+        if operation.name == "func.call":
+            callee = self._program.callee(operation)
+            if operation in within:
+                raise InvalidError("recursive-function", f"@{name_of(callee)} calls itself, which ONNX does not allow")
+            opsets = read_opsets(callee, opsets)
+            _check_function(callee, opsets)
+            return self._append(callee.body, operands, block, opsets, (*within, operation))
+        node = Operation("onnx.None", operands, self._result_types(operation), _node_location(operation))
+        if operation.name == "torch.vtensor.literal":
+            node.name = "onnx.Constant"
+            node.attributes["value"] = onnx_value(operation.attributes["value"], node.result.type)
+        elif operation.name == "torch.operator":
+            self._fill_node(node, operation, read_opsets(operation, opsets), (*within, operation))
+        elif operation.name != "torch.constant.none":
+            raise UnsupportedError("unsupported-operation", f"'{operation.name}' cannot stand among ONNX operators")
+        for new, old in zip(node.results, operation.results, strict=True):
+            new.name = old.name
+        block.operations.append(node)
+        return node.results
+
+    def _result_types(self, operation: Operation) -> list[Type]:
+        """torch-mlir writes `!torch.none` for a result that is left out, and also for one whose type it lacks."""
+        types = [onnx_type(result.type) for result in operation.results]
+        for position, result in enumerate(operation.results):
+            is_wanted = operation.name == "torch.operator" and (len(types) == 1 or result in self._uses)
+            if is_wanted and isinstance(types[position], NoneType):
+                types[position] = UnknownType()
+        return types
+
+    def _fill_node(
+        self, node: Operation, operation: Operation, opsets: dict[str, int], within: Sequence[Operation]
+    ) -> None:
+        name = operation.attributes["name"]
+        if not name.startswith("onnx."):
+            message = f'torch.operator "{name}" is not an ONNX operator; only torch-mlir\'s ONNX form is read'
+            raise UnsupportedError("unsupported-dialect", message, help="export the model with `torch.onnx.export`")
+        domain, op_type = split_name(name)
+        if op_type in ("None", "Yield"):
+            raise InvalidError("unknown-operator", f"ONNX has no operator '{op_type}'")
+        domain = domain or find_domain(op_type, opsets)
+        node.name = ".".join(filter(None, ("onnx", domain, op_type))) if op_type else name
+        if node.name == "onnx.Constant":
+            if operation.operands or operation.regions or len(node.results) != 1:
+                raise InvalidError("wrong-count", "a Constant has no inputs, and one output")
+            node.attributes = {"value": constant_value(self._attributes(operation, node.result.type))}
+            return
+        node.attributes = self._attributes(operation, None)
+        if opsets != self._opsets:
+            node.attributes["tk.opsets"] = opsets
+        if operation.regions:
+            node.regions = [
+                Region(self.convert_block(each, "onnx.Yield", opsets, within)) for each in operation.blocks()
+            ]
+            node.attributes["tk.regions"] = _graph_names(domain, op_type, opsets, len(node.regions))
+
+    def _attributes(self, operation: Operation, declared: Type | None) -> dict[str, Any]:
+        attributes = {}
+        for key, value in operation.attributes.items():
+            name = key.removeprefix(_PREFIX)
+            if name != key and "." not in name:
+                attributes[name] = onnx_value(value, declared)
+            elif key != "name" and "." not in key:
+                message, help = f"the attribute '{key}' is ignored", f"an ONNX attribute is written '{_PREFIX}{key}'"
+                self._findings.warn(Diagnostic("ignored-attribute", message, _node_location(operation), help=help))
+        return attributes
+
+
+def _graph_names(domain: str, op_type: str, opsets: dict[str, int], count: int) -> tuple[str, ...]:
+    """torch-mlir orders regions by their attributes' names, so an If has its `else_branch` first."""
+    schema = find_schema(domain, op_type, opsets.get(domain, 1))
+    if schema is None:
+        return tuple(f"graph{position}" for position in range(count))
+    names = sorted(name for name, entry in schema.attributes.items() if entry.type == OpSchema.AttrType.GRAPH)
+    if len(names) != count:
+        raise InvalidError("wrong-count", f"it has {count} regions, and must have {len(names)}")
+    return tuple(names)
+
+
+def _node_location(operation: Operation) -> Location:
+    if operation.name not in ("torch.operator", "torch.vtensor.literal"):
+        return operation.location
+    op = operation.attributes["name"].rpartition(".")[2] if operation.name == "torch.operator" else "Constant"
+    result = next((str(result.name).partition("#")[0] for result in operation.results if result.name), op)
+    return replace(operation.location, node=operation.location.node or result, op=op, origin=None)

@@ -1,0 +1,52 @@
+"""What the loop level needs beyond the upstream operations: bare addresses, failure, and the thread pool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir.attributes import Elements, SymbolRef
+from tensorkiln.ir.definitions import define
+from tensorkiln.ir.dialects.rules import attribute, check_counts, check_type
+from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.types import BOOL, I64, INDEX, MemRefType, Type
+
+
+def _signature(
+    operands: tuple[Type | None, ...],
+    results: tuple[Type | None, ...],
+    *,
+    or_more: bool = False,
+    **attributes: type[Any],
+) -> Callable[[Operation], None]:
+    """None stands for any memref."""
+
+    def verify(operation: Operation) -> None:
+        check_counts(operation, len(operands), len(results), or_more=or_more)
+        for value, wanted in zip(
+            [*operation.operands[: len(operands)], *operation.results], operands + results, strict=True
+        ):
+            if wanted is not None:
+                check_type("a value", value.type, wanted)
+            elif not isinstance(value.type, MemRefType):
+                raise InvalidError("type-mismatch", "requires a memref")
+        for name, kind in attributes.items():
+            attribute(operation, name, kind, f"of the kind {kind.__name__}")
+
+    return verify
+
+
+# The memory from an element on, as elements of the result's type.
+define("tk.offset", _signature((None, INDEX), (None,)))
+define("tk.address", _signature((None,), (I64,)))
+define("tk.memory", _signature((I64,), (None,)))
+# Destination, source and bytes.
+define("tk.memcpy", _signature((None, None, INDEX), ()))
+define("tk.prefetch", _signature((None, INDEX), (), locality=int))
+# The place of a constant in the library's blob of weights.
+define("tk.weights", _signature((), (None,), value=Elements))
+# Fails the run unless the condition holds. The further operands go between the message's texts.
+define("tk.assert", _signature((BOOL,), (), or_more=True, message=tuple))
+# A count of tasks, the cycles that one takes, and the arguments that follow a kernel's range of tasks and its worker.
+define("tk.launch", _signature((INDEX, INDEX), (), or_more=True, callee=SymbolRef))

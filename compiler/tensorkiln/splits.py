@@ -1,0 +1,114 @@
+"""Compiles each `// -----` split of an MLIR file apart, under the flags of its `// RUN:` line."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tensorkiln.diagnostics import Diagnostic, Findings, InvalidError, Location, Outcome, RejectionError, Severity
+from tensorkiln.flag_parsing import RunLine, UsageError, parse_run_line
+from tensorkiln.flags import Flags
+from tensorkiln.frontends import read_model
+from tensorkiln.frontends.sections import Section
+from tensorkiln.frontends.sources import find_model
+from tensorkiln.ir.operations import Operation
+from tensorkiln.report import Observer, Report
+
+
+@dataclass(frozen=True)
+class Split:
+    """`section` is None where the source is not MLIR text. `refusal` is why the split cannot even be started."""
+
+    source: Path
+    name: str
+    flags: Flags
+    number: int = 1
+    section: Section | None = None
+    warnings: tuple[Diagnostic, ...] = ()
+    refusal: tuple[Outcome, Diagnostic] | None = None
+
+    @property
+    def line(self) -> int:
+        return self.section.line if self.section else 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """A `// RUN:` line that calls a compiler: what it asks for, or else why it cannot be followed."""
+
+    request: RunLine
+    warnings: tuple[Diagnostic, ...] = ()
+    error: Diagnostic | None = None
+
+
+def read_runs(section: Section, name: str, known_passes: Collection[str] = ()) -> list[Run]:
+    runs = []
+    for line, command in section.run_lines():
+        location = Location(name, line, 1)
+        try:
+            request = parse_run_line(command, known_passes)
+        except UsageError as error:
+            rejection = InvalidError("bad-run-line", f"in the RUN line: {error}", help="correct or remove the line")
+            runs.append(Run(RunLine("compile", Flags(), []), error=replace(rejection.at(location), stage="parse")))
+            continue
+        if request is not None:
+            found = (Diagnostic("ignored-flag", text, location, "parse", Severity.WARNING) for text in request.warnings)
+            runs.append(Run(request, tuple(found)))
+    return runs
+
+
+def runs_by_section(sections: Sequence[Section], name: str, known_passes: Collection[str] = ()) -> list[list[Run]]:
+    """A section without RUN lines of its own follows the first that has some, whose warnings are not repeated."""
+    own = [read_runs(section, name, known_passes) for section in sections]
+    inherited = [replace(run, warnings=()) for run in next(filter(None, own), [])]
+    return [runs or inherited for runs in own]
+
+
+def read_splits(source: Path, explicit: Flags, name: str | None = None) -> list[Split]:
+    """Never raises: a source that cannot be read is one split, whose compilation says why."""
+    whole = Split(source, name or source.name, explicit)
+    try:
+        file = find_model(source, whole.name) if source.is_file() and _is_mlir(whole) else None
+        if file is None or file.suffix != ".mlir":
+            return [whole]
+        sections = Section(file.read_text()).split()
+    except RejectionError as rejection:
+        return [replace(whole, refusal=(rejection.outcome, replace(rejection.at(Location(whole.name)), stage="parse")))]
+    except OSError:
+        return [whole]
+    splits = []
+    for number, (section, runs) in enumerate(zip(sections, runs_by_section(sections, file.name), strict=True), 1):
+        split = replace(whole, name=file.name, number=number, section=section)
+        run = next((run for run in runs if run.request.mode == "compile"), None)
+        splits.append(split if run is None else under_run(split, run))
+    return splits
+
+
+def _is_mlir(split: Split) -> bool:
+    return ".mlir" in (Path(split.name).suffix.lower(), split.source.suffix.lower())
+
+
+def under_run(split: Split, run: Run) -> Split:
+    """The split with a RUN line's flags beneath its own."""
+    refusal = None if run.error is None else (Outcome.INVALID, run.error)
+    return replace(split, flags=run.request.flags.overridden_by(split.flags), warnings=run.warnings, refusal=refusal)
+
+
+def compile_split(split: Split, output: Path, observer: Observer | None = None) -> Report:
+    from tensorkiln.driver import compile_model
+
+    if split.refusal is not None:
+        outcome, diagnostic = split.refusal
+        return Report(outcome, (diagnostic,), (), None)
+    report = compile_model(split.section or split.source, output, split.flags, observer, name=split.name)
+    return replace(report, diagnostics=(*split.warnings, *report.diagnostics))
+
+
+def read_split(split: Split, findings: Findings) -> Operation:
+    return read_model(split.section or split.source, split.name, split.flags, findings)
+
+
+def split_output(output: Path, split: Split, count: int) -> Path:
+    """Of several splits, each gets its number before the suffix: `model.2.so`."""
+    return output if count == 1 else output.with_suffix(f".{split.number}{output.suffix}")
