@@ -86,3 +86,4 @@ X86_64_UNUSED = (
     "zu",
 )
 AARCH64_UNUSED = ("sve", "sme", "mops", "cssc", "fptoint", "faminmax", "pauth")
+WASM32_UNUSED = ("relaxed-simd", "fp16", "atomics", "tail-call", "wide-arithmetic")

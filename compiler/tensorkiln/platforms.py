@@ -30,6 +30,14 @@ class Platform:
     def architecture(self) -> str:
         return self.zig_target.partition("-")[0]
 
+    @property
+    def zig_options(self) -> tuple[str, ...]:
+        """For the baseline CPU, so that C code can run far enough to report one that is too old for the model."""
+        return "-target", self.zig_target, "-mcpu=baseline", "-OReleaseFast", "-fstrip", "-fno-compiler-rt", "-lc"
+
+    def library_name(self, model_name: str) -> str:
+        return {"elf": "lib{}.so", "macho": "lib{}.dylib", "wasm": "{}.wasm"}[self.object_format].format(model_name)
+
 
 _LINUX = r"(-(unknown|pc|none|redhat|suse))?-linux(-gnu)?"
 
@@ -53,6 +61,26 @@ PLATFORMS = (
         example_cpus=("cortex-a72", "cortex-a76", "neoverse-n1", "neoverse-v2"),
         features=cpu_features.AARCH64_FEATURES,
         unused_features=cpu_features.AARCH64_UNUSED,
+    ),
+    Platform(
+        triple="arm64-apple-macosx11.0.0",
+        spellings=r"(aarch64|arm64)(-apple)?-(darwin|macosx?)[\d.]*(-none)?",
+        zig_target="aarch64-macos.11.0",
+        object_format="macho",
+        baseline_cpu="apple-m1",
+        example_cpus=("apple-m1", "apple-m2", "apple-m3", "apple-m4"),
+        features=cpu_features.AARCH64_FEATURES,
+        unused_features=cpu_features.AARCH64_UNUSED,
+    ),
+    Platform(
+        triple="wasm32-unknown-wasi",
+        spellings=r"wasm32(-unknown)?(-(unknown|wasi|wasip1))?",
+        zig_target="wasm32-wasi",
+        object_format="wasm",
+        baseline_cpu="generic",
+        example_cpus=("generic", "lime1"),
+        features=cpu_features.WASM32_FEATURES,
+        unused_features=cpu_features.WASM32_UNUSED,
     ),
 )
 

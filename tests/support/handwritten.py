@@ -1,8 +1,13 @@
 """Libraries whose `tk_main` is written by hand in LLVM's text, to test the runtime and the linker on their own."""
 
+import tempfile
+from pathlib import Path
+
+import numpy as np
 from llvmlite import binding
 
-from tensorkiln.codegen.link import link_library
+from tensorkiln.codegen.link import link_shared
+from tensorkiln.codegen.program import Program
 from tensorkiln.target import resolve_target
 
 DECLARATIONS = """
@@ -15,7 +20,6 @@ declare hidden void @tk_output_size(ptr, i64, i64, i64)
 declare hidden ptr @tk_output(ptr, i64, i64)
 declare hidden void @tk_parallel(ptr, ptr, ptr, i64, i64)
 declare hidden void @tk_fail(ptr, ptr, ptr)
-declare ptr @memcpy(ptr, ptr, i64)
 """
 
 
@@ -40,11 +44,15 @@ def emit(text, target):
     return machine.emit_object(module)
 
 
-def build(output, text, ports, weights=b"", target=None, **options):
+def program(folder, text, ports, weights=b"", target=None, **options):
     target = target or resolve_target()
-    blob = output.with_name("blob")
-    blob.write_bytes(weights)
-    link_library([emit(text, target)], blob, ports, target, output, **options)
+    with tempfile.NamedTemporaryFile(dir=folder, suffix=".blob", delete=False) as blob:
+        blob.write(weights)
+    return Program([emit(text, target)], Path(blob.name), ports, target, **options)
+
+
+def build(output, *arguments, **options):
+    link_shared(program(output.parent, *arguments, **options), output)
     return output
 
 
@@ -91,13 +99,18 @@ def vector_ports(source, result):
     return signature({"x": tensor(source, "n")}, {"y": tensor(result, "n")})
 
 
-def build_scaler(output, factor, padding=0, **options):
+def scaler(folder, factor, padding=0, cost=1000, **options):
     """y = x * the last of the weights, which come after `padding` bytes."""
-    import numpy as np
-
     body = f"""
       %last = getelementptr i8, ptr %weights, i64 {padding}
       %factor = load float, ptr %last
       %y = fmul float %x, %factor"""
     weights = bytes(padding) + np.float32(factor).tobytes()
-    return build(output, mapping("float", "float", body), vector_ports("float32", "float32"), weights, **options)
+    return program(
+        folder, mapping("float", "float", body, cost), vector_ports("float32", "float32"), weights, **options
+    )
+
+
+def build_scaler(output, *arguments, **options):
+    link_shared(scaler(output.parent, *arguments, **options), output)
+    return output

@@ -5,30 +5,20 @@ from __future__ import annotations
 import copy
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from llvmlite import binding
 
+from tensorkiln.codegen.program import Program
 from tensorkiln.ir.types import DTYPE_FROM_NUMPY, STRING
-from tensorkiln.platforms import find_platform
 from tensorkiln.runtime.abi import MARKER
 from tensorkiln.runtime.signature import Signature, ValueType, flatten
 from tensorkiln.target import Target
 
-WEIGHTS_SYMBOL = "tk_weights_blob"
+WEIGHTS_SYMBOL, WEIGHTS_SECTION = "tk_weights_blob", ".weights"
 _ANY_SIZE, _FIRST_NAMED_SIZE = -1, -2
 _ONNX_TYPES = {dtype.name: scalar.onnx for dtype, scalar in DTYPE_FROM_NUMPY.items()} | {"string": STRING.onnx}
 _ROW = "{ ptr, i32, i32 }"
 _PORT = "{ ptr, ptr, i32, i32 }"
-
-
-@dataclass(frozen=True)
-class Weights:
-    """With `content` they are in this object; with `digest`, in a file of their own; else at WEIGHTS_SYMBOL."""
-
-    size: int
-    content: bytes | None = None
-    digest: str | None = None
 
 
 def complete_signature(signature: Signature) -> Signature:
@@ -39,8 +29,8 @@ def complete_signature(signature: Signature) -> Signature:
     return completed
 
 
-def describe_model(name: str, signature: Signature, weights: Weights, target: Target) -> bytes:
-    signature = complete_signature(signature)
+def describe_model(program: Program) -> bytes:
+    signature, target = complete_signature(program.signature), program.target
     inputs, outputs = flatten(signature["inputs"]), flatten(signature["outputs"])
     first_axes: dict[str, tuple[int, int]] = {}
     for index, (_, tensor) in enumerate(inputs):
@@ -48,20 +38,20 @@ def describe_model(name: str, signature: Signature, weights: Weights, target: Ta
             if isinstance(size, str):
                 first_axes.setdefault(size, (index, axis))
     codes = {size: _FIRST_NAMED_SIZE - position for position, size in enumerate(first_axes)}
-    features = {feature: find_platform(target.triple).features[feature] for feature in target.enabled_features}
+    features = {feature: program.platform.features[feature] for feature in target.enabled_features}
 
     module = _Constants()
     fields = [
-        module.text(MARKER.decode() + name),
+        module.text(MARKER.decode() + program.name),
         module.text(json.dumps(signature)),
         module.text(target.cpu),
         module.array(_PORT, [_port(module, *port, codes) for port in inputs]),
         module.array(_PORT, [_port(module, *port, {}) for port in outputs]),
         module.array(_ROW, [_row(module, size, *place) for size, place in first_axes.items()]),
         module.array(_ROW, [_row(module, key, feature.word, feature.bit) for key, feature in features.items()]),
-        _weights_address(module, weights),
-        module.text(weights.digest or ""),
-        f"i64 {weights.size}",
+        _weights_address(module, program),
+        module.text(program.weights_digest if program.has_weights_file else ""),
+        f"i64 {program.weights_bytes}",
         *(f"i32 {len(table)}" for table in (inputs, outputs, features)),
     ]
     types = ", ".join(field.split()[0] for field in fields)
@@ -75,12 +65,10 @@ class _Constants:
     def __init__(self) -> None:
         self.lines: list[str] = []
 
-    def data(self, content: bytes, alignment: int = 1) -> str:
-        escaped = "\\" + (content + b"\0").hex("\\")
-        return self._define(f'[{len(content) + 1} x i8] c"{escaped}", align {alignment}')
-
     def text(self, text: str) -> str:
-        return self.data(text.encode(errors="replace"))
+        content = text.encode(errors="replace") + b"\0"
+        escaped = "\\" + content.hex("\\")
+        return self._define(f'[{len(content)} x i8] c"{escaped}"')
 
     def array(self, element_type: str, elements: Sequence[object]) -> str:
         listed = ", ".join(f"{element_type} {element}" for element in elements)
@@ -112,10 +100,12 @@ def _row(module: _Constants, name: str, first: int, second: int) -> str:
     return f"{{ {module.text(name)}, i32 {first}, i32 {second} }}"
 
 
-def _weights_address(module: _Constants, weights: Weights) -> str:
-    if weights.digest is not None:
+def _weights_address(module: _Constants, program: Program) -> str:
+    """The linking step supplies the bytes, which would take LLVM far too long."""
+    if program.has_weights_file:
         return "ptr null"
-    if weights.content is not None:
-        return module.data(weights.content, alignment=64)
-    module.lines.append(f"@{WEIGHTS_SYMBOL} = external hidden constant i8")
+    if program.platform.object_format == "elf":
+        module.lines.append(f'@{WEIGHTS_SYMBOL} = hidden constant [0 x i8] [], section "{WEIGHTS_SECTION}", align 64')
+    else:
+        module.lines.append(f"@{WEIGHTS_SYMBOL} = external hidden constant i8")
     return f"ptr @{WEIGHTS_SYMBOL}"

@@ -1,62 +1,107 @@
-"""Links generated code, its weights and the runtime into a shared library."""
+"""Links generated code, its weights and the runtime into a library."""
 
 from __future__ import annotations
 
+import re
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from tensorkiln.codegen.descriptor import WEIGHTS_SYMBOL, Weights, describe_model
-from tensorkiln.codegen.toolchain import GLIBC_STUBS, RUNTIME_OBJECT, support_folder
-from tensorkiln.platforms import find_platform
+from tensorkiln.codegen.descriptor import WEIGHTS_SECTION, WEIGHTS_SYMBOL, describe_model
+from tensorkiln.codegen.object_files import rename_symbols, write_with_section
+from tensorkiln.codegen.program import Program
+from tensorkiln.codegen.toolchain import RUNTIME_OBJECT, SYSTEM_FILES, support_folder
+from tensorkiln.diagnostics import UnsupportedError
+from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
 from tensorkiln.runtime.signature import Signature
 from tensorkiln.target import Target
-from tensorkiln.zig import run_zig
+from tensorkiln.zig import assemble_file, run_zig
 
-# Up to this size, passing the weights through LLVM takes less time than starting an assembler.
-_LARGEST_INLINE_WEIGHTS = 256 << 10
+_ELF_OPTIONS = ("-shared", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr", "--as-needed", "-zdefs", "-znow")
+_WASM_OPTIONS = ("--entry=_initialize", "--export-dynamic", "--export=malloc", "--export=free", "--strip-all")
+_WASM_STACK = ("--stack-first", "-zstack-size=8388608")
 
 
 def link_library(objects: list[bytes], weights: Path, signature: Signature, target: Target, output: Path) -> None:
+    link_shared(Program(objects, weights, signature, target), output)
+
+
+def link_shared(program: Program, output: Path) -> None:
     """Replaces `output` atomically, so that a process which has loaded the old library keeps it."""
-    support = support_folder(find_platform(target.triple))
+    platform = program.platform
+    system = [support_folder(platform) / file for file in SYSTEM_FILES[platform.object_format]]
+    library = platform.library_name(program.name)
+    with _scratch_beside(output) as scratch:
+        inputs = _write_objects(program, scratch)
+        match platform.object_format:
+            case "elf":
+                # Mapped, the output is not private memory.
+                options = ("-znoexecstack", "--threads=1", "--mmap-output-file")
+                run_zig("ld.lld", *_ELF_OPTIONS, *options, *inputs, *system, "-o", library, folder=scratch)
+            case "macho":
+                options = ("-install_name", f"@rpath/{library}", f"-femit-bin={library}")
+                run_zig(
+                    "build-lib", "-dynamic", "-dead_strip", *platform.zig_options, *options, *inputs, folder=scratch
+                )
+            case "wasm":
+                options = ("--fatal-warnings", "--threads=1", "--no-demangle")
+                run_zig(
+                    "wasm-ld", *_WASM_OPTIONS, *_WASM_STACK, *options, *inputs, *system, "-o", library, folder=scratch
+                )
+        if program.has_weights_file:
+            _write_weights_file(program, scratch / "weights").replace(f"{output}{WEIGHTS_SUFFIX}")
+        (scratch / library).replace(output)
+
+
+def link_static(program: Program, output: Path) -> None:
+    with _scratch_beside(output) as scratch:
+        archive_format = "darwin" if program.platform.object_format == "macho" else "gnu"
+        inputs = _write_objects(program, scratch)
+        run_zig("ar", f"--format={archive_format}", "rcsD", "archive", *inputs, folder=scratch)
+        (scratch / "archive").replace(output)
+
+
+@contextmanager
+def _scratch_beside(output: Path) -> Iterator[Path]:
     output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".link-", dir=output.parent) as scratch_name:
-        scratch = Path(scratch_name)
-        size = weights.stat().st_size
-        content = weights.read_bytes() if size <= _LARGEST_INLINE_WEIGHTS else None
-        names = []
-        for index, code in enumerate([describe_model("model", signature, Weights(size, content), target), *objects]):
-            names.append(f"{index}.o")
-            (scratch / names[-1]).write_bytes(code)
-        if content is None:
-            names.append(_assemble_weights(weights, target, scratch))
-        options = ("-shared", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr", "--threads=1", "--as-needed")
-        keywords = ("-zdefs", "-znow", "-znoexecstack")
-        inputs = (support / RUNTIME_OBJECT, *names, *(support / stub for stub in GLIBC_STUBS))
-        run_zig("ld.lld", *options, *keywords, *inputs, "-o", "library", folder=scratch)
-        (scratch / "library").replace(output)
+    with tempfile.TemporaryDirectory(prefix=".link-", dir=output.parent) as scratch:
+        yield Path(scratch)
 
 
-def _assemble_weights(weights: Path, target: Target, scratch: Path) -> str:
-    escaped = "".join(f"\\{byte:03o}" for byte in bytes(weights.absolute()))
-    source = f"""
-        .section .weights, "a"
-        .globl {WEIGHTS_SYMBOL}
-        .hidden {WEIGHTS_SYMBOL}
-        .balign 64
-        {WEIGHTS_SYMBOL}: .incbin "{escaped}"
-    """
-    run_zig(
-        "clang",
-        "-target",
-        target.triple,
-        "-c",
-        "-x",
-        "assembler",
-        "-",
-        "-o",
-        "weights.o",
-        folder=scratch,
-        source=source,
-    )
-    return "weights.o"
+def _write_objects(program: Program, scratch: Path) -> list[str]:
+    """Returns the files' names, which hold nothing of this machine, since linkers record them."""
+    platform = program.platform
+    if program.has_weights_file and platform.object_format == "wasm":
+        raise UnsupportedError("unsupported-target", "a WebAssembly module cannot have its weights in a separate file")
+    objects = {
+        "description.o": describe_model(program),
+        "runtime.o": (support_folder(platform) / RUNTIME_OBJECT).read_bytes(),
+        **{f"code{index}.o": code for index, code in enumerate(program.objects)},
+    }
+
+    def rename(symbol: str) -> str:
+        # A static library's hidden symbols can collide too. A WebAssembly module is its own namespace.
+        if platform.object_format == "wasm":
+            return symbol
+        return re.sub(r"^(model_|(?=tk_))", f"{program.name}_", symbol)
+
+    for name, code in objects.items():
+        if platform.object_format != "wasm":
+            code = rename_symbols(code, rename)
+        if name == "description.o" and platform.object_format == "elf" and not program.has_weights_file:
+            write_with_section(code, WEIGHTS_SECTION, program.weights, scratch / name)
+        else:
+            (scratch / name).write_bytes(code)
+    if program.has_weights_file or platform.object_format == "elf":
+        return list(objects)
+    assemble_file(program.weights, rename(WEIGHTS_SYMBOL), platform, scratch / "weights.o")
+    return [*objects, "weights.o"]
+
+
+def _write_weights_file(program: Program, output: Path) -> Path:
+    shutil.copyfile(program.weights, output)
+    with output.open("a") as file:
+        file.write(program.weights_digest)
+    return output

@@ -1,4 +1,4 @@
-"""What every link for a platform needs: the compiled C runtime, and stubs of the system's libraries."""
+"""What every link for a platform needs: the compiled C runtime, and the system's libraries or stubs of them."""
 
 from __future__ import annotations
 
@@ -20,10 +20,14 @@ from tensorkiln.zig import run_zig
 
 RUNTIME_SOURCES = Path(runtime.__file__).with_name("c")
 RUNTIME_OBJECT = "runtime.o"
-# Linking against these records each library's name and glibc 2.17's version of each symbol.
-GLIBC_STUBS = ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6")
+SYSTEM_FILES = {
+    # Stubs, which record each library's name and glibc 2.17's version of each symbol.
+    "elf": ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6"),
+    "macho": (),
+    "wasm": ("crt1-reactor.o", "libc.a", "libzigc.a", "libcompiler_rt.a"),
+}
 
-_C_FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-fno-math-errno", "-fno-stack-protector")
+C_FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-fno-math-errno", "-fno-stack-protector")
 
 
 def cache_folder() -> Path:
@@ -80,15 +84,17 @@ def _build(platform: Platform, folder: Path) -> None:
         scratch = Path(scratch_name)
         includes = (f'#include "{source.name}"\n' for source in sorted(RUNTIME_SOURCES.glob("*.c")))
         (scratch / "runtime.c").write_text("".join(includes))
-        # For the baseline CPU, so that the runtime can report one that is too old for the model.
-        common = ("-target", platform.zig_target, "-mcpu=baseline", "-OReleaseFast", "-fstrip", "-fPIC", "-lc")
-        sections = ("-ffunction-sections", "-fdata-sections")
-        source = ("-I", RUNTIME_SOURCES, "-cflags", *_C_FLAGS, "--", "runtime.c")
-        run_zig("build-obj", *common, *sections, *source, f"-femit-bin={RUNTIME_OBJECT}", folder=scratch)
+        layout = ("-ffunction-sections", "-fdata-sections", *(() if platform.object_format == "wasm" else ("-fPIC",)))
+        source = ("-I", RUNTIME_SOURCES, "-cflags", *C_FLAGS, "--", "runtime.c")
+        run_zig("build-obj", *platform.zig_options, *layout, *source, f"-femit-bin={RUNTIME_OBJECT}", folder=scratch)
         (scratch / RUNTIME_OBJECT).rename(folder / RUNTIME_OBJECT)
+        # Zig builds the system's files in its cache when it links anything.
+        (scratch / "empty.c").touch()
         if platform.object_format == "elf":
-            # Zig makes the stubs in its cache when it links anything.
-            (scratch / "empty.c").touch()
-            run_zig("build-lib", "-dynamic", "-fno-compiler-rt", *common, "empty.c", folder=scratch)
-            for stub in GLIBC_STUBS:
-                next(scratch.rglob(stub)).rename(folder / stub)
+            run_zig("build-lib", "-dynamic", *platform.zig_options, "empty.c", folder=scratch)
+        elif platform.object_format == "wasm":
+            run_zig(
+                "build-exe", "-mexec-model=reactor", *platform.zig_options, "-fcompiler-rt", "empty.c", folder=scratch
+            )
+        for name in SYSTEM_FILES[platform.object_format]:
+            min(scratch.rglob(name)).rename(folder / name)

@@ -9,7 +9,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 from . import abi
-from .errors import RunError
 from .library import Library
 from .signature import flatten
 from .tensors import InputTensor, OutputTensor
@@ -22,7 +21,7 @@ class Context:
         self._library, self._handle = library, ctypes.c_void_p()
         options = abi.Options(ctypes.sizeof(abi.Options), threads, library.weights_path)
         if library.create(ctypes.byref(options), ctypes.byref(self._handle)):
-            raise self._error()
+            raise library.error(self._handle)
         inputs, outputs = flatten(library.signature["inputs"]), flatten(library.signature["outputs"])
         input_slots, output_slots = (abi.Tensor * len(inputs))(), (abi.Output * len(outputs))()
         self._inputs = [InputTensor(*port, input_slots[index]) for index, port in enumerate(inputs)]
@@ -43,8 +42,5 @@ class Context:
         # An output's strings may point into these, so they live until the outputs are collected.
         _alive = list(map(InputTensor.bind, self._inputs, tensors))
         if library.run(*self._arguments):
-            raise self._error()
+            raise library.error(handle)
         return [output.collect(library, handle) for output in self._outputs]
-
-    def _error(self) -> RunError:
-        return RunError(self._library.error(self._handle).decode(errors="replace"))

@@ -27,7 +27,8 @@ class Library:
     """The functions of `c/model.h`. The library is unloaded once nothing refers to this object."""
 
     def __init__(self, path: Path) -> None:
-        self.weights_path = os.fsencode(f"{path.resolve()}{WEIGHTS_SUFFIX}")
+        self._weights_file = Path(f"{path.resolve()}{WEIGHTS_SUFFIX}")
+        self.weights_path = self._hold_weights(self._weights_file)
         self._name, self._handle = _open(path)
         weakref.finalize(self, _ctypes.dlclose, self._handle._handle).atexit = False
         version = self._function("abi_version", c_int32)()
@@ -36,11 +37,24 @@ class Library:
         self.signature: Signature = json.loads(self._function("signature", c_char_p)())
         self.create = self._function("create", c_int32, c_void_p, c_void_p)
         self.destroy = self._function("destroy", None, c_void_p)
-        self.error = self._function("error", c_char_p, c_void_p)
+        self._error = self._function("error", c_char_p, c_void_p)
         self.take_output = self._function("take_output", c_void_p, c_void_p, c_size_t)
         self.free = self._function("free", None, c_void_p)
         # Declaring the arguments of `run` would convert them at each call. Its caller converts them once.
         self.run = self._handle[f"{self._name}_run"]
+
+    def error(self, context: c_void_p) -> RunError:
+        """The last failure of a context."""
+        message = self._error(context).replace(b"'%s'" % self.weights_path, b"'%s'" % bytes(self._weights_file))
+        return RunError(message.decode(errors="replace"))
+
+    def _hold_weights(self, path: Path) -> bytes:
+        """Keeps a weights file open, so that later contexts map the same one even if its path is compiled again."""
+        if not path.is_file():
+            return os.fsencode(path)
+        descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        return f"/dev/fd/{descriptor}".encode()
 
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:
         function = self._handle[f"{self._name}_{name}"]

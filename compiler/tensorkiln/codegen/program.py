@@ -1,0 +1,45 @@
+"""A compiled model, before it is linked."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tensorkiln.platforms import Platform, find_platform
+from tensorkiln.runtime.signature import Signature
+from tensorkiln.target import Target
+
+# Code reaches its library's data by 32-bit offsets, and so does the rest of a program that links it statically.
+LARGEST_EMBEDDED_WEIGHTS = 1536 << 20
+
+
+@dataclass(frozen=True)
+class Program:
+    """`objects` define `tk_main`, and their other global symbols also start with `tk_`."""
+
+    objects: Sequence[bytes]
+    weights: Path
+    signature: Signature
+    target: Target
+    name: str = "model"
+    external_weights: bool = False
+
+    @property
+    def platform(self) -> Platform:
+        return find_platform(self.target.triple)
+
+    @property
+    def weights_bytes(self) -> int:
+        return self.weights.stat().st_size
+
+    @cached_property
+    def weights_digest(self) -> str:
+        with self.weights.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    @property
+    def has_weights_file(self) -> bool:
+        return self.external_weights or self.weights_bytes > LARGEST_EMBEDDED_WEIGHTS
