@@ -40,11 +40,11 @@ class Loop:
 
 
 class Builder:
-    """Appends to the body of one function. `capture` supplies the value of a symbol that nothing here has bound."""
+    """Appends to the body of one function. A symbol that nothing binds becomes a further argument, and is `captured`."""
 
-    def __init__(self, body: Block, location: Location, capture: Callable[[str], Value] | None = None) -> None:
+    def __init__(self, body: Block, location: Location) -> None:
         self.location = location
-        self._capture = capture
+        self.captured: list[str] = []
         self._scopes = [_Scope(body, is_conditional=True)]
         self._depths: dict[Value, int] = {}
         self._written: dict[Hashable, Any] = {}
@@ -163,8 +163,9 @@ class Builder:
     def _atom(self, atom: Atom) -> Register:
         if atom.kind == "symbol":
             if atom not in self._symbols:
-                assert self._capture, f"nothing binds the symbol '{atom}'"
-                self._symbols[atom] = Register(self, self._capture(str(atom)), INDEX)
+                self.captured.append(str(atom))
+                self._symbols[atom] = Register(self, Value(INDEX), INDEX)
+                self._scopes[0].block.arguments.append(self._symbols[atom].value)
             return self._symbols[atom]
         first, second, *others = map(self.index, atom.arguments)
         match atom.kind:

@@ -71,6 +71,11 @@ class Buffer:
         else:
             self.build.emit("vector.maskedstore", [*address, mask.value, stored])
 
+    def scatter(self, position: Position, offsets: Register, value: Register, mask: Register | None = None) -> None:
+        mask = self.build.constant(1, BOOL, offsets.lanes) if mask is None else mask
+        operands = [self.build.index(position), offsets, mask, value.convert(self._stored)]
+        self.build.emit("vector.scatter", [self.value, *(operand.value for operand in operands)])
+
     def prefetch(self, position: Position, locality: int) -> None:
         """Any position will do: a prefetch never faults. `locality` runs from 0 to 3, the nearest cache."""
         self.build.emit("tk.prefetch", [self.value, self.build.index(position).value], locality=locality)

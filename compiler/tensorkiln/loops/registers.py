@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from tensorkiln.ir.attributes import DenseArray
+from tensorkiln.ir.attributes import DenseArray, OpaqueAttribute
+from tensorkiln.ir.dialects.arith import PREDICATES
 from tensorkiln.ir.dims import Expr
 from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import BOOL, DTYPES, F32, F64, I32, I64, INDEX, DType, Kind, Type, VectorType
 
 if TYPE_CHECKING:
     from tensorkiln.loops.builder import Builder
-
-# The numbers that MLIR gives to the predicates of `arith.cmpi` and `arith.cmpf`.
-INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
-FLOAT_PREDICATES = (
-    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-)
 
 
 def machine_dtype(dtype: DType) -> DType:
@@ -128,9 +123,10 @@ class Register:
         return self.apply(self._by_kind("", "arith.shrsi", "arith.shrui"), other)
 
     def _compare(self, other: Operand, real: str, signed: str, unsigned: str | None = None) -> Register:
-        names = FLOAT_PREDICATES if self.dtype.is_float else INTEGER_PREDICATES
-        predicate = names.index(self._by_kind(real, signed, unsigned))
-        return self.apply(self._by_kind("arith.cmpf", "arith.cmpi"), other, result=BOOL, predicate=predicate)
+        name = self._by_kind("arith.cmpf", "arith.cmpi")
+        return self.apply(
+            name, other, result=BOOL, predicate=PREDICATES[name].index(self._by_kind(real, signed, unsigned))
+        )
 
     def equal(self, other: Operand) -> Register:
         return self._compare(other, "oeq", "eq")
@@ -221,6 +217,17 @@ class Register:
         return self.build.pure(
             "vector.extract", [self], self.dtype, 1, {"static_position": DenseArray(I64, (position,))}
         )
+
+    def any(self) -> Register:
+        return self.build.pure("vector.reduction", [self], BOOL, 1, {"kind": OpaqueAttribute("#vector.kind<or>")})
+
+    def across(self, combine: Callable[[Register, Register], Register]) -> Register:
+        """All the lanes, of which there are a power of two, combined into a scalar."""
+        total = self
+        while total.lanes > 2:
+            half = total.lanes // 2
+            total = combine(*(total.shuffle(total, tuple(range(start, start + half))) for start in (0, half)))
+        return combine(total.lane(0), total.lane(1)) if total.lanes > 1 else total
 
     def shuffle(self, other: Register, picks: tuple[int, ...]) -> Register:
         """Lanes picked from this vector followed by `other`."""

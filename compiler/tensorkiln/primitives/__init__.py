@@ -1,5 +1,6 @@
 """The tensor primitives, and the language in which operators are written over them."""
 
+from tensorkiln.primitives import verification as verification
 from tensorkiln.primitives.control import branch, loop
 from tensorkiln.primitives.custom import kernel
 from tensorkiln.primitives.functions import (

@@ -36,18 +36,12 @@ def kernel(
     types = [TensorType(dtype, as_shape(shape)) for dtype, shape in outputs]
     operands = [*(tensor_type(x.value) for x in inputs), *types]
     block = Block([Value(INDEX), *(Value(memory_type(type.dtype)) for type in operands)])
-    sizes: list[Dim] = []
-
-    def capture(name: str) -> Value:
-        sizes.append(dims.symbol(name))
-        block.arguments.append(Value(INDEX))
-        return block.arguments[-1]
-
-    build = Builder(block, graph.location, capture)
+    build = Builder(block, graph.location)
     task, *memory = block.arguments
     buffers = [Buffer(build, value, type.dtype, type.shape) for value, type in zip(memory, operands, strict=True)]
     body(build, *([] if tasks is None else [Register(build, task, INDEX)]), *buffers)
     build.emit("tk.yield", [])
-    attributes = {"sizes": tuple(sizes), **({} if tasks is None else {"tasks": tasks, "cost": cost})}
+    sizes = tuple(map(dims.symbol, build.captured))
+    attributes = {"sizes": sizes} if tasks is None else {"sizes": sizes, "tasks": tasks, "cost": cost}
     operation = Operation("tk.kernel", [x.value for x in inputs], types, graph.location, attributes, [Region(block)])
     return [Tensor(result) for result in graph.append(operation).results]

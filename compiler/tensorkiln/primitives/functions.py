@@ -151,8 +151,14 @@ def window_counts(
 
 def windows(x: Tensor, window: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]) -> Tensor:
     """From (batch, *space, channels), the view (batch, *places, *window, channels)."""
+    return windows_at(x, window_counts(x.shape[1:-1], window, strides, dilations), window, strides, dilations)
+
+
+def windows_at(
+    x: Tensor, places: Sequence[Dim], window: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int]
+) -> Tensor:
+    """The first `places` windows along each axis, which must all fit."""
     rank = len(window)
-    places = window_counts(x.shape[1:-1], window, strides, dilations)
 
     def source(index: Shape) -> Shape:
         moves = zip(index[1 : 1 + rank], strides, index[1 + rank : -1], dilations, strict=True)

@@ -11,8 +11,8 @@ from tensorkiln.ir.dims import Expr
 from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.types import TensorType
 
-# `d0`, `d1`… belong to index maps, and `i0`, `i1`… to the loops of kernels.
-RESERVED_NAME = re.compile(r"[di]\d+")
+# `d0`, `d1`… belong to index maps, `g0`… to the indices that a kernel reads, and `i0`… to its loops.
+RESERVED_NAME = re.compile(r"[dgi]\d+")
 
 
 def _in_attributes(attributes: Iterable[Any]) -> set[str]:
@@ -34,13 +34,15 @@ def in_types(values: Iterable[Value]) -> frozenset[str]:
     return dims.symbols_of(*(size for shape in shapes for size in shape))
 
 
+def mentioned_by(operation: Operation) -> set[str]:
+    """The symbols in an operation's attributes, and in the types of the values that it defines."""
+    arguments = (argument for block in operation.blocks() for argument in block.arguments)
+    return _in_attributes(operation.attributes.values()) | in_types([*operation.results, *arguments])
+
+
 def mentioned(operation: Operation) -> set[str]:
-    """Every symbol in the types and attributes of an operation and of those nested in it."""
-    found: set[str] = set()
-    for nested in operation.walk():
-        found |= _in_attributes(nested.attributes.values()) | in_types([*nested.operands, *nested.results])
-        found.update(*(in_types(block.arguments) for block in nested.blocks()))
-    return found
+    """The symbols of an operation and of those nested in it."""
+    return set().union(*map(mentioned_by, operation.walk()))
 
 
 def bound(operation: Operation) -> frozenset[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from tensorkiln.ir import dims
@@ -70,8 +71,50 @@ def axes_read(view: Operation) -> list[set[int]]:
     return [{axis for axis in range(rank) if axis_name(axis) in names} for names in used]
 
 
-def invert(view: Operation, index: Shape) -> Shape | None:
-    """Where the source's element at `index` lands, if the view only rearranges: each element appears once."""
+def source_index(view: Operation, index: Shape) -> Shape:
+    """The index in its source of the element of a view or a reshape at `index`."""
+    if view.name == "tk.reshape":
+        return dims.reshape_index(index, shape_of(view.result), shape_of(view.operands[0]))
+    return apply_map(view.attributes["map"], index)
+
+
+def beneath(value: Value) -> tuple[Value, list[Operation]]:
+    """What lies under any views and reshapes, and those, outermost first."""
+    chain = []
+    while value.producer is not None and value.producer.name in ("tk.view", "tk.reshape"):
+        chain.append(value.producer)
+        value = value.producer.operands[0]
+    return value, chain
+
+
+def pull(value: Value, index: Shape) -> tuple[Value, Shape]:
+    """The tensor and the index that an element of `value` really comes from."""
+    source, chain = beneath(value)
+    return source, reduce(lambda index, view: source_index(view, index), chain, index)
+
+
+def push(value: Value, index: Shape) -> Shape | None:
+    """Where the element at `index` of what lies under `value` lands in it, if the views only rearrange."""
+    landed: Shape | None = index
+    for view in reversed(beneath(value)[1]):
+        landed = None if landed is None else _invert(view, landed)
+    return landed
+
+
+def memory_order(value: Value) -> list[int] | None:
+    """The axes of a view in the order that its source keeps them, or None if it broadcasts."""
+    shape, view = shape_of(value), value.producer
+    if view is None or view.name != "tk.view":
+        return list(range(len(shape)))
+    entries = zip(view.attributes["map"], axes_read(view), strict=True)
+    moving = list(dict.fromkeys(axis for entry, axes in entries for axis in outermost_first(entry, axes)))
+    if len(moving) < sum(size != 1 for size in shape):
+        return None
+    places = iter(moving)
+    return [axis if size == 1 else next(places) for axis, size in enumerate(shape)]
+
+
+def _invert(view: Operation, index: Shape) -> Shape | None:
     shape, source_shape = shape_of(view.result), shape_of(view.operands[0])
     if view.name == "tk.reshape":
         return dims.reshape_index(index, source_shape, shape)

@@ -56,9 +56,9 @@ def _verify_masked_store(operation: Operation) -> None:
 
 
 def _verify_gather(operation: Operation) -> None:
-    rules.check_counts(operation, 4, 1, or_more=True)
+    rules.check_counts(operation, 4, int(operation.name == "vector.gather"), or_more=True)
     *address, offsets, mask, fallback = operation.operands
-    type = _check_access(address, operation.result)
+    type = _check_access(address, operation.result if operation.results else fallback)
     offset = rules.element_type("the index vector", offsets.type, rules.INTEGERS)
     rules.check_type("the index vector", offsets.type, VectorType(offset, type.shape))
     rules.check_type("the mask", mask.type, rules.mask_of(type))
@@ -148,6 +148,7 @@ define("vector.store", _verify_store)
 define("vector.maskedload", _verify_masked_load)
 define("vector.maskedstore", _verify_masked_store)
 define("vector.gather", _verify_gather)
+define("vector.scatter", _verify_gather)
 define("vector.broadcast", _verify_broadcast)
 define("vector.extract", _verify_extract)
 define("vector.insert", _verify_insert)

@@ -1,0 +1,47 @@
+"""LLVM's back end, through llvmlite. The loop level is already vectorised, hoisted and unrolled, so little else runs."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tensorkiln.codegen.llvm import Translation
+from tensorkiln.target import Target
+
+
+@cache
+def target_machine(target: Target, effort: int) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    backend = llvm.Target.from_triple(target.triple)
+    return backend.create_target_machine(target.cpu, target.features, effort, reloc="pic", codemodel="small")
+
+
+def _prepare(translation: Translation, machine: Any) -> Any:
+    module = llvm.parse_assembly(translation.text, llvm.create_context())
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    if translation.has_variables:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0)))
+    return module
+
+
+def _machine_for(target: Target, opt_level: int) -> Any:
+    # LLVM's level 3 only takes longer, and its level 0 is no quicker on wide vectors.
+    return target_machine(target, max(min(opt_level, 2), 1))
+
+
+def emit_object(translation: Translation, target: Target, opt_level: int) -> bytes:
+    machine = _machine_for(target, opt_level)
+    code: bytes = machine.emit_object(_prepare(translation, machine))
+    return code
+
+
+def emit_assembly(translation: Translation, target: Target, opt_level: int) -> str:
+    machine = _machine_for(target, opt_level)
+    text: str = machine.emit_assembly(_prepare(translation, machine))
+    return text

@@ -1,0 +1,119 @@
+"""A model in; a library, diagnostics and dumps out."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from tensorkiln.codegen import machine
+from tensorkiln.codegen.link import link_library
+from tensorkiln.codegen.llvm import Translation, translate
+from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome
+from tensorkiln.flags import Flags
+from tensorkiln.frontends import read_model
+from tensorkiln.ir.operations import Operation
+from tensorkiln.pass_manager import PassManager
+from tensorkiln.passes.context import Context
+from tensorkiln.pipeline import PASSES, Pass
+from tensorkiln.report import Dump, Observer, Report
+from tensorkiln.target import Target, resolve_target
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from tensorkiln.frontends.sections import Section
+
+Source: TypeAlias = "Path | ModelProto | Section"
+
+_BACK_END = ("llvm", "codegen", "weights", "link")
+STAGES = ("parse", *(step.name for step in PASSES), *_BACK_END)
+
+
+def compile_model(
+    source: Source, output: Path, flags: Flags, observer: Observer | None = None, *, name: str | None = None
+) -> Report:
+    """Never raises for a bad model or for a fault of ours: the report says. `name` is the file's in diagnostics."""
+    name = name or (source.name if isinstance(source, Path) else "model.onnx")
+    observer, target = observer or Observer(), None
+    manager = PassManager(name, flags, observer, STAGES)
+    with manager.explaining():
+        _warn_of_unknown_passes(manager, flags, name)
+        target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
+        _build(manager, _translate(manager, source, name, flags, target), output, flags, target)
+    if (
+        manager.findings.outcome is Outcome.CRASH
+        and target is not None
+        and manager.current in STAGES[1 : -len(_BACK_END) + 1]
+    ):
+        _dump_before_crash(manager, source, name, flags, target, observer)
+    return Report(manager.findings.outcome, tuple(manager.findings.diagnostics), tuple(manager.timings), target)
+
+
+def passes_after(stage: object, flags: Flags) -> Sequence[Pass]:
+    """What is left to do for a module that was last through `stage`."""
+    if stage not in STAGES[: -len(_BACK_END)]:
+        raise InvalidError("invalid-attribute", f"tk.stage is {stage!r}, which is not the name of a pass")
+    return [step for step in PASSES[STAGES.index(stage) :] if step.level <= flags.opt_level]
+
+
+def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> None:
+    for unknown in dict.fromkeys(x for x in (*flags.print_ir_before, *flags.print_ir_after) if x not in STAGES):
+        help = f"the passes are {', '.join(STAGES)}"
+        manager.findings.warn(
+            Diagnostic("unknown-pass", f"there is no pass '{unknown}' to dump", Location(name), help=help)
+        )
+
+
+def _read(manager: PassManager, source: Source, name: str, flags: Flags) -> Operation:
+    with manager.stage("parse"):
+        module = read_model(source, name, flags, manager.findings)
+    manager.dump("parse", "after", "mlir", lambda: manager.print(module))
+    return module
+
+
+def _translate(manager: PassManager, source: Source, name: str, flags: Flags, target: Target) -> Translation:
+    module = _read(manager, source, name, flags)
+    module = manager.run(
+        module, passes_after(module.attributes["tk.stage"], flags), Context(flags, target, manager.findings)
+    )
+    manager.dump("llvm", "before", "mlir", lambda: manager.print(module))
+    with manager.stage("llvm"):
+        translation = translate(module, target, json.loads(module.attributes["tk.signature"]))
+    manager.dump("llvm", "after", "llvm", lambda: translation.text)
+    return translation
+
+
+def _build(manager: PassManager, translation: Translation, output: Path, flags: Flags, target: Target) -> None:
+    manager.dump("codegen", "before", "llvm", lambda: translation.text)
+    with manager.stage("codegen"):
+        code = machine.emit_object(translation, target, flags.opt_level)
+    manager.dump("codegen", "after", "asm", lambda: machine.emit_assembly(translation, target, flags.opt_level))
+    with tempfile.TemporaryDirectory(prefix="tensorkiln-") as scratch:
+        weights = Path(scratch, "weights")
+        with manager.stage("weights"):
+            translation.blob.write(weights)
+        with manager.stage("link"):
+            link_library([code], weights, translation.signature, target, output)
+
+
+def _dump_before_crash(
+    crashed: PassManager, source: Source, name: str, flags: Flags, target: Target, observer: Observer
+) -> None:
+    """Passes change the IR in place, and copying it before each would slow every compilation. So compile again."""
+    if flags.print_ir_before_all or crashed.current in flags.print_ir_before:
+        return
+    quiet = {"print_ir_before": (crashed.current,), "print_ir_after": (), "print_ir_after_all": False}
+    again = PassManager(name, flags.model_copy(update=quiet), _DumpsOnly(observer), STAGES)
+    with again.explaining():
+        _translate(again, source, name, flags, target)
+
+
+class _DumpsOnly(Observer):
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def dumped(self, dump: Dump) -> None:
+        self._observer.dumped(dump)

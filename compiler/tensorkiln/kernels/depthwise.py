@@ -1,0 +1,125 @@
+"""Depthwise convolution. Vectors run along the channels, and a tile of neighbouring pixels shares its loads.
+
+The padding is never stored: taps that fall outside the input are left out.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim, Shape
+from tensorkiln.ir.operations import Operation
+from tensorkiln.kernels import tiles
+from tensorkiln.kernels.kernel import Kernel, Lanes, Work
+from tensorkiln.kernels.point import Point
+from tensorkiln.loops.registers import Register
+from tensorkiln.primitives import views
+from tensorkiln.primitives.definitions import axis_name
+
+# Seven sums hide the latency of a multiply-add, and divide the widths of the usual feature maps.
+_TILE = 7
+# A row of the window is unrolled, so a longer one goes to the general kernel.
+_MAX_TAPS = 64
+
+
+def suits(conv: Operation) -> bool:
+    *window, depth, width = views.shape_of(conv.operands[1])
+    is_short = isinstance(window[-1], int) and window[-1] <= _MAX_TAPS
+    return depth == 1 and width == conv.attributes["groups"] > 1 and is_short
+
+
+def generate(kernel: Kernel) -> Work:
+    return _Depthwise(kernel).generate()
+
+
+class _Depthwise:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.build = kernel, kernel.build
+        conv = kernel.formulas.first
+        self.x, self.weights = (kernel.buffers[views.beneath(operand)[0]] for operand in conv.operands)
+        self.x_shape, self.window = views.shape_of(conv.operands[0]), views.shape_of(conv.operands[1])[:-2]
+        self.strides, self.dilations, self.before = (conv.attributes[key] for key in ("strides", "dilations", "before"))
+        self.shape = kernel.formulas.domain.shape
+        self.taps, self.channels = dims.bounds(self.window[-1])[0], dims.bounds(self.shape[-1])[0]
+        self.lanes = min(tiles.lanes_of(self.x.dtype, kernel.target), 1 << (self.channels - 1).bit_length())
+
+    def generate(self) -> Work:
+        *rows, width, _ = self.shape
+        stride, before = self.strides[-1], self.before[-1]
+        # Pixels from `first` up to `last` have all their taps inside the input.
+        first = dims.minimum(dims.ceildiv(before, stride), width)
+        reach = (self.taps - 1) * self.dilations[-1]
+        last = dims.clamp((self.x_shape[-2] + before - reach - 1) // stride + 1, first, width)
+        if isinstance(first, int) and isinstance(width, int):
+            first = min(-(-first // _TILE) * _TILE, width)
+        tile_count = dims.maximum(last - first, 0) // _TILE
+        with self.kernel.tasks(dims.product(rows)) as task:
+            row = dims.unflatten_index(task, rows)
+            self._edge(row, 0, first)
+            if tile_count != 0:
+                with self.build.loop(tile_count) as loop:
+                    self._tile(row, first + loop.index * _TILE, _TILE, is_inside=True)
+            self._edge(row, first + tile_count * _TILE, width)
+        per_pixel = dims.product(self.window) + self.kernel.formulas.cost
+        return Work(dims.product(rows), width * dims.ceildiv(self.channels, self.lanes) * per_pixel)
+
+    def _edge(self, row: Shape, start: Dim, stop: Dim) -> None:
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2 * _TILE:
+            for column in range(start, stop, _TILE):
+                self._tile(row, column, min(_TILE, stop - column), is_inside=False)
+        else:
+            with self.build.loop(stop - start) as loop:
+                self._tile(row, start + loop.index, 1, is_inside=False)
+
+    def _tile(self, row: Shape, column: Dim, count: int, *, is_inside: bool) -> None:
+        def vector(channel: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
+            zeros = [self.build.constant(0, self.x.dtype, lanes.count)] * count
+            sums = self._window_rows(row, (), partial(self._window_row, column, channel, lanes, is_inside), zeros)
+            for offset, total in enumerate(sums):
+                index = (*row, column + offset, channel + lanes.symbol)
+                at = {axis_name(axis): coordinate for axis, coordinate in enumerate(index)}
+                Point(self.kernel, at, lanes, {self.kernel.formulas.anchor: total}).store_all()
+            return carried
+
+        self.kernel.vector_loop(self.channels, self.lanes, vector)
+
+    def _window_rows(
+        self, row: Shape, taps: Shape, body: partial[list[Register]], sums: list[Register]
+    ) -> list[Register]:
+        """Loops over the window's other axes, each over just the taps that fall inside."""
+        axis = len(taps)
+        if axis == len(self.window) - 1:
+            moves = zip(row[1:], self.strides, taps, self.dilations, self.before, strict=False)
+            return body(
+                (row[0], *(at * stride + tap * gap - before for at, stride, tap, gap, before in moves)), taps, sums
+            )
+        origin, gap = row[axis + 1] * self.strides[axis] - self.before[axis], self.dilations[axis]
+        start = dims.ceildiv(dims.maximum(-origin, 0), gap)
+        stop = dims.minimum(dims.ceildiv(dims.maximum(self.x_shape[axis + 1] - origin, 0), gap), self.window[axis])
+        with self.build.loop(self.window[axis], sums, start=start, stop=stop) as loop:
+            loop.carried = self._window_rows(row, (*taps, loop.index), body, loop.carried)
+        return loop.carried
+
+    def _window_row(
+        self, column: Dim, channel: Dim, lanes: Lanes, is_inside: bool, source: Shape, taps: Shape, sums: list[Register]
+    ) -> list[Register]:
+        sums = list(sums)
+        first_weight = dims.flatten_index((*taps, 0), self.window) * self.channels + channel
+        pixels: dict[Dim, Register] = {}
+        for tap in range(self.taps):
+            weight = self.weights.load(first_weight + tap * self.channels, lanes.count, lanes.mask)
+            for offset in range(len(sums)):
+                at = (column + offset) * self.strides[-1] + tap * self.dilations[-1] - self.before[-1]
+                inside = 1 if is_inside else dims.at_most(0, at) * dims.less(at, self.x_shape[-2])
+                if inside != 0:
+                    if at not in pixels:
+                        pixels[at] = self._pixel(
+                            dims.flatten_index((*source, at, channel), self.x_shape), lanes, inside
+                        )
+                    sums[offset] = pixels[at].fma(weight, sums[offset])
+        return sums
+
+    def _pixel(self, position: Dim, lanes: Lanes, inside: Dim) -> Register:
+        zero = self.build.constant(0, self.x.dtype, lanes.count)
+        return self.build.branch(inside, lambda: [self.x.load(position, lanes.count, lanes.mask)], lambda: [zero])[0]

@@ -1,0 +1,98 @@
+"""The kernels of one module. Equal groups share a function, which is generated once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.attributes import Elements, Unit
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.operations import Block, Operation, Value, make_function
+from tensorkiln.ir.types import INDEX
+from tensorkiln.kernels import contraction, depthwise, rows, scatter
+from tensorkiln.kernels.formulas import Formulas
+from tensorkiln.kernels.kernel import Kernel, Work
+from tensorkiln.loops.builder import Builder
+from tensorkiln.loops.memory import Buffer, memory_type
+from tensorkiln.loops.registers import Register
+from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.target import Target
+
+# By the primitive that leads a group. Any other leads a group of rows.
+_GENERATORS: Mapping[str, Callable[[Kernel], Work]] = {
+    "tk.contract": contraction.generate,
+    "tk.conv": depthwise.generate,
+    "tk.scatter": scatter.generate,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A function of the operands' memory, the results' memory and `sizes`. Without `work` it is simply called."""
+
+    name: str
+    sizes: tuple[Dim, ...]
+    work: Work | None
+
+
+class Library:
+    def __init__(self, target: Target) -> None:
+        self.functions: list[Operation] = []
+        self._target = target
+        self._entries: dict[Hashable, Entry] = {}
+
+    def entry_for(self, operation: Operation) -> Entry:
+        key = _structure(operation, {})
+        if key not in self._entries:
+            self._entries[key] = self._generate(operation) if operation.name == "tk.fused" else self._adopt(operation)
+        return self._entries[key]
+
+    def _add(self, stem: str, body: Block, source: Operation, sizes: tuple[Dim, ...], work: Work | None) -> Entry:
+        name = f"{stem}_{len(self.functions)}"
+        body.operations.append(Operation("func.return", (), (), source.location))
+        attributes = {"sym_visibility": "private", **({"tk.parallel": Unit()} if work else {})}
+        self.functions.append(make_function(name, body, source.location, attributes))
+        return Entry(name, sizes, work)
+
+    def _generate(self, fused: Operation) -> Entry:
+        tensors = [*fused.body.arguments, *fused.body.terminator.operands]
+        span, memory = [Value(INDEX), Value(INDEX)], [Value(memory_type(tensor_type(x).dtype)) for x in tensors]
+        body = Block([*span, Value(INDEX), *memory])
+        build = Builder(body, fused.location)
+        buffers = {x: Buffer(build, value, tensor_type(x).dtype) for x, value in zip(tensors, memory, strict=True)}
+        formulas = Formulas(fused.body)
+        generate = _GENERATORS.get(formulas.first.name, rows.generate)
+        work = generate(Kernel(build, self._target, formulas, buffers, [Register(build, x, INDEX) for x in span]))
+        stem = generate.__module__.rpartition(".")[2]
+        return self._add(stem, body, fused, tuple(map(dims.symbol, build.captured)), work)
+
+    def _adopt(self, kernel: Operation) -> Entry:
+        """The loops that an operator wrote, as a function."""
+        task, *arguments = kernel.body.arguments
+        attributes, operations = kernel.attributes, kernel.body.operations[:-1]
+        if "tasks" not in attributes:
+            return self._add("loops", Block(arguments, operations), kernel, attributes["sizes"], None)
+        body = Block([Value(INDEX), Value(INDEX), Value(INDEX), *arguments])
+        build = Builder(body, kernel.location)
+        each = Block([task], [*operations, Operation("scf.yield", (), (), kernel.location)])
+        build.emit("scf.for", [*body.arguments[:2], build.index(1).value], [], [each])
+        return self._add("loops", body, kernel, attributes["sizes"], Work(attributes["tasks"], attributes["cost"]))
+
+
+def _structure(operation: Operation, numbers: dict[Value, int]) -> Hashable:
+    """All that decides an operation's code."""
+    blocks = []
+    for block in operation.blocks():
+        for argument in block.arguments:
+            numbers[argument] = len(numbers)
+        blocks.append((tuple(x.type for x in block.arguments), *(_structure(x, numbers) for x in block.operations)))
+    for result in operation.results:
+        numbers[result] = len(numbers)
+    attributes = tuple(
+        (name, value.read().tobytes() if isinstance(value, Elements) else repr(value))
+        for name, value in operation.attributes.items()
+        if name != "tk.storage"
+    )
+    operands = tuple(numbers.get(operand) for operand in operation.operands)
+    return operation.name, operands, tuple(result.type for result in operation.results), attributes, *blocks

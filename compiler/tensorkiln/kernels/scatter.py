@@ -1,0 +1,55 @@
+"""Scatter. Updates may collide, so one thread applies them in order; rows that move whole move as vectors."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import BOOL, INDEX
+from tensorkiln.kernels import tiles
+from tensorkiln.kernels.formulas import Load, walk
+from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work
+from tensorkiln.kernels.point import Point
+from tensorkiln.loops.registers import Register
+from tensorkiln.primitives import views
+from tensorkiln.primitives.definitions import axis_name
+from tensorkiln.primitives.elementwise import ELEMENTWISE
+
+
+def generate(kernel: Kernel) -> Work:
+    build, formulas = kernel.build, kernel.formulas
+    operation, domain = formulas.first, formulas.domain
+    updates, *indices = (formulas.read(operand, domain.index) for operand in operation.operands[1:])
+    shape, map, axes = views.shape_of(operation.result), operation.attributes["map"], operation.attributes["axes"]
+    others = [*map[:-1], *(expression for formula in walk(*indices) for expression in formula.expressions)]
+    last = axis_name(len(domain.shape) - 1)
+    moves_rows = bool(map) and dims.symbol_name(map[-1]) == last and last not in dims.symbols_of(*others)
+    moves_rows = moves_rows and shape[-1] == domain.shape[-1]
+    rows = Runs(domain.shape, range(len(domain.shape) - moves_rows), domain.index)
+
+    with kernel.tasks(1), build.loop(rows.count) as loop:
+        at = rows.at(loop.index)
+        row = Point(kernel, at, Lanes())
+        coordinates = [build.index(row.place(entry)) for entry in map[: len(map) - moves_rows]]
+        for axis, index in zip(axes, indices, strict=True):
+            coordinates[axis] = row.value(index).convert(INDEX)
+        tests = [(coordinate >= 0) & (coordinate < size) for coordinate, size in zip(coordinates, shape, strict=False)]
+        with build.when(reduce(Register.__and__, tests, build.constant(1, BOOL))):
+            leading = [build.symbol(coordinate, size) for coordinate, size in zip(coordinates, shape, strict=False)]
+            place = Load(
+                updates.dtype, (), operation.result, dims.flatten_index([*leading, *map[len(leading) :]], shape)
+            )
+
+            def write(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
+                point = Point(kernel, at | ({last: start + lanes.symbol} if moves_rows else {}), lanes)
+                value, combine = point.value(updates), operation.attributes["combine"]
+                point.store(
+                    place,
+                    value if combine == "replace" else ELEMENTWISE[f"tk.{combine}"].emit(point.value(place), value),
+                )
+                return carried
+
+            width = tiles.lanes_of(updates.dtype, kernel.target) if moves_rows else 1
+            kernel.vector_loop(domain.shape[-1] if moves_rows else 1, width, write)
+    return Work(1, 1)

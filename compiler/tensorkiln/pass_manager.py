@@ -1,0 +1,135 @@
+"""Runs the stages of a compilation: times each, verifies and dumps what it gives, and explains one that fails."""
+
+from __future__ import annotations
+
+import errno
+import shlex
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from tensorkiln.diagnostics import CompileError, Diagnostic, Findings, Location, Note, Outcome, RejectionError
+from tensorkiln.flag_parsing import format_flags
+from tensorkiln.flags import Flags
+from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.text import print_module
+from tensorkiln.ir.verifier import verify
+from tensorkiln.passes.context import Context
+from tensorkiln.pipeline import Pass
+from tensorkiln.report import Dump, Observer, PassTime
+
+_TRACEBACK_FRAMES = 4
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.ENOMEM)
+
+Language = Literal["mlir", "llvm", "asm"]
+
+
+class PassManager:
+    """`stages` names all that will run, for progress. `findings` holds the outcome."""
+
+    def __init__(self, file: str, flags: Flags, observer: Observer, stages: Sequence[str]) -> None:
+        self.findings = Findings()
+        self.timings: list[PassTime] = []
+        self.stages = list(stages)
+        self.current = stages[0]
+        self._file = file
+        self._flags = flags
+        self._observer = observer
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        self.current = self.findings.stage = name
+        self._observer.pass_started(name, self.stages.index(name), len(self.stages))
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.timings.append(PassTime(name, time.perf_counter() - started))
+        self.findings.raise_errors()
+
+    def dump(self, name: str, when: Literal["before", "after"], language: Language, text: Callable[[], str]) -> None:
+        flags = self._flags
+        is_wanted = {
+            "before": flags.print_ir_before_all or name in flags.print_ir_before,
+            "after": flags.print_ir_after_all or name in flags.print_ir_after,
+        }
+        if is_wanted[when]:
+            self._observer.dumped(Dump(name, when, language, text()))
+
+    def print(self, module: Operation) -> str:
+        flags = self._flags
+        return print_module(
+            module, generic=flags.print_op_generic, weights=flags.print_weights, locations=flags.print_locations
+        )
+
+    def run(self, module: Operation, passes: Sequence[Pass], context: Context) -> Operation:
+        for step in passes:
+            self.dump(step.name, "before", "mlir", partial(self.print, module))
+            with self.stage(step.name):
+                module = step.run(module, context)
+                self.findings.raise_errors()
+                module.attributes["tk.stage"] = step.name
+                self._verify(module)
+            self.dump(step.name, "after", "mlir", partial(self.print, module))
+        return module
+
+    def _verify(self, module: Operation) -> None:
+        broken = Findings()
+        verify(module, broken)
+        if broken.diagnostics:
+            first = broken.diagnostics[0]
+            self._crash(f"the pass '{self.current}' broke the IR: {first.message}", first.location, "broken-ir")
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Whatever goes wrong inside ends as diagnostics in `findings`."""
+        try:
+            yield
+        except CompileError as error:
+            for diagnostic in error.diagnostics:
+                if diagnostic not in self.findings.diagnostics:
+                    self.findings.error(error.outcome, diagnostic)
+        except RejectionError as rejection:
+            self.findings.reject(rejection, self._place_of(rejection))
+        except Exception as error:
+            if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _OUT_OF_ROOM):
+                lacking = f"ran out of room: {error.strerror}" if isinstance(error, OSError) else "ran out of memory"
+                self.findings.error(
+                    Outcome.LIMIT, Diagnostic("out-of-room", f"the compiler {lacking}", self._place_of(error))
+                )
+            else:
+                message = f"{type(error).__name__} in '{self.current}': {error}"
+                self._crash(message, self._place_of(error), "internal-error", Note(_innermost_frames(error)))
+
+    def _place_of(self, error: BaseException) -> Location:
+        """The operation that the innermost frame which held one was working on."""
+        held = (value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values())
+        places = [value.location for value in held if isinstance(value, Operation)]
+        return replace(places[-1], fused=()) if places else Location(self._file)
+
+    def _crash(self, message: str, location: Location, code: str, *notes: Note) -> None:
+        command = shlex.join(["tensorkiln", "compile", self._file, "-o", "model.so", *format_flags(self._flags)])
+        help = f"this is a fault of the compiler, not of the model; to reproduce it: {command}"
+        self.findings.error(Outcome.CRASH, Diagnostic(code, message, location, self.current, notes=notes, help=help))
+
+
+def _innermost_frames(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)[-_TRACEBACK_FRAMES:]
+    lines = [
+        f'File "{"/".join(_from_package(frame.filename))}", line {frame.lineno}, in {frame.name}' for frame in frames
+    ]
+    return "\n".join(["raised at:", *lines])
+
+
+def _from_package(path: str) -> Sequence[str]:
+    """A report does not tell where the service is installed."""
+    parts = Path(path).parts
+    return (
+        "...",
+        *(parts[len(parts) - 1 - parts[::-1].index("tensorkiln") :] if "tensorkiln" in parts else parts[-2:]),
+    )

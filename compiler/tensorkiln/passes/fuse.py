@@ -1,0 +1,187 @@
+"""Gathers primitives into groups, each of which becomes one kernel.
+
+Groups run in the order that they were begun. An operation may join only the last group that it depends on, so no
+cycle can form. Views and the like belong to no group: each group that reads one gets its own copy.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from dataclasses import dataclass, field
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim, Shape
+from tensorkiln.ir.operations import Block, Operation, Value, entry_function
+from tensorkiln.kernels.domain import ON_DEMAND, Domain, aligned_operands, iterated_shape
+from tensorkiln.passes.context import Context
+from tensorkiln.passes.outlining import Group, Step, outline
+from tensorkiln.primitives import replace_at, views
+from tensorkiln.primitives.definitions import RULES, axis_name
+from tensorkiln.primitives.elementwise import POINTWISE
+from tensorkiln.primitives.graph import tensor_type
+
+# Bounds the size of one kernel, so that compile time stays linear in the length of a chain.
+_MAX_MEMBERS = 64
+_FOLLOWERS = POINTWISE | {"tk.gather", "tk.insert", "tk.reduce"}
+
+
+def fuse(module: Operation, context: Context) -> Operation:
+    body = entry_function(module).body
+    fusion = _Fusion(body.count_uses(), context.target.vector_bytes // 4, is_enabled=context.flags.opt_level > 0)
+    _Schedule(fusion, body, ChainMap()).fill()
+    outline(fusion.schedules)
+    return module
+
+
+@dataclass
+class _Fusion:
+    uses: Counter[Value]
+    lanes: int
+    is_enabled: bool
+    schedules: dict[Block, list[Step]] = field(default_factory=dict)
+
+
+class _Schedule:
+    """The steps of one block. Only groups since the last step that binds symbols or has effects can still grow."""
+
+    def __init__(self, fusion: _Fusion, block: Block, copies: ChainMap[Value, Value]) -> None:
+        self.fusion = fusion
+        self.block = block
+        self.copies = copies
+        self.steps = fusion.schedules[block] = []
+        self.growing: list[Group] = []
+        self.latest: dict[Value, Group] = {}
+
+    def fill(self) -> None:
+        for operation in self.block.operations:
+            if operation.name == "tk.constant":
+                self.steps.append(operation)
+            elif operation.name in ON_DEMAND:
+                self._note_dependence(operation)
+            elif operation.name in ("tk.require", "tk.define"):
+                # They need only symbols, so they run ahead of the groups that can still grow.
+                self.steps.append(operation)
+            elif operation.name == "tk.concat":
+                self._concatenate(operation)
+            elif operation.name in RULES:
+                if operation.name == "tk.scatter":
+                    operation.operands[0] = self._copy(operation.operands[0], operation)
+                self._place(operation)
+            else:
+                self._add_opaque(operation)
+
+    def _last_needed(self, values: list[Value]) -> Group | None:
+        groups = [self.latest[value] for value in values if value in self.latest]
+        return max(groups, key=lambda group: group.position, default=None)
+
+    def _note_dependence(self, operation: Operation) -> None:
+        if (group := self._last_needed(operation.operands)) is not None:
+            self.latest[operation.result] = group
+
+    def _place(self, operation: Operation) -> None:
+        group, index = self._home(operation, operation.operands)
+        self._join(group, operation, index)
+
+    def _home(self, operation: Operation, operands: list[Value]) -> tuple[Group, Shape]:
+        group = self._last_needed(operands)
+        index = None if group is None else self._fit(operation, operands, group)
+        if group is None or index is None:
+            group = Group(len(self.growing), Domain(operation))
+            self.growing.append(group)
+            index = group.domain.index
+        return group, index
+
+    def _join(self, group: Group, operation: Operation, index: Shape) -> None:
+        group.members.append(operation)
+        group.domain.add(operation, index)
+        self.latest[operation.result] = group
+
+    def _fit(self, operation: Operation, operands: list[Value], group: Group) -> Shape | None:
+        if not self.fusion.is_enabled or operation.name not in _FOLLOWERS or len(group.members) >= _MAX_MEMBERS:
+            return None
+        domain, aligned = group.domain, aligned_operands(operation)
+        for operand in operands:
+            is_at_hand = operand in aligned and views.beneath(operand)[0] in domain.members
+            if self.latest.get(operand) is group and not is_at_hand:
+                return None
+        if operation.name == "tk.gather" and operands[0] in self.latest and self.latest[operands[0]] is group:
+            return None
+        if operation.name == "tk.reduce":
+            has_free_loops = not group.members or group.members[0].name in _FOLLOWERS
+            if not has_free_loops or domain.reduced not in ((), operation.attributes["axes"]):
+                return None
+        index = domain.locate(operation)
+        is_plain = (
+            index is None or index == domain.index or (domain.reduced and not domain.varies_with_reduced_axes(index))
+        )
+        return (
+            index if index is None or is_plain or self._keeps_lanes(domain, index, iterated_shape(operation)) else None
+        )
+
+    def _keeps_lanes(self, domain: Domain, index: Shape, shape: Shape) -> bool:
+        """Whether neighbours along the domain's last axis are still neighbours in memory."""
+        axis = max((axis for axis, size in enumerate(domain.shape) if size != 1), default=0)
+        lanes = min(self.fusion.lanes, dims.bounds(domain.shape[axis])[1]) if domain.shape else 1
+        at = lanes * dims.index_symbol("i0", dims.ceildiv(domain.shape[axis], lanes)) + dims.index_symbol("i1", lanes)
+        position = dims.substitute(dims.flatten_index(index, shape), {axis_name(axis): at})
+        return lanes <= 1 or dims.stride_along(position, "i1") == 1
+
+    def _concatenate(self, operation: Operation) -> None:
+        """Each part is written straight into the result, by the kernel that computes it where there is one."""
+        type, axis = tensor_type(operation.result), operation.attributes["axis"]
+        empty = Operation("tk.empty", (), [type], operation.location)
+        inserts = []
+        start: Dim = 0
+        for part in operation.operands:
+            offsets = replace_at((0,) * type.rank, axis, start)
+            insert = Operation("tk.insert", [empty.result, part], [type], operation.location, {"offsets": offsets})
+            inserts.append((*self._home(insert, [part]), insert))
+            start += views.shape_of(part)[axis]
+        inserts.sort(key=lambda entry: entry[0].position)
+        inserts[0][0].preamble.append(empty)
+        inserts[-1][2].results, operation.result.producer = operation.results, inserts[-1][2]
+        filled = empty.result
+        for group, index, insert in inserts:
+            insert.operands[0], filled = filled, insert.result
+            self._join(group, insert, index)
+
+    def _copy(self, value: Value, user: Operation) -> Value:
+        copy = Operation("tk.copy", [value], [value.type], (value.producer or user).location)
+        self._place(copy)
+        return copy.result
+
+    def _in_memory(self, value: Value, user: Operation, aliases: list[Operation]) -> Value:
+        producer = value.producer
+        if producer is None or producer.name not in ON_DEMAND or producer.name == "tk.constant":
+            return value
+        if producer.name == "tk.reshape":
+            source = self._in_memory(producer.operands[0], user, aliases)
+            aliases.append(Operation("tk.reshape", [source], [value.type], producer.location))
+            return aliases[-1].result
+        if value not in self.copies:
+            self.copies[value] = self._copy(value, user)
+        return self.copies[value]
+
+    def _add_opaque(self, operation: Operation) -> None:
+        aliases: list[Operation] = []
+        operation.operands = [self._in_memory(operand, operation, aliases) for operand in operation.operands]
+        self.steps += [*self.growing, *aliases, operation]
+        self.growing, self.latest = [], {}
+        if operation.name == "tk.loop":
+            self._append_in_place(operation)
+        for block in operation.blocks() if operation.name in ("tk.if", "tk.loop") else ():
+            _Schedule(self.fusion, block, self.copies.new_child()).fill()
+
+    def _append_in_place(self, loop: Operation) -> None:
+        """A carried tensor that only grows at its end yields just the new part, so that the loop stays linear."""
+        body, appended = loop.body, []
+        for position, (carried, next_value) in enumerate(zip(body.arguments, body.terminator.operands, strict=True)):
+            concat = next_value.producer
+            if concat is None or concat.name != "tk.concat" or self.fusion.uses[next_value] > 1:
+                continue
+            if concat.attributes["axis"] == 0 and concat.operands[:-1] == [carried]:
+                # The copy keeps the new part out of memory that growing may move.
+                concat.name, concat.operands, concat.attributes = "tk.copy", concat.operands[1:], {}
+                next_value.type = concat.operands[0].type
+                appended.append(position)
+        loop.attributes["appended"] = tuple(appended)

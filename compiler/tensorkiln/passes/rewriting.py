@@ -1,0 +1,62 @@
+"""The walk that the passes over tensors share: offer each primitive to a rule, and drop what is then dead."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorkiln.ir.operations import Block, Operation, Value, entry_function
+from tensorkiln.primitives import Tensor, symbols
+from tensorkiln.primitives.definitions import RULES
+from tensorkiln.primitives.graph import Graph, tensor_type
+
+Rule = Callable[[Operation, list[Tensor]], Tensor | None]
+_EFFECTS = ("tk.require", "tk.yield", "func.return")
+# Their regions hold other things than a graph's tensors.
+_SEALED = ("tk.kernel", "tk.fused")
+
+
+def rewrite(module: Operation, rule: Rule) -> Operation:
+    """`rule` gets a primitive and its operands as they now are, and gives a replacement or None."""
+    function = entry_function(module)
+    graph = Graph(Block(), function.location, frozenset(symbols.mentioned(function)))
+    with graph.activate():
+        _rewrite_block(function.body, graph, rule, {})
+    return remove_dead(module)
+
+
+def _rewrite_block(block: Block, graph: Graph, rule: Rule, replaced: dict[Value, Value]) -> None:
+    with graph.nested(Block()) as written:
+        for operation in block.operations:
+            graph.location = operation.location
+            operands = [replaced.get(operand, operand) for operand in operation.operands]
+            is_changed, operation.operands = operands != operation.operands, operands
+            new = rule(operation, [Tensor(operand) for operand in operands]) if operation.name in RULES else None
+            if new is not None:
+                replaced[operation.result] = new.value
+            elif is_changed and operation.name in ("tk.view", "tk.reshape"):
+                type = tensor_type(operation.result)
+                replaced[operation.result] = graph.emit(operation.name, operands, type, **operation.attributes)
+            else:
+                for nested in () if operation.name in _SEALED else operation.blocks():
+                    _rewrite_block(nested, graph, rule, replaced)
+                graph.append(operation)
+    block.operations = written.operations
+
+
+def remove_dead(module: Operation) -> Operation:
+    _sweep(entry_function(module).body, set(), set())
+    return module
+
+
+def _sweep(block: Block, values: set[Value], names: set[str]) -> None:
+    kept = []
+    for operation in reversed(block.operations):
+        if operation.name in _EFFECTS or not (
+            values.isdisjoint(operation.results) and names.isdisjoint(symbols.bound(operation))
+        ):
+            kept.append(operation)
+            values.update(operation.operands)
+            names |= symbols.mentioned_by(operation)
+            for nested in () if operation.name in _SEALED else operation.blocks():
+                _sweep(nested, values, names)
+    block.operations = kept[::-1]

@@ -1,0 +1,46 @@
+"""The passes, in order. Read this first.
+
+    ONNX operators  --lower-->  tensor primitives  --fuse-->  groups  --generate-->  loops and vectors
+
+Each takes a module and gives a module, and keeps all that it knows in the IR, so that any dump can be compiled on.
+The driver then translates the loops to LLVM, emits machine code, and links.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tensorkiln.ir.operations import Operation
+from tensorkiln.passes.context import Context
+from tensorkiln.passes.fold import fold
+from tensorkiln.passes.fuse import fuse
+from tensorkiln.passes.generate import generate
+from tensorkiln.passes.layout import choose_layout
+from tensorkiln.passes.lower import lower
+from tensorkiln.passes.pack import pack
+from tensorkiln.passes.plan import plan_memory
+from tensorkiln.passes.rewriting import remove_dead
+from tensorkiln.passes.strings import place_strings
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A pass runs from `-O<level>` up. One of level 0 is needed by those after it."""
+
+    name: str
+    run: Callable[[Operation, Context], Operation]
+    level: int = 0
+
+
+PASSES = (
+    Pass("lower", lower),
+    Pass("prune", lambda module, _: remove_dead(module)),
+    Pass("layout", choose_layout, level=1),
+    Pass("pack", pack),
+    Pass("fold", fold, level=1),
+    Pass("strings", place_strings),
+    Pass("fuse", fuse),
+    Pass("plan", plan_memory),
+    Pass("generate", generate),
+)
