@@ -23,7 +23,8 @@ def read_opsets(operation: Operation, outer: dict[str, int]) -> dict[str, int]:
     if not isinstance(others, dict):
         raise InvalidError("bad-opset", f"'{_OTHER_DOMAINS}' must be a dictionary of domains and their versions")
     stated = {"" if domain == "ai.onnx" else domain: onnx_value(version) for domain, version in others.items()}
-    stated |= {"": onnx_value(attributes[key]) for key in (_FUNCTION_VERSION, _NODE_VERSION) if key in attributes}
+    if (version := attributes.get(_NODE_VERSION, attributes.get(_FUNCTION_VERSION))) is not None:
+        stated[""] = onnx_value(version)
     check_opsets(stated)
     return outer | stated if stated else outer
 

@@ -20,6 +20,7 @@ _UNIT_FLAGS = {"exact": "isExact", "nneg": "nonNeg"}
 
 def parse_flags(parser: Parser, draft: Draft) -> None:
     """Such as `fastmath<fast>` or `exact`, and then any other attributes."""
+    parser.accept("to_nearest_even")
     if parser.token in _UNIT_FLAGS:
         draft.attributes[_UNIT_FLAGS[parser.advance()]] = Unit()
     if parser.token in _FLAG_SETS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorkiln.ir.attributes import SymbolRef
+from tensorkiln.ir.attributes import SymbolRef, Unit
 from tensorkiln.ir.dialects.func import VISIBILITIES
 from tensorkiln.ir.operations import Block, Operation, Region
 from tensorkiln.ir.spelling import format_name, format_results, format_type
@@ -99,6 +99,8 @@ def _take_argument_names(function: Operation) -> None:
 def _parse_call(parser: Parser, draft: Draft) -> None:
     draft.attributes["callee"] = SymbolRef(parser.symbol())
     uses = parser.delimited("(", parser.use)
+    if parser.token == "<":
+        draft.attributes |= dict.fromkeys(parser.delimited("<", lambda: parser.word("a property")), Unit())
     parser.extras(draft)
     parser.signature(draft, uses)
 

@@ -37,9 +37,21 @@ def print_address(printer: Printer, address: Sequence[Value]) -> str:
     return f"{printer.value(address[0])}[{printer.values(address[1:])}]"
 
 
+def _parse_hints(parser: Parser, draft: Draft) -> None:
+    """Attributes. Newer MLIR writes two of them outside the braces, as `alignment = 4` or `alignment(4)`."""
+    while parser.token in ("alignment", "nontemporal"):
+        key, closer = parser.advance(), parser.accept("(")
+        if not closer:
+            parser.expect("=")
+        draft.attributes[key] = parser.integer() if key == "alignment" else parser.word("true or false") == "true"
+        if closer:
+            parser.expect(")")
+    parser.extras(draft)
+
+
 def parse_memory_type(parser: Parser, draft: Draft, address: Sequence[Use]) -> MemRefType:
     """`{attributes} : memref<...>`, which lets the address be added to the operands."""
-    parser.extras(draft)
+    _parse_hints(parser, draft)
     parser.expect(":")
     memory = parse_type_of_kind(parser, MemRefType)
     parser.add_operands(draft, address, [memory, *[INDEX] * (len(address) - 1)])
@@ -79,7 +91,7 @@ def _parse_allocation(parser: Parser, draft: Draft) -> None:
     sizes = parser.delimited("(", parser.use)
     symbols = parser.delimited("[", parser.use) if parser.token == "[" else []
     draft.attributes["operandSegmentSizes"] = DenseArray(I32, (len(sizes), len(symbols)))
-    parser.extras(draft)
+    _parse_hints(parser, draft)
     parser.add_operands(draft, sizes + symbols, [INDEX] * len(sizes + symbols))
     draft.result_types = [parser.colon_type()]
 
@@ -134,7 +146,7 @@ def _parse_global(parser: Parser, draft: Draft) -> None:
         raise TextError(wrong_type("the type", "a statically shaped memref", attributes["type"]), start)
     if parser.accept("="):
         attributes["initial_value"] = Unit() if parser.accept("uninitialized") else parser.constant(contents)
-    parser.extras(draft)
+    _parse_hints(parser, draft)
 
 
 def _print_global(printer: Printer, operation: Operation) -> str:
