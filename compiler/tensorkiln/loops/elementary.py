@@ -19,6 +19,7 @@ _ROUNDER = 1.5 * 2**23
 _SIGN = -(2**31)
 
 _EXP = (0.00139504714, 0.00836888165, 0.0416662062, 0.166665189, 0.5, 1.0, 1.0)  # on ±ln(2)/2
+_EXPM1 = tuple(1 / math.factorial(power) for power in range(8, 0, -1))  # Taylor's, on ±0.5
 _TANH = (-0.00571748515, 0.020651034, -0.0537436578, 0.133314936, -0.33333284, 1.0)  # in x², on ±0.625
 _LOG = (  # (log(1 + f) - f) / f², with 1 + f between √½ and √2
     *(-0.0782427737, 0.130039755, -0.132079637, 0.141635811, -0.166112785),
@@ -70,6 +71,24 @@ def log(x: Register) -> Register:
     result = power.fma(_LN2_HIGH, fraction + tail)
     special = x.equal(0.0).select(x.like(-math.inf), (x < 0.0).select(x.like(math.nan), x))
     return ((x > 0.0) & (x < math.inf)).select(result, special)
+
+
+def expm1(x: Register) -> Register:
+    """Within 4 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.expm1")
+    return (abs(x) < 0.5).select(x * _polynomial(x, _EXPM1), exp(x) - 1.0)
+
+
+def log1p(x: Register) -> Register:
+    """Within 3 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.log1p")
+    # What rounding took from the sum comes back through the logarithm's derivative.
+    total = x + 1.0
+    lost = x - (total - 1.0)
+    result = log(total) + (abs(lost) > 0.0).select(lost / total, 0.0)
+    return total.equal(1.0).select(x, result)
 
 
 def tanh(x: Register) -> Register:

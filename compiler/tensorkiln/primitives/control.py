@@ -89,7 +89,11 @@ def loop(
         arguments = [Value(type) for type in argument_types]
 
         def step(trip: Dim = trip, arguments: Sequence[Value] = arguments) -> list[Tensor]:
-            again, carried = body(trip, [Tensor(argument) for argument in arguments[1:]])
+            graph.trips.append(trip)
+            try:
+                again, carried = body(trip, [Tensor(argument) for argument in arguments[1:]])
+            finally:
+                graph.trips.pop()
             return [_flag(again), *carried]
 
         block, yielded = _region(arguments, step)

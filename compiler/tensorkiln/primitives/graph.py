@@ -42,6 +42,8 @@ class Graph:
         self.block = block
         self.location = location
         self.symbols = set(taken)
+        # The trip numbers of the loops whose bodies are being built, outermost first.
+        self.trips: list[Dim] = []
         self._written: dict[Hashable, Any] = {}
         self._known: dict[Value, Array | None] = {}
 

@@ -73,6 +73,7 @@ typedef struct {
 } tk_result;
 
 typedef struct tk_pool tk_pool;
+typedef struct tk_string_chunk tk_string_chunk;
 
 struct tensorkiln_context {
     _Atomic int32_t status; /* first, because generated code reads it */
@@ -83,9 +84,11 @@ struct tensorkiln_context {
     tk_result *results;
     tk_block *slots;
     int64_t slot_count;
+    tk_string_chunk *strings;
     int64_t thread_count;
     tk_pool *pool;
     bool pool_is_checked; /* against a fork, once in a run */
+    uint64_t last_seed;
     char error[2048];
 };
 
@@ -100,6 +103,8 @@ bool tk_check_inputs(tk_context *context);
 bool tk_open_weights(tk_context *context, const char *path);
 void tk_close_weights(tk_context *context);
 void tk_release_memory(tk_context *context);
+void tk_reset_strings(tk_context *context);
+void tk_release_strings(tk_context *context);
 int64_t tk_available_cores(void);
 void tk_stop_pool(tk_context *context);
 
@@ -119,8 +124,23 @@ void *tk_extend(tk_context *context, int64_t slot, int64_t bytes);
 /* Runs the tasks [0, count), each of about `cost` cycles. */
 void tk_parallel(tk_context *context, tk_kernel *kernel, void *frame, int64_t count, int64_t cost);
 int64_t tk_thread_count(tk_context *context);
+uint64_t tk_fresh_seed(tk_context *context);
 /* Each byte 0x01 in the message stands for the next value. */
 void tk_fail(tk_context *context, const char *message, const int64_t *values);
+
+/* Strings, by address. A comparison is negative, zero or positive, by bytes. */
+int64_t tk_string_compare(tk_context *context, int64_t left, int64_t right);
+int64_t tk_string_join(tk_context *context, int64_t left, int64_t right);
+/* Counts the parts, and writes those that there is room for. An empty separator stands for any run of blanks. */
+int64_t tk_string_split(tk_context *context, int64_t string, int64_t separator, int64_t most_splits, int64_t *parts,
+                        int64_t room);
+/* Replaces characters by a sorted table of pairs. */
+int64_t tk_string_translate(tk_context *context, int64_t string, const uint32_t (*pairs)[2], int64_t count);
+int64_t tk_format_integer(tk_context *context, int64_t number, int64_t is_signed);
+int64_t tk_format_real(tk_context *context, double number);
+/* These say whether the string was such a number. */
+int64_t tk_parse_real(tk_context *context, int64_t string, double *number);
+int64_t tk_parse_integer(tk_context *context, int64_t string, uint64_t *number);
 
 #pragma GCC visibility pop
 #endif

@@ -1,0 +1,37 @@
+"""Losses."""
+
+from __future__ import annotations
+
+from tensorkiln.ir.types import BOOL, INT64
+from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.products import check_labels
+from tensorkiln.operators.registry import operator
+from tensorkiln.operators.softmax import log_softmax
+from tensorkiln.primitives import Tensor, full, require, take, where
+
+
+@operator("NegativeLogLikelihoodLoss")
+def negative_log_likelihood(
+    x: Tensor, target: Tensor, weights: Tensor | None = None, *, reduction: str, ignore_index: int | None = None
+) -> Tensor:
+    """A label that is neither a class nor `ignore_index` is an error. The mean of no samples is NaN."""
+    check_choice("reduction", reduction, ("none", "sum", "mean"))
+    require(int(x.rank >= 2), "the input must have a batch and classes, but has the shape ", x.shape)
+    batch, classes, *space = x.shape
+    target = target.conform((batch, *space), "the labels").cast(INT64)
+    is_ignored = full(target.shape, False, BOOL) if ignore_index is None else target.equal(ignore_index)
+    labels = check_labels(where(is_ignored, 0, target), classes, "the label")
+    weight = x.like(1) if weights is None else take(weights.conform([classes], "the weights"), labels, 0)
+    loss = where(is_ignored, 0, -x.at(labels.shape, lambda at: (at[0], labels, *at[1:])) * weight)
+    if reduction == "none":
+        return loss
+    return loss.sum() if reduction == "sum" else loss.sum() / where(is_ignored, 0, weight).sum()
+
+
+@operator("SoftmaxCrossEntropyLoss")
+def softmax_cross_entropy(
+    scores: Tensor, labels: Tensor, weights: Tensor | None = None, *, reduction: str, ignore_index: int | None = None
+) -> list[Tensor]:
+    """Labels are checked as by NegativeLogLikelihoodLoss."""
+    logs = log_softmax(scores, axis=1)
+    return [negative_log_likelihood(logs, labels, weights, reduction=reduction, ignore_index=ignore_index), logs]
