@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +33,7 @@ class CommandWithFlags(TyperCommand):
             if name in takes_value:
                 own += [name, value] if equals and takes_value[name] else [word]
                 own += [words.popleft()] if takes_value[name] and not equals and words else []
-            elif is_flag(word) or is_pasted_line(word):
+            elif is_flag(word) or (is_pasted_line(word) and not os.path.lexists(word)):
                 flags += [word, words.popleft()] if needs_value(word) and words else [word]
             else:
                 own.append(word)

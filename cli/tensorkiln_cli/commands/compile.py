@@ -50,7 +50,7 @@ def command(
     outcomes: list[Outcome] = []
     diagnostics: list[Diagnostic] = []
     with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch, "model.so") if output == Path(os.devnull) else _prepare_output(model, output)
+        output = Path(scratch, "model.so") if output == Path(os.devnull) else prepare_output(model, output)
         for split in splits:
             dumps = dump_dir / str(split.number) if dump_dir and len(splits) > 1 else dump_dir
             outcome, found = _supervise(split, model, split_output(output, split, len(splits)), dumps, test_data)
@@ -64,7 +64,7 @@ def command(
     raise typer.Exit(max(map(exit_status, outcomes)))
 
 
-def _prepare_output(model: Path, output: Path | None) -> Path:
+def prepare_output(model: Path, output: Path | None) -> Path:
     output = output or Path(model.resolve().name).with_suffix(".so")
     if output.exists() and (not output.is_file() or output.samefile(model)):
         raise UsageError(
@@ -106,7 +106,7 @@ def _compile(
     from tensorkiln_cli.dumps import DumpWriter
 
     report = compile_split(split, output, DumpWriter(split.flags, dump_dir, output))
-    summary = _timing_table(report.timings) if split.flags.time_passes else []
+    summary = timing_table(report.timings) if split.flags.time_passes else []
     if report.outcome is not Outcome.OK or not split.flags.validate_:
         return report.outcome, list(report.diagnostics), summary
     from tensorkiln.triage.running import validate_case
@@ -122,7 +122,7 @@ def _own_case_folder(model: Path) -> Path | None:
     return model if model.is_dir() else case_folder_of(model)
 
 
-def _timing_table(timings: tuple[PassTime, ...]) -> list[str]:
+def timing_table(timings: tuple[PassTime, ...]) -> list[str]:
     total = sum(timing.seconds for timing in timings)
     rows = [*((timing.pass_name, timing.seconds) for timing in timings), ("total", total)]
     return [f"{seconds * 1e3:10.1f} ms {seconds / (total or 1):7.1%}  {name}" for name, seconds in rows]

@@ -21,6 +21,8 @@ _FLAG = re.compile(r"(?:--?|[\u2013\u2014]-?)([^=]+)(?:=(.*))?", re.DOTALL)
 _FILE_NAME = re.compile(r"-|%\w+.*|[^=]*[/\\].*|[^=]*\.[A-Za-z]\w*")
 # Where a command of ours or theirs sends its results is no matter of how to compile.
 _DESTINATIONS = frozenset({"o", "output", "bundle", "diagnostics-format", "server", "dump-dir"})
+# Their values hold names from the model.
+_TAKE_ANY_TEXT = ("--input-shape=", "--entry=")
 
 
 @dataclass(frozen=True)
@@ -137,9 +139,9 @@ def _normalise(name: str) -> str:
 def is_pasted_line(argument: str) -> bool:
     """Several words in one argument, of which a later one is a flag or the first is a compiler."""
     words = argument.split()
-    return len(words) > 1 and (
-        any(word.startswith("--") for word in words[1:]) or any(command.tool for command in split_commands(words))
-    )
+    if len(words) < 2 or argument.startswith(_TAKE_ANY_TEXT):
+        return False
+    return any(word.startswith("--") for word in words[1:]) or any(command.tool for command in split_commands(words))
 
 
 def _suggest(name: str, known: Iterable[str], closeness: float = 0.5) -> str:

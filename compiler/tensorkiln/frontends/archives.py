@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import lzma
+import os
 import posixpath
 import shutil
 import tarfile
@@ -45,7 +47,8 @@ def is_archive(path: Path) -> bool:
 
 def unpack(archive: Path, folder: Path) -> None:
     """Writes the archive's regular files under `folder`. Links and paths that leave it are refused."""
-    limit = min(MAX_UNPACKED_BYTES, max(FREELY_UNPACKED_BYTES, archive.stat().st_size * MAX_COMPRESSION_RATIO))
+    ceiling = int(os.environ.get("TENSORKILN_MAX_UNPACKED_BYTES") or MAX_UNPACKED_BYTES)
+    limit = min(ceiling, max(FREELY_UNPACKED_BYTES, archive.stat().st_size * MAX_COMPRESSION_RATIO))
     members = _zip_members if _read_head(archive).startswith(_ZIP_MAGIC) else _tar_members
     total = 0
     try:
@@ -60,6 +63,8 @@ def unpack(archive: Path, folder: Path) -> None:
             with target.open("wb") as file:
                 shutil.copyfileobj(contents, file)
     except (*_DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise LimitError("archive-limit", f"cannot unpack the archive: {error.strerror}") from None
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error).partition("\n")[0]
         raise InvalidError("bad-archive", f"cannot unpack the archive: {reason.rstrip(':')}") from None
 

@@ -11,13 +11,13 @@ from tensorkiln.frontends.onnx.local_functions import LocalFunctions
 from tensorkiln.frontends.onnx.opsets import check_known, read_opsets
 from tensorkiln.frontends.onnx.scopes import Frame, Scope
 from tensorkiln.frontends.onnx.types import read_text, read_type
+from tensorkiln.frontends.onnx.upgrade import OLDEST_OPSET, upgrade
 from tensorkiln.frontends.sources import ModelFile
 from tensorkiln.ir.operations import Block, Operation, make_function, make_module
 
 _ENTRY = "main"
 # Before this version a model imported no opsets, and meant opset 1.
 _IR_VERSION_WITH_OPSETS = 3
-_OLDEST_OPSET = 7
 
 
 def read_onnx(source: ModelFile | ModelProto, name: str, findings: Findings) -> Operation:
@@ -39,8 +39,10 @@ def read_onnx(source: ModelFile | ModelProto, name: str, findings: Findings) -> 
         )
     findings.raise_errors()
     check_known(opsets, reader.used_domains)
-    if "" not in reader.used_domains:
-        opsets[""] = _OLDEST_OPSET
+    if opsets.setdefault("", OLDEST_OPSET) < OLDEST_OPSET:
+        upgrade(body, opsets[""], findings)
+        findings.raise_errors()
+        opsets[""] = OLDEST_OPSET
     attributes = {
         "tk.opsets": opsets,
         "tk.output_names": tuple(read_text(output.name) for output in model.graph.output),

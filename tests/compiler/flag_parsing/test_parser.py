@@ -1,0 +1,152 @@
+import pytest
+
+from tensorkiln.flag_parsing import UsageError, format_flags, parse_flags, parse_run_line
+from tensorkiln.flags import Flags
+
+REPORTED = (
+    "iree-compile /tmp/test.mlir --iree-hal-target-backends=llvm-cpu --iree-llvmcpu-target-cpu=generic"
+    " --iree-input-demote-f64-to-f32=false --mlir-disable-threading --mlir-print-ir-after-all -o /tmp/out.vmfb"
+    " &> /tmp/dump.mlir"
+)
+
+
+def given(arguments):
+    parsed = parse_flags(arguments)
+    assert parsed.warnings == []
+    return parsed.flags.model_dump(exclude_unset=True)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "--target-cpu=znver3",
+        "--target-cpu znver3",
+        "-target-cpu=znver3",
+        "--Target_CPU='znver3'",
+        "\u2014target-cpu=\u201cznver3\u201d",
+        "\ufeff\r\n  --target-cpu=generic \\\r\n  --target-cpu=znver3\r\n",
+        "--iree-llvmcpu-target-cpu=znver3",
+        ["--target-cpu", "znver3"],
+    ],
+)
+def test_a_flag_is_read_however_it_is_typed(spelling):
+    assert given(spelling) == {"target_cpu": "znver3"}
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("--input-shape=ids:1x128 --input-shape mask:?x128", {"ids": (1, 128), "mask": (None, 128)}),
+        ("--input-shape=input:0:1x3", {"input:0": (1, 3)}),
+        ("--input-shape=a:1x2,b:[3,-1]", {"a": (1, 2), "b": (3, None)}),
+        ("--input-shape=scalar:", {"scalar": ()}),
+        (["--input-shape=my input:2"], {"my input": (2,)}),
+    ],
+)
+def test_input_shapes(text, shapes):
+    assert given(text) == {"input_shape": shapes}
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("--target-cup=host", "did you mean --target-cpu?"),
+        ("--cpu=host", "did you mean --target-cpu?"),
+        ("--print-ir-afterall", "did you mean --print-ir-after-all?"),
+        ("target-cpu=host", "is not a flag; did you mean --target-cpu?"),
+        ("-O4", "less than or equal to 3"),
+        ("--target-cpu --validate", "needs a value"),
+        ("--validate=maybe", "true or false"),
+        ("--input-shape=1x128", "NAME:1x128"),
+        ("--entry='main", "no closing quotation"),
+        ("--iree-hal-target-backends=llvm-cpu,cuda", "'cuda' is a GPU back end"),
+        ("--iree-hal-target-device=hip[0]", "'hip' is a GPU back end"),
+        ("--validate " * 20_000, "longer than"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_wrong_flags_say_what_is_wrong(text, phrase):
+    with pytest.raises(UsageError) as raised:
+        parse_flags(text)
+    assert phrase in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        REPORTED,
+        f"// RUN: {REPORTED}",
+        f"$ cd /work/build && TRACE=1 time ./tools/{REPORTED} 2>&1 | tee --append log",
+        f"iree-import-onnx m.onnx --opset-version 17 -o m.mlir; {REPORTED}",
+        REPORTED.replace(" --", " ^\r\n  --").replace("iree-compile", "iree-compile.exe"),
+        REPORTED.removeprefix("iree-compile"),
+        REPORTED.split(),
+        [REPORTED],
+    ],
+)
+def test_a_pasted_command_line_supplies_flags(line):
+    assert given(line) == {"target_cpu": "generic", "demote_f64_to_f32": False, "print_ir_after_all": True}
+
+
+def test_a_pasted_line_is_never_run(tmp_path):
+    assert given(f"touch {tmp_path}/a && iree-compile $(touch {tmp_path}/b) -O1 > {tmp_path}/c") == {"opt_level": 1}
+    assert not list(tmp_path.iterdir())
+
+
+def test_explicit_flags_override_a_pasted_line_wherever_they_stand():
+    assert given(["--target-cpu=host", REPORTED])["target_cpu"] == "host"
+
+
+def test_an_explicit_default_overrides_too():
+    pasted, explicit = parse_flags("-O1 --validate --input-shape=a:1"), parse_flags("--no-validate --input-shape=b:2")
+    assert pasted.flags.overridden_by(explicit.flags) == Flags(opt_level=1, input_shape={"a": (1,), "b": (2,)})
+
+
+def test_irees_newer_spellings():
+    line = (
+        "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu --iree-input-type=onnx"
+        " --iree-llvmcpu-target-cpu-features=+avx2,-fma --iree-llvmcpu-target-triple=aarch64-linux --iree-opt-level=O2"
+    )
+    assert given(line) == {"target_features": "+avx2,-fma", "target_triple": "aarch64-linux", "opt_level": 2}
+    assert given("--iree-llvmcpu-target-cpu-features=host") == {"target_cpu": "host"}
+
+
+def test_a_tuning_flag_of_irees_gets_a_warning():
+    parsed = parse_flags("--iree-llvmcpu-enable-ukernels all --iree-llvmcpu-taget-cpu=x -O1")
+    tuning, misspelt = parsed.warnings
+    assert "--iree-llvmcpu-enable-ukernels" in tuning
+    assert "did you mean --iree-llvmcpu-target-cpu?" in misspelt
+    assert parsed.flags == Flags(opt_level=1)
+
+
+def test_formatted_flags_parse_back_to_what_was_given():
+    flags = Flags(
+        opt_level=3,
+        target_features="-avx2",
+        input_shape={"a b:0": (1, None), "c": ()},
+        entry="x --y; z",
+        demote_f64_to_f32=False,
+        print_ir_after=("fuse", "pack"),
+        validate=True,
+        validate_rtol=1e-2,
+    )
+    assert given(format_flags(flags)) == flags.model_dump(exclude_unset=True)
+
+
+def test_an_opt_line_means_opt_and_a_pass_that_we_lack_gets_a_warning():
+    line = (
+        "not mlir-opt %s --convert-memref-to-llvm --pass-pipeline='builtin.module(func.func(fold{x=1}), fuse)'"
+        " -split-input-file --verify-diagnostics --mlir-print-op-generic 2>&1 | FileCheck %s --check-prefix=A"
+    )
+    run = parse_run_line(line, known_passes={"fold", "fuse"})
+    assert (run.mode, run.passes, run.filecheck) == ("opt", ("fold", "fuse"), ("%s", "--check-prefix=A"))
+    assert (run.split_input_file, run.verify_diagnostics, run.allow_unregistered_dialect) == (True, True, False)
+    assert run.expects_failure
+    assert run.flags.print_op_generic
+    assert run.warnings == ["Tensorkiln has no pass 'convert-memref-to-llvm', so it is skipped"]
+
+
+def test_a_run_line_may_dangle_or_call_no_compiler():
+    assert parse_run_line("mlir-opt %s | \\").mode == "opt"
+    assert parse_run_line(REPORTED).mode == "compile"
+    assert parse_run_line("iree-run-module --input=1") is None
