@@ -1,0 +1,73 @@
+"""Padding and cropping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import F32, F64, INT64
+from tensorkiln.operators.arguments import (
+    by_axis,
+    check_choice,
+    is_given,
+    read_axes,
+    requested_shape,
+    vector_of,
+    zero_of,
+)
+from tensorkiln.operators.registry import operator
+from tensorkiln.primitives import Tensor, arange, as_size, constant, floor, minimum, require
+
+
+@operator("Pad", since=2, widens=False)
+def pad_by_attributes(x: Tensor, *, mode: str, pads: Sequence[int], value: float) -> Tensor:
+    return pad(x, constant(list(pads), INT64), constant(value, F32).cast(x.dtype), mode=mode)
+
+
+@operator("Pad", since=11, widens=False)
+def pad(x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: str) -> Tensor:
+    """Negative amounts crop first. `reflect` and `wrap` go on repeating where the amount exceeds the axis."""
+    check_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
+    chosen = read_axes(range(x.rank) if axes is None else axes.dims(), x.rank)
+    amounts = vector_of(pads, 2 * len(chosen), "pads").dims()
+    is_sane = dims.product(dims.less(-dims.MAX_SIZE, amount) * dims.less(amount, dims.MAX_SIZE) for amount in amounts)
+    require(is_sane, "the pads ", amounts, " are larger than any tensor", code="bad-operand")
+    before, after = (by_axis(chosen, side, [0] * x.rank) for side in (amounts[: len(chosen)], amounts[len(chosen) :]))
+    shape = requested_shape([sum(sizes) for sizes in zip(before, x.shape, after, strict=True)])
+    if mode == "constant":
+        return x.pad(before, after, value if is_given(value) else zero_of(x.dtype))
+    sources: dict[int, Tensor] = {}
+    for axis, (start, end) in enumerate(zip(before, after, strict=True)):
+        kept = as_size(x.shape[axis] + dims.minimum(start, 0) + dims.minimum(end, 0), "the size left by cropping")
+        x = x.slice(axis, dims.maximum(-start, 0), kept)
+        if not (dims.never_negative(-start) and dims.never_negative(-end)):
+            position = arange(shape[axis], axis=axis, rank=x.rank) - dims.maximum(start, 0)
+            # A gather clamps its indices, which is all that `edge` needs.
+            sources[axis] = position if mode == "edge" else _FOLDS[mode](position.cast(F64), kept)
+    return x.at(shape, lambda index: [sources.get(axis, at) for axis, at in enumerate(index)])
+
+
+def wrap(position: Tensor, size: Dim) -> Tensor:
+    """Whole numbers, held as floats, brought into `range(size)` as on a ring."""
+    period = dims.maximum(size, 1)
+    return position - floor(position / period) * period
+
+
+def reflect(position: Tensor, size: Dim, *, repeats_edge: bool = False) -> Tensor:
+    """The same, as between two mirrors."""
+    period = 2 * size if repeats_edge else 2 * size - 2
+    wrapped = wrap(position, period)
+    return minimum(wrapped, wrapped.like(period - repeats_edge) - wrapped)
+
+
+_FOLDS = {"wrap": wrap, "reflect": reflect}
+
+
+@operator("CenterCropPad", since=18, widens=False)
+def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
+    chosen = read_axes(axes or range(x.rank), x.rank)
+    sizes = requested_shape(by_axis(chosen, vector_of(shape, len(chosen), "shape").dims(), x.shape))
+    growth = [new - old for new, old in zip(sizes, x.shape, strict=True)]
+    before = [dims.choose(dims.less(extra, 0), -(-extra // 2), extra // 2) for extra in growth]
+    return x.pad(before, [extra - start for extra, start in zip(growth, before, strict=True)], zero_of(x.dtype))
