@@ -27,6 +27,10 @@ COMMANDS = [
     Command("run", "Run or time a compiled model."),
     Command("test", "Run case folders and .mlir tests.", takes_flags=True),
     Command("reduce", "Shrink a failing model, keeping its failure.", takes_flags=True),
+    Command("submit", "Compile a model on a service.", takes_flags=True),
+    Command("serve", "Run the service."),
+    Command("worker", "Run a worker of a distributed deployment."),
+    Command("token", "Make, list and revoke the service's tokens."),
 ]
 
 

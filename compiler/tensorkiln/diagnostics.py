@@ -15,6 +15,10 @@ class Outcome(StrEnum):
     LIMIT = "limit"
     CRASH = "crash"
 
+    @staticmethod
+    def worst(outcomes: Iterable[Outcome]) -> Outcome:
+        return max(outcomes, key=_PRECEDENCE.index)
+
 
 class Severity(StrEnum):
     ERROR = "error"
@@ -124,7 +128,7 @@ class Findings:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def error(self, outcome: Outcome, diagnostic: Diagnostic) -> None:
-        self.outcome = max(self.outcome, outcome, key=_PRECEDENCE.index)
+        self.outcome = Outcome.worst((self.outcome, outcome))
         self.diagnostics.append(replace(diagnostic, stage=diagnostic.stage or self.stage))
 
     def reject(self, rejection: RejectionError, location: Location) -> None:

@@ -1,0 +1,1 @@
+"""The HTTP API. It never parses or runs a model."""

@@ -1,0 +1,167 @@
+"""The service's HTTP client. It carries on through a restart of the service."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import secrets
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+
+Job = dict[str, Any]
+Answer = TypeVar("Answer")
+# Given a few words, and how much of the total is done.
+OnProgress = Callable[[str, int, int | None], None]
+
+# Once the service has answered, it gets this long to come back.
+_PATIENCE_SECONDS = 120
+_CHUNK_BYTES = 2**20
+_PASSING_STATUSES = (429, 502, 503, 504)
+
+
+class RefusedError(Exception):
+    """The service found fault with the request."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class UnreachableError(Exception):
+    pass
+
+
+class _TryLaterError(Exception):
+    def __init__(self, detail: str, seconds: float = 1) -> None:
+        super().__init__(detail)
+        self.seconds = seconds
+
+
+class Client:
+    def __init__(self, server: str, token: str | None, on_progress: OnProgress = lambda *_: None) -> None:
+        self._server = server if "://" in server else f"http://{server}"
+        self._on_progress = on_progress
+        self._was_reached = False
+        try:
+            self._http = httpx.Client(
+                base_url=self._server,
+                headers={"Authorization": f"Bearer {token.strip()}"} if token else None,
+                timeout=httpx.Timeout(300, connect=10),
+                event_hooks={"response": [self._check]},
+            )
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise RefusedError(400, f"the server's URL or the token is malformed: {error}") from None
+
+    def close(self) -> None:
+        self._http.close()
+
+    def upload(self, path: Path) -> str:
+        """Sends the file unless the service has it, and gives its SHA-256."""
+        with path.open("rb") as file:
+            sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
+
+        def chunks() -> Iterator[bytes]:
+            with path.open("rb") as file:
+                while chunk := file.read(_CHUNK_BYTES):
+                    self._on_progress(f"MiB of {path.name}", file.tell() >> 20, size >> 20)
+                    yield chunk
+
+        url = f"/v1/blobs/{sha256}"
+        try:
+            self._persist(lambda: self._http.head(url))
+        except RefusedError as error:
+            # An answer to HEAD has no words, so another refusal is fetched again with them.
+            if error.status != httpx.codes.NOT_FOUND:
+                self._persist(lambda: self._http.get(url, headers={"Range": "bytes=0-0"}))
+            self._persist(lambda: self._http.put(url, content=chunks(), headers={"Content-Length": str(size)}))
+        return sha256
+
+    def submit(self, files: Mapping[str, Path], flags: Sequence[str], **fields: str | list[str]) -> Job:
+        """`files` are by their names on the service, the model first. `fields` are further ones of the form."""
+        form = {"stored": [f"{self.upload(path)}:{name}" for name, path in files.items()], "flags": shlex.join(flags)}
+        headers = {"Idempotency-Key": secrets.token_hex(16)}
+        job: Job = self._persist(lambda: self._http.post("/v1/jobs", data=form | fields, headers=headers).json())
+        return job
+
+    def follow(self, job: Job) -> Job:
+        """The job, once it has ended."""
+        return job if _has_ended(job) else self._persist(lambda: self._read_events(job["id"]))
+
+    def cancel(self, job: Job) -> None:
+        self._persist(lambda: self._http.post(f"/v1/jobs/{job['id']}/cancel"))
+
+    def read_text(self, file: Mapping[str, Any]) -> str:
+        return self._persist(lambda: self._http.get(file["url"]).text)
+
+    def download(self, file: Mapping[str, Any], path: Path) -> None:
+        """Replaces `path` whole, so that a process that has the old file loaded is not disturbed."""
+        draft = path.with_name(f".{secrets.token_hex(8)}.part")
+
+        def fetch() -> None:
+            digest = hashlib.sha256()
+            with self._http.stream("GET", file["url"]) as response, draft.open("wb") as output:
+                for chunk in response.iter_bytes(_CHUNK_BYTES):
+                    output.write(chunk)
+                    digest.update(chunk)
+                    self._on_progress(f"MiB of {path.name}", output.tell() >> 20, file["size"] >> 20)
+            if digest.hexdigest() != file["sha256"]:
+                raise UnreachableError(
+                    f"{file['name']} arrived damaged: its SHA-256 is not the one that the job states"
+                )
+
+        try:
+            self._persist(fetch)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _read_events(self, job_id: str) -> Job:
+        with self._http.stream("GET", f"/v1/jobs/{job_id}/events") as response:
+            for line in response.iter_lines():
+                if line.startswith("data:"):
+                    event: Job = json.loads(line.removeprefix("data:"))
+                    if "pass" in event:
+                        self._on_progress(event["pass"], event["position"], event["total"])
+                    elif _has_ended(event):
+                        return event
+                    else:
+                        self._on_progress(event["state"], 0, None)
+        raise _TryLaterError("the service closed the connection")
+
+    def _check(self, response: httpx.Response) -> None:
+        self._was_reached = True
+        if response.is_success:
+            return
+        detail = f"{response.url} answered {response.status_code} {response.reason_phrase}"
+        if response.headers.get("content-type") == "application/problem+json" and response.read():
+            detail = response.json()["detail"]
+        if response.status_code in _PASSING_STATUSES:
+            seconds = response.headers.get("retry-after", "")
+            raise _TryLaterError(detail, int(seconds) if seconds.isdigit() else 1)
+        raise RefusedError(response.status_code, detail) if response.is_client_error else UnreachableError(detail)
+
+    def _persist(self, request: Callable[[], Answer]) -> Answer:
+        waited = 0.0
+        while True:
+            started = time.monotonic()
+            try:
+                return request()
+            except (httpx.TransportError, _TryLaterError) as error:
+                # A request that ran for long had a working service, so the patience starts anew.
+                waited = 0 if time.monotonic() - started > _PATIENCE_SECONDS else waited + time.monotonic() - started
+                if not self._was_reached or waited > _PATIENCE_SECONDS:
+                    raise UnreachableError(f"cannot reach the service at {self._server}: {error}") from None
+                self._on_progress(f"waiting for the service: {error}", 0, None)
+                time.sleep(pause := error.seconds if isinstance(error, _TryLaterError) else 1)
+                waited += pause
+            except json.JSONDecodeError:
+                raise UnreachableError(f"{self._server} does not answer as a Tensorkiln service does") from None
+
+
+def _has_ended(job: Job) -> bool:
+    return job["state"] in ("done", "cancelled")

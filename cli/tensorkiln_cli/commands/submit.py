@@ -1,0 +1,95 @@
+"""`tensorkiln submit`"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tensorkiln.diagnostics import Outcome
+from tensorkiln.flag_parsing import format_flags
+from tensorkiln.flags import Flags
+from tensorkiln.rendering import from_json
+from tensorkiln.report import Dump, PassTime
+from tensorkiln_cli.client import Client, Job, RefusedError
+from tensorkiln_cli.commands.compile import prepare_output, timing_table
+from tensorkiln_cli.compiler_flags import read_flags
+from tensorkiln_cli.progress import progress
+from tensorkiln_cli.remote import ServerOption, TokenOption, connected, files_of, host_fields
+from tensorkiln_cli.reporting import (
+    EXIT_FAULT,
+    DiagnosticsFormat,
+    DiagnosticsFormatOption,
+    complain,
+    exit_status,
+    say,
+    show_diagnostics,
+)
+
+
+def command(
+    context: typer.Context,
+    model: Annotated[Path, typer.Argument(exists=True, help="ONNX or MLIR, or a folder or archive that holds one.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", dir_okay=False, help="The library. MODEL's name with .so by default."),
+    ] = None,
+    server: ServerOption = "http://127.0.0.1:8000",
+    token: TokenOption = None,
+    diagnostics_format: DiagnosticsFormatOption = DiagnosticsFormat.TEXT,
+    dump_dir: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Write each dump to a file here, not to standard error.")
+    ] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="To find the job by.")] = None,
+    bulk: Annotated[bool, typer.Option("--bulk", help="Let interactive jobs go first.")] = False,
+    cache: Annotated[bool, typer.Option(help="Take the result of an equal job, if there is one.")] = True,
+) -> None:
+    """Compile a model on a service, for this machine."""
+    flags = read_flags(context.args)
+    library = None if output == Path(os.devnull) else prepare_output(model, output)
+    choices = {"priority": "bulk" if bulk else "interactive", "cache": str(cache), **host_fields(flags)}
+    with progress(f"Compiling {model.name}") as shown, connected(server, token, shown.update) as client:
+        job = _wait(client, client.submit(files_of(model), format_flags(flags), label=label or [], **choices))
+        if library is not None:
+            for artifact in job["artifacts"]:
+                client.download(artifact, _path_of(artifact["name"], library))
+        shown.clear()
+        if job["dumps"]:
+            _write_dumps(client, job, flags, dump_dir, library or Path(model.name))
+    if job["outcome"] is None:
+        complain(f"job {job['id']} was cancelled")
+        raise typer.Exit(EXIT_FAULT)
+    if flags.time_passes:
+        for line in timing_table(tuple(PassTime(time["pass"], time["seconds"]) for time in job["timings"])):
+            say(line)
+    show_diagnostics([from_json(found) for found in job["diagnostics"]], diagnostics_format, model)
+    for split in job["splits"]:
+        made = f", {_path_of(split['artifact'], library)}" if library and split["artifact"] else ""
+        say(f"split {split['number']} (line {split['line']}): {split['outcome']}{made}")
+    raise typer.Exit(max(exit_status(Outcome(part["outcome"])) for part in [job, *job["splits"]]))
+
+
+def _wait(client: Client, job: Job) -> Job:
+    try:
+        return client.follow(job)
+    except KeyboardInterrupt:
+        with suppress(RefusedError):
+            client.cancel(job)
+        raise
+
+
+def _path_of(artifact: str, library: Path) -> Path:
+    """`libmodel.2.so`, of the second split, goes beside the library as `compile` would put it."""
+    return library.with_name(library.stem + "".join(Path(artifact).suffixes[:-1]) + library.suffix)
+
+
+def _write_dumps(client: Client, job: Job, flags: Flags, folder: Path | None, library: Path) -> None:
+    from tensorkiln_cli.dumps import DumpWriter
+
+    for split in dict.fromkeys(dump["split"] for dump in job["dumps"]):
+        writer = DumpWriter(flags, folder / str(int(split)) if folder and split else folder, library)
+        for dump in (dump for dump in job["dumps"] if dump["split"] == split):
+            writer.dumped(Dump(dump["pass"], dump["when"], dump["language"], client.read_text(dump)))

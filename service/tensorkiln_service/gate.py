@@ -1,0 +1,88 @@
+"""What a request must pass before a byte of its body is read. A new route is closed unless it is listed here."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from fastapi import HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
+from starlette import types as asgi
+
+from tensorkiln_service.access import Doorkeeper
+from tensorkiln_service.problems import EXPLAINED, problem_for
+from tensorkiln_workers.store.tokens import Scope
+
+DOCS_ASSETS = "/docs/assets"
+# These hold nothing of any project's. Probes and browsers cannot send a token.
+PUBLIC_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
+_PUBLIC_FOLDERS = (f"{DOCS_ASSETS}/",)
+# Uploads stream to disk, while any other body is held in memory.
+_MAX_PLAIN_BODY_BYTES = 2**20
+_UPLOADS = (("POST", "/v1/jobs"), ("PUT", "/v1/blobs"))
+
+
+class Gate:
+    def __init__(self, app: asgi.ASGIApp) -> None:
+        self._app = app
+        self._rates = FixedWindowRateLimiter(MemoryStorage())
+
+    async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
+        if scope["type"] == "http" and not _is_public(scope["path"]):
+            try:
+                receive = await self._admit(Request(scope, receive))
+            except EXPLAINED as error:
+                return await problem_for(error)(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+    async def _admit(self, request: Request) -> asgi.Receive:
+        doorkeeper: Doorkeeper = request.state.doorkeeper
+        try:
+            caller = await run_in_threadpool(doorkeeper.identify, request)
+        except HTTPException:
+            self._count(request, "address", request.client.host if request.client else "")
+            raise
+        self._count(request, "project", caller.project)
+        if request.method not in ("GET", "HEAD", "OPTIONS"):
+            caller.require(Scope.SUBMIT)
+        request.state.caller = caller
+        return _limited_body(request)
+
+    def _count(self, request: Request, *who: str) -> None:
+        rate = RateLimitItemPerMinute(request.state.deployment.settings.max_requests_per_minute)
+        if not self._rates.hit(rate, *who):
+            seconds = max(1, math.ceil(self._rates.get_window_stats(rate, *who).reset_time - time.time()))
+            detail = f"the limit is {rate.amount} requests a minute (TENSORKILN_MAX_REQUESTS_PER_MINUTE)"
+            raise HTTPException(429, detail, {"Retry-After": str(seconds)})
+
+
+def _is_public(path: str) -> bool:
+    return path in PUBLIC_PATHS or path.startswith(_PUBLIC_FOLDERS)
+
+
+def _is_upload(request: Request) -> bool:
+    path = request.scope["path"]
+    return (request.method, path.rpartition("/")[0] if request.method == "PUT" else path) in _UPLOADS
+
+
+def _limited_body(request: Request) -> asgi.Receive:
+    limit, setting = _MAX_PLAIN_BODY_BYTES, ""
+    if _is_upload(request):
+        limit, setting = request.state.deployment.settings.max_upload_bytes, " (TENSORKILN_MAX_UPLOAD_BYTES)"
+    too_large = HTTPException(413, f"the request is larger than the limit of {limit:,} bytes{setting}")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    received = 0
+
+    async def receive() -> asgi.Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            raise too_large
+        return message
+
+    return receive

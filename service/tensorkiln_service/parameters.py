@@ -1,0 +1,57 @@
+"""What routes take from a request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from fastapi import Depends, Header, Path, Request
+from pydantic import StringConstraints
+
+from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.refusals import BadRequestError
+
+MAX_WAIT_SECONDS = 600
+MAX_LABELS = 32
+# PostgreSQL cannot store a NUL, and no control character belongs in a name.
+_PLAIN = r"[^\x00-\x1f]"
+SHA256 = "[0-9a-f]{64}"
+
+JobId = Annotated[str, Path(pattern=rf"^{_PLAIN}+$", max_length=100)]
+Sha256 = Annotated[str, Path(pattern=f"^{SHA256}$")]
+PlainText = Annotated[str, StringConstraints(pattern=rf"^{_PLAIN}*$", max_length=700)]
+LabelText = Annotated[str, StringConstraints(pattern=rf"^[^=\x00-\x1f]{{1,64}}={_PLAIN}{{0,256}}$")]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        pattern=r"^[ -~]{1,200}$", description="Sending the same request with the same key again gives the same job."
+    ),
+]
+
+
+def read_labels(texts: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for key, _, value in (text.partition("=") for text in texts):
+        if labels.setdefault(key, value) != value:
+            raise BadRequestError(f"the label {key!r} is given two values")
+    return labels
+
+
+async def _deployment(request: Request) -> Deployment:
+    deployment: Deployment = request.state.deployment
+    return deployment
+
+
+async def _wait_seconds(
+    prefer: Annotated[
+        str, Header(description=f"`wait=N` holds the answer until the job ends, for up to {MAX_WAIT_SECONDS} s.")
+    ] = "",
+) -> float:
+    # RFC 7240 says to ignore a preference that is not understood.
+    found = re.search(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', prefer, re.IGNORECASE)
+    return min(float(found[1]), MAX_WAIT_SECONDS) if found else 0
+
+
+Deployed = Annotated[Deployment, Depends(_deployment)]
+WaitSeconds = Annotated[float, Depends(_wait_seconds)]

@@ -1,0 +1,56 @@
+"""Artifacts, dumps and blobs."""
+
+from tempfile import TemporaryFile
+from typing import BinaryIO
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from tensorkiln_service.access import Reader, Submitter
+from tensorkiln_service.downloads import BINARY, TEXT, download_responses, send_blob
+from tensorkiln_service.parameters import Deployed, JobId, Sha256
+from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.jobs.queries import find_file
+from tensorkiln_workers.refusals import BadRequestError
+from tensorkiln_workers.store.blobs import Content
+from tensorkiln_workers.store.tables import FileRole
+
+router = APIRouter(tags=["files"], default_response_class=Response)
+
+_RAW_BODY = {"requestBody": {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}}
+
+
+@router.head("/v1/jobs/{job_id}/artifacts/{name}", include_in_schema=False)
+@router.get("/v1/jobs/{job_id}/artifacts/{name}", responses=download_responses(BINARY))
+def get_artifact(job_id: JobId, name: str, request: Request, project: Reader, deployment: Deployed) -> Response:
+    file = find_file(deployment.database, project, job_id, FileRole.ARTIFACT, name)
+    return send_blob(request, deployment.blobs, project, Content(file.sha256, file.size), BINARY, file.name)
+
+
+@router.head("/v1/jobs/{job_id}/dumps/{name}", include_in_schema=False)
+@router.get("/v1/jobs/{job_id}/dumps/{name}", responses=download_responses(TEXT))
+def get_dump(job_id: JobId, name: str, request: Request, project: Reader, deployment: Deployed) -> Response:
+    file = find_file(deployment.database, project, job_id, FileRole.DUMP, name)
+    return send_blob(request, deployment.blobs, project, Content(file.sha256, file.size), TEXT)
+
+
+@router.head("/v1/blobs/{sha256}", include_in_schema=False)
+@router.get("/v1/blobs/{sha256}", responses=download_responses(BINARY))
+def get_blob(sha256: Sha256, request: Request, project: Reader, deployment: Deployed) -> Response:
+    """Any file of the project, by its hash. HEAD tells whether the service has it."""
+    return send_blob(request, deployment.blobs, project, deployment.blobs.find(project, sha256), BINARY, sha256)
+
+
+@router.put("/v1/blobs/{sha256}", status_code=204, openapi_extra=_RAW_BODY)
+async def put_blob(sha256: Sha256, request: Request, project: Submitter, deployment: Deployed) -> None:
+    """Store a file for jobs to name in `stored`. If none does, it is removed after an hour by default."""
+    with TemporaryFile(dir=deployment.scratch) as file:
+        async for chunk in request.stream():
+            await run_in_threadpool(file.write, chunk)
+        await run_in_threadpool(_store_as, deployment, project, sha256, file)
+
+
+def _store_as(deployment: Deployment, project: str, sha256: str, file: BinaryIO) -> None:
+    [content] = deployment.blobs.put(project, [file])
+    if content.sha256 != sha256:
+        raise BadRequestError(f"the body's SHA-256 is {content.sha256}, not {sha256}")

@@ -1,0 +1,95 @@
+"""The `serve` process: the API, the sweep and, unless the deployment is distributed, the workers."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.formparsers import MultiPartParser
+
+from tensorkiln_service.access import Doorkeeper, is_loopback
+from tensorkiln_service.app import create_app
+from tensorkiln_workers.deployment import Deployment, open_deployment
+from tensorkiln_workers.dispatch.pool import working_in_threads
+from tensorkiln_workers.dispatch.tickets import LocalTickets
+from tensorkiln_workers.hosts import default_host
+from tensorkiln_workers.jobs.sweep import sweeping
+from tensorkiln_workers.refusals import BadRequestError
+from tensorkiln_workers.settings import Settings
+from tensorkiln_workers.store.tokens import tokens_are_required
+from tensorkiln_workers.worker import open_worker
+
+# A form may hold a thousand files, and each keeps this much in memory before it goes to disk.
+_SPOOL_BYTES = 2**16
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, on_exit: list[Callable[[], None]]) -> None:
+        super().__init__(config)
+        self._on_exit = on_exit
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        for action in self._on_exit:
+            action()
+        super().handle_exit(sig, frame)
+
+
+def serve(settings: Settings, announce: Callable[[str], None]) -> None:
+    """Tells `announce` its URL, and returns when it has drained, after SIGTERM or SIGINT."""
+    default_host(settings)  # A wrong setting should stop the start, not each job.
+    closing = threading.Event()
+    on_exit = [closing.set]
+    with ExitStack() as stack:
+        deployment = stack.enter_context(open_deployment(settings))
+        listener = stack.enter_context(_listen(deployment))
+        # Starlette spools uploads to the temporary folder, and the system's may be small or in memory.
+        tempfile.tempdir, MultiPartParser.spool_max_size = str(deployment.scratch), _SPOOL_BYTES
+        if isinstance(deployment.tickets, LocalTickets):
+            worker = stack.enter_context(open_worker(deployment))
+            stack.enter_context(working_in_threads(worker, deployment.tickets, settings.concurrency))
+            on_exit.append(worker.drain)
+        stack.enter_context(sweeping(deployment))
+
+        @asynccontextmanager
+        async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
+            host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
+            announce(f"http://{host}:{listener.getsockname()[1]}")
+            doorkeeper = Doorkeeper(deployment.database, is_exposed=not is_loopback(settings.host))
+            yield {"deployment": deployment, "doorkeeper": doorkeeper, "closing": closing}
+
+        config = uvicorn.Config(
+            create_app(lifespan),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=int(settings.drain_seconds) + 1,
+        )
+        # uvicorn raises its signal again when it has stopped, but the workers have yet to drain.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: None)
+        _Server(config, on_exit).run([listener])
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _listen(deployment: Deployment) -> socket.socket:
+    host, port = deployment.settings.host, deployment.settings.port
+    if not is_loopback(host) and not tokens_are_required(deployment.database):
+        raise BadRequestError(
+            f"without a token the service listens only on loopback, not on {host}; "
+            "make one with: tensorkiln token create PROJECT"
+        )
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise BadRequestError(f"cannot listen on port {port} of {host}: {error.strerror}") from error
+    # Connections inherit this. asyncio sets it only on sockets of its own, and without it each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,77 @@
+"""One try at a claimed job: fetch its inputs, run its child, store its outputs."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from tensorkiln.diagnostics import Outcome
+from tensorkiln_workers.build import compiler_build
+from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.jobs.ending import Ending, OutputFile
+from tensorkiln_workers.kinds import KINDS
+from tensorkiln_workers.kinds.kind import JobFolder
+from tensorkiln_workers.records import Progress, Result
+from tensorkiln_workers.refusals import DiskFullError, NotFoundError
+from tensorkiln_workers.sandbox.failures import Failures
+from tensorkiln_workers.sandbox.launcher import Launcher
+from tensorkiln_workers.sandbox.messages import Limits, Order
+from tensorkiln_workers.sandbox.supervisor import Supervisor
+from tensorkiln_workers.store.tables import Document, FileRole, Job
+
+log = logging.getLogger(__name__)
+
+
+class Attempt:
+    def __init__(self, deployment: Deployment, job: Job) -> None:
+        self.job = job
+        self.progress: Document | None = None
+        self._deployment = deployment
+        settings = deployment.settings
+        self._limits = Limits(
+            seconds=settings.max_job_seconds,
+            memory_bytes=settings.max_job_memory_bytes,
+            disk_bytes=settings.max_job_disk_bytes,
+            dump_bytes=settings.max_dump_bytes,
+            unpacked_bytes=settings.max_unpacked_bytes,
+        )
+
+    def run(self, launcher: Launcher, on_tick: Callable[[], None]) -> Ending:
+        try:
+            with tempfile.TemporaryDirectory(dir=self._deployment.scratch, ignore_cleanup_errors=True) as root:
+                folder = JobFolder(Path(root))
+                result = Supervisor(self._prepare(folder), self._announce, on_tick).run(launcher)
+                return Ending.of(result, compiler_build(), self._store_outputs(result, folder))
+        except NotFoundError as error:
+            result = Result.failure(Outcome.CRASH, "blob-lost", str(error), self.job.name)
+        except (DiskFullError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            log.error("the disk is full")
+            result = Failures(self.job.name, self._limits).exhausted("space")
+        return Ending.of(result, compiler_build())
+
+    def _prepare(self, folder: JobFolder) -> Order:
+        job, kind = self.job, KINDS[self.job.kind]
+        kind.prepare(kind.request_type.model_validate(job.request))
+        folder.outputs.mkdir()
+        folder.temporary.mkdir()
+        for file in job.files_in(FileRole.INPUT):
+            self._deployment.blobs.download(job.project, file.sha256, folder.inputs / file.name)
+        return Order(kind=job.kind, request=job.request, name=job.name, folder=folder.root, limits=self._limits)
+
+    def _announce(self, progress: Progress) -> None:
+        self.progress = progress.model_dump()
+        self._deployment.signals.publish(self.job.id, self.progress)
+
+    def _store_outputs(self, result: Result, folder: JobFolder) -> list[OutputFile]:
+        outputs = [(FileRole.ARTIFACT, name) for name in result.artifacts]
+        outputs += [(FileRole.DUMP, dump.name) for dump in result.dumps]
+        contents = self._deployment.blobs.put(self.job.project, [folder.outputs / name for _, name in outputs])
+        return [
+            OutputFile(role, name, content.sha256, content.size)
+            for (role, name), content in zip(outputs, contents, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""How idle workers learn that there is work."""

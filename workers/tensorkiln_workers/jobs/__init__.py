@@ -1,0 +1,1 @@
+"""The life of a job in the database, from submission to retention."""

@@ -1,0 +1,63 @@
+"""The cache is the finished jobs themselves: an equal job takes their result and names the same blobs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from tensorkiln.diagnostics import Outcome
+from tensorkiln_workers.build import compiler_build
+from tensorkiln_workers.jobs.ending import Ending, OutputFile, finish
+from tensorkiln_workers.store.tables import FileRole, Job, JobState
+
+# These depend on the machine and the moment.
+_NEVER_CACHED = (Outcome.LIMIT, Outcome.CRASH)
+
+
+def answer_from_cache(session: Session, job: Job) -> None:
+    if not job.use_cache:
+        return
+    equal = select(Job).filter_by(
+        project=job.project, cache_key=job.cache_key, state=JobState.DONE, build=compiler_build()
+    )
+    source = session.scalar(equal.where(Job.outcome.not_in(_NEVER_CACHED)).order_by(Job.id.desc()).limit(1))
+    if source is not None:
+        _copy_result(session, source, job)
+
+
+def answer_equal_jobs(session: Session, source: Job) -> list[Job]:
+    """Finishes the queued jobs that were held back while `source` ran."""
+    if source.outcome in _NEVER_CACHED:
+        return []
+    equal = select(Job).filter_by(
+        project=source.project, cache_key=source.cache_key, state=JobState.QUEUED, use_cache=True
+    )
+    jobs = list(session.scalars(equal))
+    for job in jobs:
+        _copy_result(session, source, job)
+    return jobs
+
+
+def _copy_result(session: Session, source: Job, job: Job) -> None:
+    assert source.outcome is not None
+    assert source.build is not None
+    files = [
+        OutputFile(FileRole(file.role), file.name, file.sha256, file.size)
+        for file in source.files
+        if file.role != FileRole.INPUT
+    ]
+    result = _renamed(source.result, source.name, job.name)
+    finish(session, job, Ending(source.outcome, result, source.build, files), cached=True)
+
+
+def _renamed(document: Any, old: str, new: str) -> Any:
+    """The result, with its locations in the model under the name that this job gave it."""
+    if isinstance(document, list):
+        return [_renamed(item, old, new) for item in document]
+    if isinstance(document, dict):
+        return {
+            key: new if (key, value) == ("file", old) else _renamed(value, old, new) for key, value in document.items()
+        }
+    return document

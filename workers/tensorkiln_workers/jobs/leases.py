@@ -1,0 +1,95 @@
+"""A worker claims a job with a lease, renews it while it works, and can commit a result only while it holds it."""
+
+from __future__ import annotations
+
+import secrets
+from datetime import datetime, timedelta
+
+from sqlalchemy import Select, exists, select, update
+from sqlalchemy.orm import QueryableAttribute, Session, aliased
+
+from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.jobs.cache import answer_equal_jobs
+from tensorkiln_workers.jobs.ending import Ending, finish
+from tensorkiln_workers.jobs.queries import WHOLE_JOB
+from tensorkiln_workers.store.tables import Document, Job, JobState, Project, now
+
+
+def claim(deployment: Deployment, worker_id: str) -> Job | None:
+    """Takes the most urgent job; among equals, the oldest of the project that was served longest ago."""
+    while True:
+        with deployment.database.reading() as session:
+            name = session.scalar(_NEXT_PROJECT)
+        if name is None:
+            return None
+        with deployment.database.writing(name) as session:
+            job = session.scalar(_next_job_of(name).options(*WHOLE_JOB))
+            if job is None:
+                continue
+            session.execute(update(Project).filter_by(name=name).values(served_at=now()))
+            job.state, job.worker, job.started_at = JobState.RUNNING, worker_id, now()
+            job.lease, job.lease_expires_at = secrets.token_hex(8), expiry(deployment)
+            job.attempts += 1
+        deployment.signals.publish(job.id)
+        return job
+
+
+def renew(deployment: Deployment, job: Job, progress: Document | None) -> bool:
+    """False if the lease is lost: the job was cancelled, deleted or given to another worker."""
+    with deployment.database.writing(job.project) as session:
+        held = _held(session, job)
+        if held is not None:
+            held.lease_expires_at, held.progress = expiry(deployment), progress
+        return held is not None
+
+
+def commit(deployment: Deployment, job: Job, ending: Ending) -> bool:
+    with deployment.database.writing(job.project) as session:
+        held = _held(session, job)
+        if held is None:
+            return False
+        finish(session, held, ending)
+        ended = [held, *answer_equal_jobs(session, held)]
+    for each in ended:
+        deployment.signals.publish(each.id)
+    return True
+
+
+def release(deployment: Deployment, job: Job) -> None:
+    """Gives back a job that is not at fault, so the attempt does not count."""
+    with deployment.database.writing(job.project) as session:
+        if held := _held(session, job):
+            requeue(held)
+            held.attempts -= 1
+    deployment.signals.publish(job.id)
+
+
+def requeue(job: Job) -> None:
+    job.state = JobState.QUEUED
+    job.worker = job.lease = job.lease_expires_at = job.progress = job.started_at = None
+
+
+def expiry(deployment: Deployment) -> datetime:
+    return now() + timedelta(seconds=deployment.settings.lease_seconds)
+
+
+def _held(session: Session, job: Job) -> Job | None:
+    return session.scalar(select(Job).filter_by(id=job.id, lease=job.lease))
+
+
+def _next_job_of(project: str | QueryableAttribute[str]) -> Select[Job]:
+    """A job waits while an equal one runs, whose result it will share."""
+    other = aliased(Job)
+    equal_job_runs = exists().where(
+        other.project == Job.project, other.cache_key == Job.cache_key, other.state == JobState.RUNNING
+    )
+    return (
+        select(Job)
+        .where(Job.state == JobState.QUEUED, Job.project == project, ~(Job.use_cache & equal_job_runs))
+        .order_by(Job.priority, Job.id)
+        .limit(1)
+    )
+
+
+_URGENCY = _next_job_of(Project.name).with_only_columns(Job.priority).scalar_subquery()
+_NEXT_PROJECT = select(Project.name).where(_URGENCY.is_not(None)).order_by(_URGENCY, Project.served_at).limit(1)

@@ -1,0 +1,93 @@
+"""The job that compiles a model, or each split of an MLIR file."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tensorkiln.codegen.toolchain import warm
+from tensorkiln.diagnostics import Outcome
+from tensorkiln.flag_parsing import parse_flags
+from tensorkiln.flags import Flags
+from tensorkiln.report import Dump, Observer
+from tensorkiln.target import resolve_target
+from tensorkiln_workers.hosts import pin_host
+from tensorkiln_workers.kinds.kind import Kind, Workspace
+from tensorkiln_workers.records import Machine, Progress, Request, Result, SplitResult, Timing
+
+LIBRARY = "libmodel.so"
+_WARM_UP_MODEL = '<ir_version: 8, opset_import: ["": 17]> warm_up (float[4] x) => (float[4] y) { y = Relu(x) }'
+
+
+class Compile(Kind[Request]):
+    name = "compile"
+    request_type = Request
+
+    def identity(self, request: Request, model_name: str) -> object:
+        flags = parse_flags(request.flags).flags
+        if request.target is None:
+            return request.flags, request.host.model_dump()
+        values = flags.model_dump(mode="json", exclude={"target_triple", "target_cpu", "target_features"})
+        # A RUN line supplies the flags that were not given, so for MLIR a stated default differs from silence.
+        given = () if model_name.lower().endswith(".onnx") else request.flags
+        return values, given, request.target.model_dump()
+
+    def preload(self) -> None:
+        import onnx.parser
+
+        import tensorkiln.splits  # noqa: F401
+        from tensorkiln.driver import compile_model
+
+        # A first compilation loads the operators' schemas and starts LLVM. The first use of a CPU's name asks Clang.
+        with tempfile.TemporaryDirectory() as folder:
+            compile_model(onnx.parser.parse_model(_WARM_UP_MODEL), Path(folder, LIBRARY), Flags())
+        resolve_target(cpu=resolve_target().cpu)
+        resolve_target("x86_64-linux-gnu", "x86-64-v3")
+
+    def prepare(self, request: Request) -> None:
+        if request.target is not None:
+            warm(resolve_target(**request.target.model_dump()))
+
+    def run(self, request: Request, workspace: Workspace) -> Result:
+        from tensorkiln.splits import compile_split, read_splits, split_output
+
+        splits = read_splits(workspace.model, parse_flags(request.flags).flags, workspace.name)
+        results: list[SplitResult] = []
+        timings: list[Timing] = []
+        for split in splits:
+            number = split.number if len(splits) > 1 else None
+            library = split_output(workspace.folder.outputs / LIBRARY, split, len(splits))
+            pinned = replace(split, flags=pin_host(split.flags, request.host))
+            report = compile_split(pinned, library, _Reporter(workspace, number))
+            timings += [Timing(pass_name=time.pass_name, seconds=time.seconds, split=number) for time in report.timings]
+            results.append(
+                SplitResult(
+                    number=split.number,
+                    line=split.line,
+                    outcome=report.outcome,
+                    diagnostics=report.diagnostics,
+                    target=report.target and Machine.of(report.target),
+                    artifact=library.name if report.outcome is Outcome.OK else None,
+                )
+            )
+        return Result(
+            outcome=Outcome.worst(result.outcome for result in results),
+            diagnostics=tuple(dict.fromkeys(found for result in results for found in result.diagnostics)),
+            target=results[0].target,
+            timings=tuple(timings),
+            splits=tuple(results) if len(results) > 1 else (),
+            artifacts=tuple(result.artifact for result in results if result.artifact),
+        )
+
+
+@dataclass
+class _Reporter(Observer):
+    workspace: Workspace
+    split: int | None
+
+    def pass_started(self, name: str, position: int, total: int) -> None:
+        self.workspace.announce(Progress(pass_name=name, position=position, total=total, split=self.split))
+
+    def dumped(self, dump: Dump) -> None:
+        self.workspace.add_dump(dump, self.split)

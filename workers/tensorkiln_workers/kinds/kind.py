@@ -1,0 +1,80 @@
+"""What a kind of job provides, and what its child works with."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from tensorkiln.report import Dump
+from tensorkiln_workers.records import DumpRecord, Progress, Request, Result
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    """The child may read `inputs`, and write `outputs` and `temporary`."""
+
+    root: Path
+
+    @property
+    def inputs(self) -> Path:
+        return self.root / "inputs"
+
+    @property
+    def outputs(self) -> Path:
+        return self.root / "outputs"
+
+    @property
+    def temporary(self) -> Path:
+        return self.root / "temporary"
+
+
+@dataclass
+class Workspace:
+    """The child's view of its job. A dump is announced at once, so that it survives the child's death."""
+
+    folder: JobFolder
+    name: str
+    announce: Callable[[Progress | DumpRecord], None]
+    _dumps: int = 0
+
+    @property
+    def model(self) -> Path:
+        return self.folder.inputs / self.name
+
+    def add_dump(self, dump: Dump, split: int | None) -> None:
+        suffix = {"mlir": "mlir", "llvm": "ll", "asm": "s"}[dump.language]
+        self._dumps += 1
+        name = f"{self._dumps:03}-{dump.when}-{dump.pass_name}.{suffix}"
+        (self.folder.outputs / name).write_text(dump.text, encoding="utf-8", errors="backslashreplace")
+        self.announce(
+            DumpRecord(name=name, pass_name=dump.pass_name, when=dump.when, language=dump.language, split=split)
+        )
+
+
+RequestType = TypeVar("RequestType", bound=Request)
+
+
+class Kind(ABC, Generic[RequestType]):
+    """The API imports kinds too, so one imports the compiler only inside `preload` and `run`."""
+
+    name: str
+    request_type: type[RequestType]
+
+    @abstractmethod
+    def identity(self, request: RequestType, model_name: str) -> object:
+        """As JSON, all that the result depends on besides the input files and the compiler's build."""
+
+    @abstractmethod
+    def preload(self) -> None:
+        """Runs once in the fork server, so that every child starts warm."""
+
+    @abstractmethod
+    def prepare(self, request: RequestType) -> None:
+        """Runs in the worker before each child, outside the sandbox. It must not read the inputs."""
+
+    @abstractmethod
+    def run(self, request: RequestType, workspace: Workspace) -> Result:
+        """Runs in the sandboxed child."""

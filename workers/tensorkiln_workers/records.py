@@ -1,0 +1,94 @@
+"""What a job is asked and what it answers, as the database keeps them and the sandbox passes them."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
+from tensorkiln.target import Target
+
+# The child's word for these is not trusted, so none can name another folder.
+OutputName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,199}$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, validate_by_name=True, serialize_by_alias=True, json_schema_serialization_defaults_required=True
+    )
+
+
+class Machine(Record):
+    """A target in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    @staticmethod
+    def of(target: Target) -> Machine:
+        return Machine(triple=target.triple, cpu=target.cpu, features=target.features)
+
+
+class Request(Record):
+    """`host` is the machine that will run the code. `target` is None where the flags name none that we have."""
+
+    flags: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    host: Machine
+    target: Machine | None
+
+
+class Progress(Record):
+    """`position` counts from 0, in each split."""
+
+    pass_name: str = Field(alias="pass")
+    position: int
+    total: int
+    split: int | None = None
+
+
+class DumpRecord(Record):
+    name: OutputName
+    pass_name: str = Field(alias="pass")
+    when: Literal["before", "after"]
+    language: Literal["mlir", "llvm", "asm"]
+    split: int | None = None
+
+
+class Timing(Record):
+    pass_name: str = Field(alias="pass")
+    seconds: float = Field(allow_inf_nan=False)
+    split: int | None = None
+
+
+class SplitResult(Record):
+    """One part of an MLIR file with `// -----` lines. `artifact` is the name of its library."""
+
+    number: int
+    line: int
+    outcome: Outcome
+    diagnostics: tuple[Diagnostic, ...]
+    target: Machine | None
+    artifact: str | None
+
+
+class Result(Record):
+    """Stored for good, so a new field needs a default."""
+
+    outcome: Outcome
+    diagnostics: tuple[Diagnostic, ...] = ()
+    target: Machine | None = None
+    timings: tuple[Timing, ...] = ()
+    splits: tuple[SplitResult, ...] = ()
+    artifacts: tuple[OutputName, ...] = ()
+    dumps: tuple[DumpRecord, ...] = ()
+
+    @staticmethod
+    def failure(
+        outcome: Outcome, code: str, message: str, file: str, *, stage: str = "job", note: str = "", help: str = ""
+    ) -> Result:
+        notes = (Note(note),) if note else ()
+        found = Diagnostic(code, message, Location(file), stage, notes=notes, help=help or None)
+        return Result(outcome=outcome, diagnostics=(found,))

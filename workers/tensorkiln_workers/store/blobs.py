@@ -1,0 +1,172 @@
+"""Content-addressed files in a folder or a bucket. Each project has its own, so none learns what another holds."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import BinaryIO
+
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, S3Store
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from tensorkiln_workers.refusals import DiskFullError, NotFoundError, UnavailableError
+from tensorkiln_workers.settings import Settings
+from tensorkiln_workers.store.database import Database
+from tensorkiln_workers.store.tables import Blob, now
+
+_READ_CHUNK_BYTES = 2**20
+# Each part in flight holds 5 MB.
+_PARTS_IN_FLIGHT = 2
+_REMOVALS_PER_TRANSACTION = 100
+
+
+@dataclass(frozen=True)
+class Content:
+    sha256: str
+    size: int
+
+    @staticmethod
+    def of(source: Path | BinaryIO) -> Content:
+        with _opened(source) as file:
+            digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+            return Content(digest.hexdigest(), file.seek(0, os.SEEK_END))
+
+
+class BlobStore:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._database = database
+        self._objects = _open_objects(settings)
+
+    def put(self, project: str, files: Sequence[Path | BinaryIO]) -> list[Content]:
+        """Stores the files. A row must come to name each within the grace period, or it is collected."""
+        contents = [Content.of(file) for file in files]
+        if not contents:
+            return []
+        with self._database.writing(project) as session:
+            absent = {
+                content: file
+                for content, file in zip(contents, files, strict=True)
+                if not _reserve(session, project, content).stored
+            }
+        for content, file in absent.items():
+            self._write(_key(project, content.sha256), file)
+        if absent:
+            with self._database.writing(project) as session:
+                for content in absent:
+                    _reserve(session, project, content).stored = True
+        return contents
+
+    def find(self, project: str, sha256: str) -> Content:
+        with self._database.reading() as session:
+            return stored_content(session, project, sha256)
+
+    def read(self, project: str, sha256: str, span: range | None = None) -> Iterator[bytes]:
+        """Opens the blob at once, so that a failure comes before the first byte is sent."""
+        with _explained_failures():
+            key = _key(project, sha256)
+            opened = self._objects.get(key, options={"range": (span.start, span.stop)} if span else None)
+
+        def chunks() -> Iterator[bytes]:
+            with _explained_failures():
+                yield from map(bytes, opened.stream(_READ_CHUNK_BYTES))
+
+        return chunks()
+
+    def download(self, project: str, sha256: str, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(self.read(project, sha256))
+
+    def check(self) -> None:
+        with _explained_failures():
+            self._objects.list_with_delimiter("_readiness")
+
+    def collect(self, untouched_since: datetime) -> None:
+        """Removes the blobs that no row names."""
+        unused = (Blob.touched_at < untouched_since, Blob.is_unreferenced())
+        with self._database.reading() as session:
+            projects = session.scalars(select(Blob.project).where(*unused).distinct()).all()
+        for project in projects:
+            with self._database.writing(project) as session:
+                session.execute(update(Blob).filter_by(project=project).where(*unused).values(stored=False))
+            condemned = select(Blob).filter_by(project=project, stored=False).where(*unused)
+            while True:
+                # The lock keeps an upload of the same content from slipping in before the object goes.
+                with self._database.writing(project) as session:
+                    blobs = session.scalars(condemned.limit(_REMOVALS_PER_TRANSACTION)).all()
+                    for blob in blobs:
+                        with _explained_failures(), suppress(FileNotFoundError):
+                            self._objects.delete(_key(project, blob.sha256))
+                        session.delete(blob)
+                if len(blobs) < _REMOVALS_PER_TRANSACTION:
+                    break
+
+    def _write(self, key: str, source: Path | BinaryIO) -> None:
+        with _opened(source) as file, _explained_failures():
+            self._objects.put(key, file, max_concurrency=_PARTS_IN_FLIGHT)
+            if isinstance(self._objects, LocalStore):
+                # obstore renames the file into place without syncing it.
+                path = Path(self._objects.prefix or "", key)
+                for written in (path, path.parent):
+                    descriptor = os.open(written, os.O_RDONLY)
+                    try:
+                        os.fsync(descriptor)
+                    finally:
+                        os.close(descriptor)
+
+
+def stored_content(session: Session, project: str, sha256: str) -> Content:
+    blob = session.get(Blob, (project, sha256))
+    if blob is None or not blob.stored:
+        raise NotFoundError(f"there is no blob {sha256}")
+    return Content(blob.sha256, blob.size)
+
+
+def _opened(source: Path | BinaryIO) -> AbstractContextManager[BinaryIO]:
+    if isinstance(source, Path):
+        return source.open("rb")
+    source.seek(0)
+    return nullcontext(source)
+
+
+def _reserve(session: Session, project: str, content: Content) -> Blob:
+    return session.merge(Blob(project=project, sha256=content.sha256, size=content.size, touched_at=now()))
+
+
+def _key(project: str, sha256: str) -> str:
+    return f"{project}/{sha256[:2]}/{sha256}"
+
+
+def _open_objects(settings: Settings) -> LocalStore | S3Store:
+    url = settings.blob_url
+    if url is None:
+        return LocalStore(settings.data / "blobs", mkdir=True)
+    if url.startswith("file:"):
+        return LocalStore.from_url(url, mkdir=True)
+    # By default obstore retries for three minutes, and gives a whole download 30 s.
+    return S3Store.from_url(
+        url,
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+        client_options={"timeout": timedelta(hours=6), "read_timeout": timedelta(seconds=60)},
+    )
+
+
+@contextmanager
+def _explained_failures() -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as error:
+        # obstore keeps only the text of the system's error.
+        if os.strerror(errno.ENOSPC) in str(error):
+            raise DiskFullError from error
+        if isinstance(error, FileNotFoundError):
+            raise NotFoundError("the blob store has lost a file that the database lists") from error
+        raise UnavailableError("the blob store cannot be reached") from error

@@ -1,0 +1,109 @@
+"""Transactions on SQLite or PostgreSQL, which behave alike under one rule: a writer locks its project."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
+from sqlalchemy.orm import Session
+
+from tensorkiln_workers.refusals import ConflictError, DiskFullError, UnavailableError
+from tensorkiln_workers.settings import Settings
+from tensorkiln_workers.store.tables import Project
+
+_POSTGRES_DISK_FULL = "53100"
+
+
+class Database:
+    """Rows stay readable after their transaction ends; relationships must be loaded inside it."""
+
+    def __init__(self, settings: Settings) -> None:
+        url = URL.create("sqlite", database=str(settings.data / "tensorkiln.db"))
+        if settings.database_url is not None:
+            url = make_url(settings.database_url.get_secret_value())
+        self._is_sqlite = url.get_backend_name() == "sqlite"
+        self.engine = _sqlite_engine(url) if self._is_sqlite else _postgres_engine(url)
+        self._write_engine = self.engine.execution_options(sqlite_begin="BEGIN IMMEDIATE")
+        # SQLite's own waiting sleeps for up to 100 ms between tries; threads take turns at once on this.
+        self._write_turn: AbstractContextManager[object] = threading.Lock() if self._is_sqlite else nullcontext()
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with _explained_failures(), Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def writing(self, project: str | None) -> Iterator[Session]:
+        """A transaction that is alone in changing the project's jobs and blobs. None is for rows of no project."""
+        with (
+            _explained_failures(),
+            self._write_turn,
+            Session(self._write_engine, expire_on_commit=False) as session,
+            session.begin(),
+        ):
+            if project is not None and not self._is_sqlite:
+                session.execute(select(Project.name).filter_by(name=project).with_for_update(key_share=True))
+            yield session
+
+    def check(self) -> None:
+        with self.reading() as session:
+            session.execute(select(Project.name).limit(1))
+
+    def migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", "tensorkiln_workers.store:migrations")
+        with self.writing(None) as session:
+            if not self._is_sqlite:
+                # Any number of processes may start at once.
+                session.execute(select(func.pg_advisory_xact_lock(func.hashtext("tensorkiln migrations"))))
+            config.attributes["connection"] = session.connection()
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise ConflictError(f"the database was written by a newer Tensorkiln: {error}") from error
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
+    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, max_overflow=-1)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON;")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql(connection.get_execution_options().get("sqlite_begin", "BEGIN"))
+
+    return engine
+
+
+def _postgres_engine(url: URL) -> Engine:
+    # A process that froze inside a transaction must not keep its project locked.
+    options = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"}
+    return create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, connect_args=options)
+
+
+@contextmanager
+def _explained_failures() -> Iterator[None]:
+    try:
+        yield
+    except (exc.DBAPIError, exc.TimeoutError) as error:
+        cause = getattr(error, "orig", error)
+        if (
+            getattr(cause, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+            or getattr(cause, "sqlstate", None) == _POSTGRES_DISK_FULL
+        ):
+            raise DiskFullError from error
+        if isinstance(error, exc.DBAPIError) and not (
+            isinstance(error, exc.OperationalError) or error.connection_invalidated
+        ):
+            raise
+        raise UnavailableError("the database cannot be reached") from error
