@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +29,7 @@ class CommandWithFlags(TyperCommand):
         flags: list[str] = []
         words = deque(args)
         while words and words[0] != "--":
-            word = words.popleft()
+            word = re.sub(r"^-j(\d+)$", r"-j=\1", words.popleft())
             name, equals, value = word.partition("=")
             if name in takes_value:
                 own += [name, value] if equals and takes_value[name] else [word]

@@ -168,7 +168,7 @@ class Dissection:
         }
 
     def _order_nodes(self) -> tuple[Operation, ...]:
-        """Each node as late as it can be, so that what belongs together, such as a weight's scaling, stands together."""
+        """Each node as late as it can be, so that a weight's scaling, say, stands beside the weight's use."""
         order: dict[Operation, None] = {}
         pending = [(operation, False) for operation in self._body.operations]
         while pending:

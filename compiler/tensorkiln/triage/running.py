@@ -11,8 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
+from tensorkiln.driver import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.splits import compile_split, read_splits
+from tensorkiln.triage.blame import with_blame
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.children import AnnouncingObserver, Death, Stage, map_in_children
 from tensorkiln.triage.datasets import has_data
@@ -30,6 +32,7 @@ from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.validation import Validation, validate
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
+_EXAMPLE = Path(__file__).parents[1] / "examples" / "mlp.onnx"
 
 
 class Verdict(StrEnum):
@@ -92,6 +95,7 @@ def run_cases(
     watch: Callable[[Stage], None] | None = None,
 ) -> Iterator[tuple[Case, list[CaseResult]]]:
     """Each case with its results, as it ends."""
+    _warm_up(flags)
     runnable: dict[str, CaseSettings] = {}
     for case in cases:
         try:
@@ -129,10 +133,15 @@ def validate_case(subject: Subject, library: Path, folder: Path | None, *, blame
     data = folder if folder and has_data(folder) else None
     validation = validate(subject, library, data=data, tolerance=tolerance, timed=subject.flags.validate_)
     if blame and validation.evidence:
-        from tensorkiln.triage.blame import with_blame
-
         validation = with_blame(subject, validation)
     return replace(validation, evidence=None)
+
+
+def _warm_up(flags: Flags) -> None:
+    """Children inherit what a first compilation imports and caches, which takes longer than a small case does."""
+    with tempfile.TemporaryDirectory() as scratch:
+        target = flags.model_dump(include={"target_triple", "target_cpu", "target_features"})
+        compile_model(_EXAMPLE, Path(scratch, "model.so"), Flags(**target))
 
 
 def _bad_settings(error: SettingsError) -> Diagnostic:
@@ -158,10 +167,11 @@ def _run_model(case: Case, flags: Flags, blame: bool) -> CaseResult:
         settings = _settings(case)
     except SettingsError as error:
         return CaseResult(case.name, Outcome.INVALID, (_bad_settings(error),))
-    split, *others = read_splits(case.model, settings.parse_flags().flags.overridden_by(flags))
+    model = case.model.with_name(settings.model or case.model.name)
+    split, *others = read_splits(model, settings.parse_flags().flags.overridden_by(flags))
     if others:
         message = f"a case folder's model is one module, but this file has {len(others) + 1} splits"
-        found = Diagnostic("several-models", message, Location(case.model.name, others[0].line, 1), "parse")
+        found = Diagnostic("several-models", message, Location(model.name, others[0].line, 1), "parse")
         return CaseResult(case.name, Outcome.INVALID, (found,), expected=settings.expected_failure)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         library = Path(scratch, "model.so")

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -56,6 +56,7 @@ class ListedFailure(ExpectedFailure):
 
 
 class CaseSettings(_Table):
+    model: Literal["model.onnx", "model.mlir"] | None = None
     flags: str | list[str] = []
     input_shapes: dict[str, str | list[int | str]] = {}
     comparison: Tolerance | None = None

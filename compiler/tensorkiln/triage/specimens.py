@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tensorkiln.diagnostics import Diagnostic, Location, Outcome
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.driver import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx.export import export_model
@@ -42,9 +42,12 @@ class Specimen:
         """MLIR is held to stricter rules than ONNX, so a failure that came in it is tried in it."""
         return bool(self.module.attributes.get("tk.strict_shapes"))
 
-    def write(self, folder: Path, suffix: str | None = None) -> Path:
-        path = folder / f"model{suffix or ('.mlir' if self.is_mlir else '.onnx')}"
-        if path.suffix == ".mlir":
+    @property
+    def file_name(self) -> str:
+        return "model.mlir" if self.is_mlir else "model.onnx"
+
+    def write(self, path: Path) -> Path:
+        if path.suffix.lower() == ".mlir":
             path.write_text(print_module(self.module, weights=True, locations=True), encoding="utf-8")
         else:
             path.write_bytes(export_model(self.module).SerializeToString())
@@ -68,6 +71,10 @@ class Specimen:
 class Trial:
     outcome: Outcome
     diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return [found for found in self.diagnostics if found.severity is Severity.ERROR]
 
     @property
     def fingerprint(self) -> str | None:
@@ -98,7 +105,7 @@ def assemble(
 def try_specimen(specimen: Specimen, flags: Flags, tolerance: Tolerance | None, timeout: float) -> Trial:
     """Compiles it in a child process. With a `tolerance`, also runs it on its data."""
     with tempfile.TemporaryDirectory() as scratch:
-        model, data = specimen.write(Path(scratch)), specimen.data if tolerance else None
+        model, data = specimen.write(Path(scratch, specimen.file_name)), specimen.data if tolerance else None
         trial = call_in_child(partial(_try, model, specimen.adapt(flags), data, tolerance), timeout=timeout)
     return Trial(trial.outcome, (trial.at(Location(model.name)),)) if isinstance(trial, Death) else trial
 

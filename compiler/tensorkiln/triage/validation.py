@@ -38,6 +38,16 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Blame:
+    """`stage` is `lower` for an operator's definition, `generate` for a kernel, another pass, or None if unknown."""
+
+    node: Location
+    stage: str | None
+    reason: str
+    is_certain: bool
+
+
+@dataclass(frozen=True)
 class Validation:
     """`against` names the test data or the oracle. `outputs` are from the data set that failed, or else the last."""
 
@@ -47,6 +57,7 @@ class Validation:
     outputs: tuple[OutputCheck, ...] = ()
     diagnostics: tuple[Diagnostic, ...] = ()
     latency: Latency | None = None
+    blame: Blame | None = None
     evidence: Evidence | None = field(default=None, repr=False)
 
     def describe(self) -> list[str]:
@@ -62,12 +73,18 @@ class Validation:
 
 
 def validate(
-    subject: Subject, library: Path, *, data: Path | None = None, tolerance: Tolerance | None = None, timed: bool = True
+    subject: Subject,
+    library: Path,
+    *,
+    data: Path | DataSet | None = None,
+    tolerance: Tolerance | None = None,
+    timed: bool = True,
 ) -> Validation:
-    """Runs the library in this process. `data` is a case folder. `blame.with_blame` finds a mismatch's cause."""
+    """Runs the library in this process. `data` may be a case folder. `blame.with_blame` finds a mismatch's cause."""
     announce(Stage("validate"))
     try:
-        data_sets = read_data_sets(data, Interface.of(subject.module)) if data else []
+        given = [data] if isinstance(data, DataSet) else []
+        data_sets = read_data_sets(data, Interface.of(subject.module)) if isinstance(data, Path) else given
         if data and not data_sets:
             raise DataError("there is no test_data_set_0 and no run_module_io_flags.txt")
     except DataError as error:

@@ -103,7 +103,8 @@ def write_file(path: Path, value: Datum, type: Type) -> None:
 def signature_type(described: dict[str, Any]) -> Type:
     """A type in a library's signature, as far as reading a value needs it."""
     if described["kind"] == "tensor":
-        return DeclaredTensorType(_DTYPE_NAMES[described["dtype"]], tuple(described["shape"]))
+        shape = described["shape"]
+        return DeclaredTensorType(_DTYPE_NAMES[described["dtype"]], None if shape is None else tuple(shape))
     element = signature_type(described["element"]) if "element" in described else UnknownType()
     kinds = {"sequence": SequenceType(element), "optional": OptionalType(element)}
     return kinds.get(described["kind"], MapType(STRING, element))

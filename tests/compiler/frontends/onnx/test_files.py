@@ -83,8 +83,10 @@ def test_a_file_that_is_no_model_says_what_it_seems_to_be(tmp_path, contents, ph
 def test_no_truncation_or_damage_gives_anything_but_a_diagnostic(tmp_path):
     model = text_model(
         """(bool c, float[N, 2] x) => (float[N, 2] y) {
-            y = If(c) <then_branch = t() => (a) { a = local.F <k = 2.0> (x) }, else_branch = e() => (b) { b = Add(x, w) }>
-        } <domain: "local", opset_import: ["": 23]> F <k> (p) => (q) { s = Constant <value_float: float = @k> () q = Mul(p, s) }""",
+            y = If(c) <then_branch = t() => (a) { a = local.F <k = 2.0> (x) },
+                       else_branch = e() => (b) { b = Add(x, w) }>
+        } <domain: "local", opset_import: ["": 23]>
+        F <k> (p) => (q) { s = Constant <value_float: float = @k> () q = Mul(p, s) }""",
         constants={"w": random_array(2), "large": random_array(260)},
         domains={"local": 1},
     )

@@ -1,0 +1,116 @@
+"""For a mismatch: the first node whose value goes wrong, and the first pass after which it does."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tensorkiln.diagnostics import Findings, Note, Outcome
+from tensorkiln.driver import passes_after
+from tensorkiln.flags import Flags
+from tensorkiln.passes.context import Context
+from tensorkiln.runtime.errors import RunError
+from tensorkiln.target import resolve_target
+from tensorkiln.triage.children import Death, Stage, announce, call_in_child
+from tensorkiln.triage.comparison import Tolerance, compare_outputs
+from tensorkiln.triage.datasets import DataSet
+from tensorkiln.triage.dissection import Dissection
+from tensorkiln.triage.execution import as_compiled
+from tensorkiln.triage.interpreter import NotInterpretableError, interpret
+from tensorkiln.triage.narrowing import narrow
+from tensorkiln.triage.specimens import Specimen, Trial, try_specimen
+from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.validation import Blame, Evidence, Validation
+
+DEFAULT_SECONDS = 100.0
+# The pass that turns primitives into kernels. No later stage can be told apart from it by interpreting.
+_KERNEL_STAGE = "generate"
+
+
+def with_blame(subject: Subject, validation: Validation, seconds: float = DEFAULT_SECONDS) -> Validation:
+    """The validation of a mismatch, with its first diagnostic moved to the node at fault. Any other stays as it is."""
+    isolated = isolate(subject, validation.evidence, time.monotonic() + seconds) if validation.evidence else None
+    if isolated is None:
+        return validation
+    _, trial, blame = isolated
+    first, *others = validation.diagnostics
+    cause = trial.errors[0]
+    notes = (Note(f"this is the first node to go wrong: {cause.message}"),) if blame.is_certain else ()
+    first = replace(first, code=cause.code, location=blame.node, notes=(*first.notes, *notes, Note(blame.reason)))
+    return replace(validation, diagnostics=(first, *others), blame=blame)
+
+
+def isolate(subject: Subject, evidence: Evidence, deadline: float) -> tuple[Specimen, Trial, Blame] | None:
+    """The earliest few nodes that go wrong though their inputs are right, how they do, and what that blames.
+
+    Making every value an output would be quicker, but it would undo the very fusion that may be at fault.
+    """
+    if not subject.is_onnx_level:
+        return None
+    announce(Stage("blame"))
+    dissection = Dissection(subject.module)
+    dissection.record(evidence.data, evidence.tolerance)
+    trials: list[Trial] = []
+
+    def mismatches(specimen: Specimen) -> bool:
+        if specimen.data is None:
+            return False
+        trial = try_specimen(specimen, subject.flags, evidence.tolerance, max(deadline - time.monotonic(), 1))
+        trials.extend([trial] if trial.outcome is Outcome.MISMATCH else [])
+        return trial.outcome is Outcome.MISMATCH
+
+    specimen = narrow(dissection, mismatches, deadline)
+    if specimen is None:
+        return None
+    node = specimen.nodes[-1].location
+    if not dissection.has_all_values and len(specimen.nodes) > 1:
+        reason = "no oracle gives the expected outputs either, so an earlier node, or the test data, may be at fault"
+        return specimen, trials[-1], Blame(node, None, reason, is_certain=False)
+    stage, reason = _blame_stage(specimen, subject.flags, evidence.tolerance)
+    return specimen, trials[-1], Blame(node, stage, reason, is_certain=True)
+
+
+def _blame_stage(specimen: Specimen, flags: Flags, tolerance: Tolerance) -> tuple[str | None, str]:
+    announce(Stage("blame the pass"))
+    assert specimen.data is not None
+    if not all(isinstance(value, np.ndarray) for value in (*specimen.data.inputs, *(specimen.data.outputs or ()))):
+        return None, "the pass at fault is not known: only tensors can be followed through the passes"
+    with tempfile.TemporaryDirectory() as scratch:
+        work = partial(
+            _follow_passes,
+            specimen.write(Path(scratch, specimen.file_name)),
+            specimen.adapt(flags),
+            specimen.data,
+            tolerance,
+        )
+        found = call_in_child(work, timeout=DEFAULT_SECONDS)
+    return (None, f"the pass at fault is not known: {found.message}") if isinstance(found, Death) else found
+
+
+def _follow_passes(model: Path, flags: Flags, data: DataSet, tolerance: Tolerance) -> tuple[str | None, str]:
+    module, last_right = Subject.read(model, flags).module, None
+    context = Context(flags, resolve_target(flags.target_triple, flags.target_cpu, flags.target_features), Findings())
+    inputs, expected = as_compiled(data.inputs, flags), as_compiled(data.outputs, flags)
+    for step in passes_after("parse", flags):
+        if step.name == _KERNEL_STAGE:
+            break
+        module = step.run(module, context)
+        try:
+            checks = compare_outputs([""] * len(expected), interpret(module, inputs), expected, tolerance)
+            is_wrong = any(check.kind for check in checks)
+        except NotInterpretableError as error:
+            known = f"it is still right after '{last_right}', and then" if last_right else "its lowering"
+            return None, f"the pass at fault is not known: {known} holds a {error}, which only generated code can run"
+        except (RunError, IndexError):
+            is_wrong = True
+        if is_wrong and last_right is None:
+            return step.name, f"it is wrong straight after '{step.name}', so the operator's definition is at fault"
+        if is_wrong:
+            return step.name, f"it is right after '{last_right}', and wrong after the pass '{step.name}'"
+        last_right = step.name
+    return _KERNEL_STAGE, f"it is right until '{_KERNEL_STAGE}', so its kernel or the machine code is at fault"

@@ -1,0 +1,43 @@
+"""Plants a fault in the compiler for as long as a `with` block lasts. Forked children inherit it."""
+
+import functools
+from dataclasses import replace
+from unittest import mock
+
+from tensorkiln import driver
+from tensorkiln.operators.registry import OPERATORS
+from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.primitives.elementwise import ELEMENTWISE
+
+
+def in_operator(name, spoil=lambda result: result * 1.25, when=lambda *operands: True):
+    """Passes the operator's result through `spoil`, if its operands suit `when`."""
+
+    def spoilt(function):
+        @functools.wraps(function)
+        def lower(*operands, **attributes):
+            result = function(*operands, **attributes)
+            return spoil(result) if when(*operands) else result
+
+        return lower
+
+    versions = [replace(version, function=spoilt(version.function)) for version in OPERATORS["", name]]
+    return mock.patch.dict(OPERATORS, {("", name): versions})
+
+
+def in_pass(name, rule):
+    """Has the pass end with one more rewrite: `rule(operation, operands)` gives a replacement or None."""
+    passes = [
+        replace(step, run=lambda module, context, run=step.run: rewrite(run(module, context), rule))
+        if step.name == name
+        else step
+        for step in driver.PASSES
+    ]
+    assert passes != list(driver.PASSES), f"there is no pass {name}"
+    return mock.patch.object(driver, "PASSES", tuple(passes))
+
+
+def in_kernels(primitive, spoil=lambda register: register * 1.25):
+    """Changes the machine code of an elementwise primitive, and leaves its value in NumPy right."""
+    row = ELEMENTWISE[primitive]
+    return mock.patch.dict(ELEMENTWISE, {primitive: replace(row, emit=lambda *registers: spoil(row.emit(*registers)))})
