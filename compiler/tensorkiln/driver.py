@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tensorkiln.codegen import machine
-from tensorkiln.codegen.link import link_library
+from tensorkiln.codegen.link import link_shared
 from tensorkiln.codegen.llvm import Translation, translate
+from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome
 from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
+from tensorkiln.frontends.mlir.loop_form import is_loop_form
 from tensorkiln.ir.operations import Operation
 from tensorkiln.pass_manager import PassManager
 from tensorkiln.passes.context import Context
-from tensorkiln.pipeline import PASSES, Pass
+from tensorkiln.pipeline import FUNCTION_PASSES, PASSES, Pass
 from tensorkiln.report import Dump, Observer, Report
+from tensorkiln.shipping import Shipment
 from tensorkiln.target import Target, resolve_target
 
 if TYPE_CHECKING:
@@ -29,27 +32,36 @@ if TYPE_CHECKING:
 Source: TypeAlias = "Path | ModelProto | Section"
 
 _BACK_END = ("llvm", "codegen", "weights", "link")
-STAGES = ("parse", *(step.name for step in PASSES), *_BACK_END)
+STAGES = ("parse", *(step.name for step in (*PASSES, *FUNCTION_PASSES)), *_BACK_END)
 
 
 def compile_model(
-    source: Source, output: Path, flags: Flags, observer: Observer | None = None, *, name: str | None = None
+    source: Source,
+    output: Path,
+    flags: Flags,
+    observer: Observer | None = None,
+    *,
+    name: str | None = None,
+    shipment: Shipment | None = None,
 ) -> Report:
     """Never raises for a bad model or for a fault of ours: the report says. `name` is the file's in diagnostics."""
     name = name or (source.name if isinstance(source, Path) else "model.onnx")
     observer, target = observer or Observer(), None
     manager = PassManager(name, flags, observer, STAGES)
+    companions: list[Path] = []
     with manager.explaining():
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
-        _build(manager, _translate(manager, source, name, flags, target), output, flags, target)
+        translation = _translate(manager, source, name, flags, target)
+        companions = _build(manager, translation, output, flags, target, shipment or Shipment())
     if (
         manager.findings.outcome is Outcome.CRASH
         and target is not None
         and manager.current in STAGES[1 : -len(_BACK_END) + 1]
     ):
         _dump_before_crash(manager, source, name, flags, target, observer)
-    return Report(manager.findings.outcome, tuple(manager.findings.diagnostics), tuple(manager.timings), target)
+    findings = manager.findings
+    return Report(findings.outcome, tuple(findings.diagnostics), tuple(manager.timings), target, tuple(companions))
 
 
 def passes_after(stage: object, flags: Flags) -> Sequence[Pass]:
@@ -57,6 +69,11 @@ def passes_after(stage: object, flags: Flags) -> Sequence[Pass]:
     if stage not in STAGES[: -len(_BACK_END)]:
         raise InvalidError("invalid-attribute", f"tk.stage is {stage!r}, which is not the name of a pass")
     return [step for step in PASSES[STAGES.index(stage) :] if step.level <= flags.opt_level]
+
+
+def passes_left(module: Operation, flags: Flags) -> Sequence[Pass]:
+    stage = module.attributes["tk.stage"]
+    return FUNCTION_PASSES if stage == "parse" and is_loop_form(module) else passes_after(stage, flags)
 
 
 def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> None:
@@ -76,9 +93,7 @@ def _read(manager: PassManager, source: Source, name: str, flags: Flags) -> Oper
 
 def _translate(manager: PassManager, source: Source, name: str, flags: Flags, target: Target) -> Translation:
     module = _read(manager, source, name, flags)
-    module = manager.run(
-        module, passes_after(module.attributes["tk.stage"], flags), Context(flags, target, manager.findings)
-    )
+    module = manager.run(module, passes_left(module, flags), Context(flags, target, manager.findings))
     manager.dump("llvm", "before", "mlir", lambda: manager.print(module))
     with manager.stage("llvm"):
         translation = translate(module, target, json.loads(module.attributes["tk.signature"]))
@@ -86,7 +101,9 @@ def _translate(manager: PassManager, source: Source, name: str, flags: Flags, ta
     return translation
 
 
-def _build(manager: PassManager, translation: Translation, output: Path, flags: Flags, target: Target) -> None:
+def _build(
+    manager: PassManager, translation: Translation, output: Path, flags: Flags, target: Target, shipment: Shipment
+) -> list[Path]:
     manager.dump("codegen", "before", "llvm", lambda: translation.text)
     with manager.stage("codegen"):
         code = machine.emit_object(translation, target, flags.opt_level)
@@ -96,7 +113,9 @@ def _build(manager: PassManager, translation: Translation, output: Path, flags: 
         with manager.stage("weights"):
             translation.blob.write(weights)
         with manager.stage("link"):
-            link_library([code], weights, translation.signature, target, output)
+            program = Program([code], weights, translation.signature, target, flags.name, flags.external_weights)
+            link_shared(program, output)
+            return shipment.write(program, output, flags)
 
 
 def _dump_before_crash(

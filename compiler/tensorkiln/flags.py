@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict, Field
+import re
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+_RESERVED_NAMES = re.compile(
+    r"(?i:c|m|dl|rt|system)|(tk|tensorkiln|pthread)(_.*)?|timer|sem|memfd|epoll|thrd|mtx|cnd|tss"
+)
 
 
 class Flags(BaseModel):
@@ -21,6 +27,10 @@ class Flags(BaseModel):
     )
     demote_f64_to_f32: bool = Field(False, description="Compute and store f64 as f32.")
     entry: str | None = Field(None, description="The function to compile, where the input holds several.")
+    name: str = Field("model", description="The model's name, which starts each symbol and names a bundle's files.")
+    external_weights: bool = Field(False, description="Put the weights in a file beside the library, however small.")
+    emit_bundle: bool = Field(False, description="Also write the bundle, as one archive beside the library.")
+    emit_wheel: bool = Field(False, description="Also write a Python wheel beside the library.")
     print_ir_before: tuple[str, ...] = Field((), description="Dump the IR before these passes.")
     print_ir_after: tuple[str, ...] = Field((), description="Dump the IR after these passes.")
     print_ir_before_all: bool = Field(False, description="Dump the IR before every pass.")
@@ -28,6 +38,7 @@ class Flags(BaseModel):
     print_op_generic: bool = Field(False, description="Write dumps in MLIR's generic form.")
     print_weights: bool = Field(False, description="Keep large constants in dumps, so that a dump can be compiled.")
     print_locations: bool = Field(False, description="Write each operation's source location in dumps.")
+    profile: bool = Field(False, description="Make the library time each of its kernels, for `run --profile`.")
     time_passes: bool = Field(False, description="Report the time of each pass.")
     # BaseModel has a method of the plain name.
     validate_: bool = Field(False, alias="validate", description="Run the library, and check its outputs.")
@@ -36,6 +47,15 @@ class Flags(BaseModel):
         None, ge=0, allow_inf_nan=False, description="The error allowed, relative to each element."
     )
     validate_atol: float | None = Field(None, ge=0, allow_inf_nan=False, description="The absolute error allowed.")
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z](\w{0,62}[A-Za-z0-9])?", name, re.ASCII):
+            raise ValueError("it must be up to 64 letters, digits and inner underscores, and start with a letter")
+        if _RESERVED_NAMES.fullmatch(name):
+            raise ValueError("its library or its symbols would clash with the system's or the runtime's")
+        return name
 
     def overridden_by(self, other: Flags) -> Flags:
         """These flags, but for those that were given explicitly in `other`. Shapes are merged by input."""

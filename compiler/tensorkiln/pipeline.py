@@ -17,11 +17,13 @@ from tensorkiln.passes.fold import fold
 from tensorkiln.passes.fuse import fuse
 from tensorkiln.passes.generate import generate
 from tensorkiln.passes.layout import choose_layout
+from tensorkiln.passes.legalise import legalise
 from tensorkiln.passes.lower import lower
 from tensorkiln.passes.pack import pack
 from tensorkiln.passes.plan import plan_memory
 from tensorkiln.passes.rewriting import remove_dead
 from tensorkiln.passes.strings import place_strings
+from tensorkiln.passes.winograd import use_winograd
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ PASSES = (
     Pass("lower", lower),
     Pass("prune", lambda module, _: remove_dead(module)),
     Pass("layout", choose_layout, level=1),
+    Pass("winograd", use_winograd, level=2),
     Pass("pack", pack),
     Pass("fold", fold, level=1),
     Pass("strings", place_strings),
@@ -44,3 +47,6 @@ PASSES = (
     Pass("plan", plan_memory),
     Pass("generate", generate),
 )
+
+# A user's own function of scalars and memrefs is loops already, and takes these instead.
+FUNCTION_PASSES = (Pass("legalise", legalise),)

@@ -1,4 +1,4 @@
-"""LLVM's back end, through llvmlite. The loop level is already vectorised, hoisted and unrolled, so little else runs."""
+"""LLVM's back end, through llvmlite. The loops are already vectorised, hoisted and unrolled, so little else runs."""
 
 from __future__ import annotations
 

@@ -133,6 +133,10 @@ class TensorType(Type):
     def count(self) -> Dim:
         return product(self.shape)
 
+    @property
+    def bytes(self) -> Dim:
+        return self.count * self.dtype.size
+
     @cached_property
     def is_static(self) -> bool:
         return all(isinstance(size, int) for size in self.shape)

@@ -110,7 +110,6 @@ class Anchor(Formula):
 class Store:
     formula: Formula
     place: Load
-    is_per_element: bool
 
 
 def walk(*roots: Formula) -> Iterator[Formula]:
@@ -152,7 +151,7 @@ class Formulas:
                     self._store(self._formulas[member.result], member.result, self.domain.members[member.result])
 
     def _store(self, formula: Formula, tensor: Value, index: Shape) -> None:
-        self.stores.append(Store(formula, _load(tensor, index), self.domain.varies_with_reduced_axes(index)))
+        self.stores.append(Store(formula, _load(tensor, index)))
 
     @cached_property
     def all(self) -> list[Formula]:

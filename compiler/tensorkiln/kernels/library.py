@@ -10,12 +10,14 @@ from tensorkiln.ir.attributes import Elements, Unit
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, make_function
 from tensorkiln.ir.types import INDEX
-from tensorkiln.kernels import contraction, depthwise, rows, scatter
+from tensorkiln.kernels import contraction, depthwise, rows, scatter, transforms
 from tensorkiln.kernels.formulas import Formulas
 from tensorkiln.kernels.kernel import Kernel, Work
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer, memory_type
 from tensorkiln.loops.registers import Register
+from tensorkiln.primitives import symbols
+from tensorkiln.primitives.evaluator import specialise
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.target import Target
 
@@ -23,6 +25,7 @@ from tensorkiln.target import Target
 _GENERATORS: Mapping[str, Callable[[Kernel], Work]] = {
     "tk.contract": contraction.generate,
     "tk.conv": depthwise.generate,
+    "tk.transform": transforms.generate,
     "tk.scatter": scatter.generate,
 }
 
@@ -35,20 +38,32 @@ class Entry:
     sizes: tuple[Dim, ...]
     work: Work | None
 
+    def renamed(self, symbols: Mapping[str, Dim]) -> Entry:
+        work = self.work and Work(*specialise((self.work.tasks, self.work.cost), symbols))
+        return Entry(self.name, specialise(self.sizes, symbols), work)
+
 
 class Library:
     def __init__(self, target: Target) -> None:
         self.functions: list[Operation] = []
         self._target = target
-        self._entries: dict[Hashable, Entry] = {}
+        self._entries: dict[Hashable, tuple[Entry, list[str]]] = {}
 
     def entry_for(self, operation: Operation) -> Entry:
-        key = _structure(operation, {})
+        """Groups that differ only in the names of their symbols are equal. Symbols are numbered as they were made."""
+        names = sorted(symbols.mentioned(operation), key=lambda name: (len(name), name))
+        neutral = {
+            name: dims.symbol(f"{dims.SIGNED_PREFIX * (name[0] == dims.SIGNED_PREFIX)}s{at}")
+            for at, name in enumerate(names)
+        }
+        key = _structure(operation, {}, neutral)
         if key not in self._entries:
-            self._entries[key] = self._generate(operation) if operation.name == "tk.fused" else self._adopt(operation)
-        return self._entries[key]
+            entry = self._generate(operation) if operation.name == "tk.fused" else self._adopt(operation)
+            self._entries[key] = entry, names
+        entry, first_names = self._entries[key]
+        return entry.renamed(dict(zip(first_names, map(dims.symbol, names), strict=True)))
 
-    def _add(self, stem: str, body: Block, source: Operation, sizes: tuple[Dim, ...], work: Work | None) -> Entry:
+    def add(self, stem: str, body: Block, source: Operation, sizes: tuple[Dim, ...], work: Work | None) -> Entry:
         name = f"{stem}_{len(self.functions)}"
         body.operations.append(Operation("func.return", (), (), source.location))
         attributes = {"sym_visibility": "private", **({"tk.parallel": Unit()} if work else {})}
@@ -65,34 +80,37 @@ class Library:
         generate = _GENERATORS.get(formulas.first.name, rows.generate)
         work = generate(Kernel(build, self._target, formulas, buffers, [Register(build, x, INDEX) for x in span]))
         stem = generate.__module__.rpartition(".")[2]
-        return self._add(stem, body, fused, tuple(map(dims.symbol, build.captured)), work)
+        return self.add(stem, body, fused, tuple(map(dims.symbol, build.captured)), work)
 
     def _adopt(self, kernel: Operation) -> Entry:
         """The loops that an operator wrote, as a function."""
         task, *arguments = kernel.body.arguments
         attributes, operations = kernel.attributes, kernel.body.operations[:-1]
         if "tasks" not in attributes:
-            return self._add("loops", Block(arguments, operations), kernel, attributes["sizes"], None)
+            return self.add("loops", Block(arguments, operations), kernel, attributes["sizes"], None)
         body = Block([Value(INDEX), Value(INDEX), Value(INDEX), *arguments])
         build = Builder(body, kernel.location)
         each = Block([task], [*operations, Operation("scf.yield", (), (), kernel.location)])
         build.emit("scf.for", [*body.arguments[:2], build.index(1).value], [], [each])
-        return self._add("loops", body, kernel, attributes["sizes"], Work(attributes["tasks"], attributes["cost"]))
+        return self.add("loops", body, kernel, attributes["sizes"], Work(attributes["tasks"], attributes["cost"]))
 
 
-def _structure(operation: Operation, numbers: dict[Value, int]) -> Hashable:
+def _structure(operation: Operation, numbers: dict[Value, int], neutral: Mapping[str, Dim]) -> Hashable:
     """All that decides an operation's code."""
-    blocks = []
-    for block in operation.blocks():
-        for argument in block.arguments:
-            numbers[argument] = len(numbers)
-        blocks.append((tuple(x.type for x in block.arguments), *(_structure(x, numbers) for x in block.operations)))
-    for result in operation.results:
-        numbers[result] = len(numbers)
+
+    def define(values: list[Value]) -> Hashable:
+        for value in values:
+            numbers[value] = len(numbers)
+        return specialise(tuple(value.type for value in values), neutral)
+
+    blocks = [
+        (define(block.arguments), *(_structure(nested, numbers, neutral) for nested in block.operations))
+        for block in operation.blocks()
+    ]
     attributes = tuple(
-        (name, value.read().tobytes() if isinstance(value, Elements) else repr(value))
+        (name, value.read().tobytes() if isinstance(value, Elements) else repr(specialise(value, neutral)))
         for name, value in operation.attributes.items()
         if name != "tk.storage"
     )
     operands = tuple(numbers.get(operand) for operand in operation.operands)
-    return operation.name, operands, tuple(result.type for result in operation.results), attributes, *blocks
+    return operation.name, operands, define(operation.results), attributes, *blocks

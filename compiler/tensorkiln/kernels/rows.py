@@ -40,6 +40,7 @@ class _Rows:
         self.inner = Runs(domain.shape, domain.reduced, formulas.expressions)
         self.reduces_lanes = bool(self.inner.runs) and self.inner.runs[-1] > (self.outer.runs or [[]])[-1]
         self.run, self.extent = (self.inner if self.reduces_lanes else self.outer).pop()
+        self.per_element = [x for x in formulas.stores if domain.varies_with_reduced_axes(x.place.expressions)]
         self.width = self._choose_width()
         self.kept = self._choose_kept()
 
@@ -56,8 +57,7 @@ class _Rows:
 
     def _choose_kept(self) -> dict[Formula, Load]:
         """Costly values that a later pass needs again, each with a result's memory to wait in."""
-        formulas = self.kernel.formulas
-        stores = [store for store in formulas.stores if store.is_per_element]
+        formulas, stores = self.kernel.formulas, self.per_element
         last = max((store.formula.stage for store in stores), default=0)
         kept = {store.formula: store.place for store in stores if store.formula.stage < last}
         spare = [store for store in stores if store.formula.stage == last]
@@ -109,9 +109,9 @@ class _Rows:
         stores = self.kernel.formulas.stores
         for stage in range(max(store.formula.stage for store in stores) + 1):
             reductions = [reduction for reduction in self.reductions if reduction.stage == stage + 1]
-            writes = [store for store in stores if store.is_per_element and store.formula.stage == stage]
+            writes = [store for store in self.per_element if store.formula.stage == stage]
             keeps = {formula: place for formula, place in self.kept.items() if formula.stage == stage}
-            writes += [Store(*entry, True) for entry in keeps.items() if all(x.place is not entry[1] for x in writes)]
+            writes += [Store(*entry) for entry in keeps.items() if all(x.place is not entry[1] for x in writes)]
             if reductions or writes:
                 width = self.width if self.reduces_lanes else lanes.count
                 start = [
@@ -123,7 +123,7 @@ class _Rows:
                 given |= keeps
         point = Point(self.kernel, at, lanes, given)
         for store in stores:
-            if not store.is_per_element:
+            if store not in self.per_element:
                 point.store(store.place, point.value(store.formula))
 
     def _sweep(self, depth: int, at: dict[str, Dim], lanes: Lanes, body: Body, carry: list[Register]) -> list[Register]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import DType
 from tensorkiln.target import Target
@@ -12,6 +13,7 @@ _PORTS, _LATENCY = 2, 4
 _BYTES_PER_CYCLE = 28
 # A size that is not known is taken to be one that no tile divides.
 _TYPICAL_SIZE = 251
+_TYPICAL_SYMBOL = 64
 _MAX_VECTORS = 8
 # Beyond this, rows that are not evenly spaced need more address registers than x86 has.
 MAX_SCATTERED_ROWS = 8
@@ -20,6 +22,13 @@ MAX_ROWS = 14
 
 def lanes_of(dtype: DType, target: Target) -> int:
     return max(target.vector_bytes // dtype.size, 1)
+
+
+def typical(size: Dim) -> int:
+    """A number to plan with, for a size that may not be known."""
+    guessed = dims.substitute(size, dict.fromkeys(dims.symbols_of(size), _TYPICAL_SYMBOL))
+    assert isinstance(guessed, int)
+    return guessed
 
 
 def _cycles(rows: int, vectors: int, target: Target) -> float:

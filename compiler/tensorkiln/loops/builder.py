@@ -40,7 +40,7 @@ class Loop:
 
 
 class Builder:
-    """Appends to the body of one function. A symbol that nothing binds becomes a further argument, and is `captured`."""
+    """Appends to the body of one function. A symbol that nothing binds is `captured` as a further argument."""
 
     def __init__(self, body: Block, location: Location) -> None:
         self.location = location

@@ -20,7 +20,8 @@ from tensorkiln.primitives.graph import MAX_EAGER, active_graph, tensor_type
 _MAX_PADDING = 128
 # A table of positions or a causal mask is worth its space in the library up to this many elements.
 _MAX_TABLE = 1 << 18
-_MAY_GROW = ("tk.pad", "tk.copy")
+_MAY_GROW = ("tk.pad", "tk.copy", "tk.transform")
+_MAX_STEPS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ def fold(module: Operation, context: Context) -> Operation:
     def rule(operation: Operation, operands: list[Tensor]) -> Tensor | None:
         type, ingredients = tensor_type(operation.result), [_recipe_of(x.value, recipes) for x in operands]
         known = tuple(recipe for recipe in ingredients if recipe is not None)
-        if len(known) < len(operands) or not _is_foldable(operation, type):
+        if len(known) < len(operands) or not _is_foldable(operation):
             return None
         count = dims.bounds(type.count)[0]
         information = sum(recipe.information for recipe in known)
@@ -82,9 +83,23 @@ def fold(module: Operation, context: Context) -> Operation:
     return rewrite(module, rule)
 
 
-def _is_foldable(operation: Operation, type: TensorType) -> bool:
+def is_constant(value: Value) -> bool:
+    """Whether a value comes from constants alone, within a few steps."""
+    pending = [value]
+    for _ in range(_MAX_STEPS):
+        producer = pending.pop().producer
+        if producer is None or not (producer.name == "tk.constant" or _is_foldable(producer)):
+            return False
+        pending += producer.operands
+        if not pending:
+            return True
+    return False
+
+
+def _is_foldable(operation: Operation) -> bool:
     if operation.name in ("tk.constant", "tk.dims", "tk.empty") or not evaluator.can_evaluate(operation.name):
         return False
+    type = tensor_type(operation.result)
     dtypes = [type.dtype, *(tensor_type(operand).dtype for operand in operation.operands)]
     is_address = operation.name == "tk.bitcast" and STRING in dtypes
     return type.is_static and not is_address and not symbols.is_symbolic(operation.attributes)

@@ -54,7 +54,7 @@ class _Schedule:
 
     def fill(self) -> None:
         for operation in self.block.operations:
-            if operation.name == "tk.constant":
+            if operation.name in ("tk.constant", "tk.empty"):
                 self.steps.append(operation)
             elif operation.name in ON_DEMAND:
                 self._note_dependence(operation)
@@ -169,7 +169,7 @@ class _Schedule:
         self.growing, self.latest = [], {}
         if operation.name == "tk.loop":
             self._append_in_place(operation)
-        for block in operation.blocks() if operation.name in ("tk.if", "tk.loop") else ():
+        for block in operation.blocks() if operation.name in ("tk.if", "tk.loop", "tk.tiles") else ():
             _Schedule(self.fusion, block, self.copies.new_child()).fill()
 
     def _append_in_place(self, loop: Operation) -> None:

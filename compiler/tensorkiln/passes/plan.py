@@ -8,21 +8,24 @@ The plan is written on each operation as `tk.storage`: a kind and a number for e
 from __future__ import annotations
 
 import bisect
+import json
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
+from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
+from tensorkiln.kernels.calls import FIRST_FREE_SLOT
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.outlining import destination_of
 from tensorkiln.primitives import symbols
 from tensorkiln.primitives.graph import tensor_type
 
-ARENA_SLOT = 0
 _ALIGNMENT = 64
 _ALLOCATING = ("tk.fused", "tk.kernel", "tk.empty")
 
-Storage = tuple[str, int]
+Storage = tuple[str, Any]
 
 
 def plan_memory(module: Operation, context: Context) -> Operation:
@@ -32,11 +35,12 @@ def plan_memory(module: Operation, context: Context) -> Operation:
     planner.claim_outputs(function.body)
     planner.plan(function.body)
     function.attributes["tk.arena_bytes"] = planner.arena.size
+    if "tk.signature" in module.attributes:
+        memory = {"arena_bytes": planner.arena.size, "has_dynamic_buffers": planner.slot_count > _Planner().slot_count}
+        module.attributes["tk.signature"] = json.dumps(
+            json.loads(module.attributes["tk.signature"]) | {"memory": memory}
+        )
     return module
-
-
-def size_in_bytes(value: Value) -> Dim:
-    return tensor_type(value).count * tensor_type(value).dtype.size
 
 
 @dataclass
@@ -76,7 +80,7 @@ class _Planner:
         self.arena = _Arena()
         self._owners: dict[Value, Value] = {}
         self._storage: dict[Value, Storage] = {}
-        self._slot_count = ARENA_SLOT + 1
+        self.slot_count = FIRST_FREE_SLOT
         self._free_slots: list[tuple[int, Dim]] = []
 
     def _owner(self, value: Value) -> Value:
@@ -93,6 +97,8 @@ class _Planner:
                         self._owners[result] = self._owner(operation.operands[position])
                         self._storage[result] = ("operand", position)
             elif operation.name != "tk.kernel":
+                if operation.name == "tk.tiles":
+                    self._owners[operation.result] = self._owner(operation.operands[0])
                 for nested in operation.blocks():
                     self.find_owners(nested)
 
@@ -111,7 +117,7 @@ class _Planner:
             if operation.name in _ALLOCATING:
                 for result in operation.results:
                     if result not in self._storage:
-                        self._storage[result] = self._take(size_in_bytes(result))
+                        self._storage[result] = self._take(tensor_type(result).bytes)
                         dying[last_use.get(result, operation)].append(result)
                 operation.attributes["tk.storage"] = tuple(self._storage[result] for result in operation.results)
             elif operation.name in ("tk.if", "tk.loop"):
@@ -119,12 +125,24 @@ class _Planner:
                 operation.attributes["tk.storage"] = tuple(("slot", self._new_slots(2)) for _ in operation.results)
                 for nested in operation.blocks():
                     self.plan(nested)
+            elif operation.name == "tk.tiles":
+                self._plan_scratch(operation)
             for value in dying.pop(operation, ()):
-                self._release(self._storage[value], size_in_bytes(value))
+                self._release(self._storage[value], tensor_type(value).bytes)
+
+    def _plan_scratch(self, tiles: Operation) -> None:
+        """What a tile computes on the way lies in its thread's scratch memory, one tensor after another."""
+        offset: Dim = 0
+        for operation in (operation for operation in tiles.body.operations if operation.name in _ALLOCATING):
+            for result in (result for result in operation.results if result not in self._storage):
+                self._storage[result] = ("scratch", offset)
+                offset += dims.ceildiv(tensor_type(result).bytes, _ALIGNMENT) * _ALIGNMENT
+            operation.attributes["tk.storage"] = tuple(self._storage[result] for result in operation.results)
+        tiles.attributes["tk.scratch_bytes"] = offset
 
     def _new_slots(self, count: int) -> int:
-        self._slot_count += count
-        return self._slot_count - count
+        self.slot_count += count
+        return self.slot_count - count
 
     def _take(self, size: Dim) -> Storage:
         if isinstance(size, int):

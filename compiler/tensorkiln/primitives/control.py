@@ -9,6 +9,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.ir.types import BOOL, TensorType
+from tensorkiln.primitives.functions import concat
 from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.tensor import Tensor, constant
 
@@ -78,11 +79,14 @@ def loop(
 
     `body` is called again whenever a carried size turns out to change, so it must have no other effects. A carried
     tensor that only grows, as `concat([carried, more], 0)`, is extended in place.
+
+    Any tensors that `body` gives after the carried ones are collected: each result holds their elements from all trips.
     """
     graph = active_graph()
     first = [_flag(go_on), *initial]
     types = [tensor_type(x.value) for x in first]
-    varying: set[tuple[int, int]] = set()
+    # What starts empty is there to grow, and a body built for an empty tensor could be wrongly rejected.
+    varying = {(at, axis) for at, type in enumerate(types) for axis, size in enumerate(type.shape) if size == 0}
     while True:
         trip = graph.fresh_symbol()
         argument_types, inner = _vary(types, varying)
@@ -94,20 +98,33 @@ def loop(
                 again, carried = body(trip, [Tensor(argument) for argument in arguments[1:]])
             finally:
                 graph.trips.pop()
-            return [_flag(again), *carried]
+            return [_flag(again), *carried[: len(initial)], *map(_collect, carried[len(initial) :])]
 
         block, yielded = _region(arguments, step)
+        del yielded[len(types) :]
         _check_alike(types[1:], yielded[1:], "the loop's start and its body")
         changed = _differences(argument_types, yielded) - varying
         if not changed:
             break
         varying |= changed
+    for collection in map(tensor_type, block.arguments[len(types) :]):
+        varying.add((len(types), 0))
+        first.append(constant([], collection.dtype))
+        types.append(collection)
+        inner += collection.shape
     result_types, binds = _vary(types, varying)
     attributes = {"trips": dims.maximum(trips, 0), "trip": trip, "carried_sizes": inner, "binds": binds}
     operation = Operation(
         "tk.loop", [x.value for x in first], result_types, graph.location, attributes, [Region(block)]
     )
     return [Tensor(result) for result in graph.append(operation).results[1:]]
+
+
+def _collect(piece: Tensor) -> Tensor:
+    """Gives the body being built one more argument, to which each trip appends `piece`."""
+    graph = active_graph()
+    graph.block.arguments.append(Value(TensorType(piece.dtype, (graph.fresh_symbol(),))))
+    return concat([Tensor(graph.block.arguments[-1]), piece.reshape([piece.count])], 0)
 
 
 def _flag(condition: Tensor | None) -> Tensor:

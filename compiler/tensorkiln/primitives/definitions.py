@@ -224,6 +224,13 @@ def _conv(
     return TensorType(x.dtype, (x.shape[0], *result.shape[1:-1], weights.shape[-1]))
 
 
+@_primitive("tk.transform")
+def _transform(x: TensorType, *, matrix: Sequence[Sequence[float]], result: object) -> TensorType:
+    """A small matrix applied along each of the first two axes, as Winograd's convolution needs."""
+    expect(x.dtype.is_float and x.rank > 2 and {len(row) for row in matrix} == set(x.shape[:2]), "the matrix must fit")
+    return TensorType(x.dtype, (len(matrix), len(matrix), *x.shape[2:]))
+
+
 @_primitive("tk.contract")
 def _contract(a: TensorType, panels: TensorType, *, batch_rank: int, result: TensorType) -> TensorType:
     """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width)."""

@@ -35,6 +35,8 @@ def evaluate(name: str, operands: Sequence[Array], attributes: Mapping[str, Any]
 
 def specialise(attribute: Any, sizes: Mapping[str, Dim]) -> Any:
     """An attribute or a tensor type, with values for its symbols."""
+    if not sizes:
+        return attribute
     if isinstance(attribute, TensorType):
         return TensorType(attribute.dtype, specialise(attribute.shape, sizes))
     if isinstance(attribute, tuple):
@@ -224,6 +226,12 @@ def _conv(
             "...gc,cgo->...go", seen, weights[tap].reshape(depth, groups, width // groups), optimize=True
         )
     return total.reshape(result.static_shape)
+
+
+@evaluates("tk.transform")
+def _transform(x: Array, *, matrix: Sequence[Sequence[float]], result: TensorType) -> Any:
+    both = np.kron(matrix, matrix).astype(x.dtype)
+    return (both @ x.reshape(both.shape[1], x.size // both.shape[1])).reshape(result.static_shape)
 
 
 @evaluates("tk.contract")

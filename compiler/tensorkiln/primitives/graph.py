@@ -97,7 +97,12 @@ class Graph:
             if isinstance(simpler, Value):
                 return simpler
             if simpler is not None:
-                return self.emit(simpler.name, [simpler.source], type, **simpler.attributes)
+                source = simpler.source
+                if simpler.flattens:
+                    source = self._write(
+                        "tk.reshape", [source], {}, TensorType(type.dtype, (tensor_type(source).count,))
+                    )
+                return self.emit(simpler.name, [source], type, **simpler.attributes)
         if not views.expands(name, operands, type):
             folded = self._fold(name, operands, attributes, type)
             if folded is not None:

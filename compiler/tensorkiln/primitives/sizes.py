@@ -34,13 +34,10 @@ def require(condition: Dim, *message: MessagePart, code: str = "shape-mismatch",
 
 def as_size(dim: Dim, what: str = "a size") -> Dim:
     """`dim`, checked not to be negative, in a form that may stand in a shape."""
-    if isinstance(dim, int) or dims.never_negative(dim):
-        if isinstance(dim, Expr) and len(str(dim)) <= _MAX_TEXT:
-            return dim
+    if 0 <= dim <= dims.MAX_SIZE if isinstance(dim, int) else len(str(dim)) <= _MAX_TEXT and dims.never_negative(dim):
+        return dim
     require(dims.at_most(0, dim), f"{what} is ", dim, ", which is negative")
     require(dims.at_most(dim, dims.MAX_SIZE), f"{what} is ", dim, ", which no memory can hold")
-    if isinstance(dim, int):
-        return dim
     graph = active_graph()
     if graph.recall(("named", dim)) is None:
         name = graph.fresh_symbol()

@@ -55,6 +55,14 @@ def _verify_flow(operation: Operation, regions: int, *attributes: str) -> None:
         expect(len(block.arguments) == len(operation.operands), "must have a block argument for each operand")
 
 
+def _verify_tiles(operation: Operation) -> None:
+    check_counts(operation, 1, 1, regions=1)
+    expect(len(operation.blocks()) == 1 and not operation.body.arguments, "must have one block, without arguments")
+    expect(all(isinstance(operation.attributes.get(name), int | Expr) for name in ("tasks", "task")), "lacks its tasks")
+    check_types("the yielded value", operation.body.terminator.operands, _tensor_types(operation.operands))
+    check_type("the result", operation.result.type, operation.operands[0].type)
+
+
 def _verify_kernel(operation: Operation) -> None:
     check_counts(operation, None, None, regions=1)
     count = len(_tensor_types([*operation.operands, *operation.results]))
@@ -80,6 +88,7 @@ define("tk.fused", _verify_fused, isolated=True)
 define("tk.kernel", _verify_kernel, isolated=True)
 define("tk.if", lambda operation: _verify_flow(operation, 2, "condition"))
 define("tk.loop", lambda operation: _verify_flow(operation, 1, "trips", "trip"))
+define("tk.tiles", _verify_tiles)
 define("tk.yield", terminator=True)
 define("tk.bind", _verify_bind)
 define("tk.define", lambda operation: _verify_fact(operation, "value", "binds"))

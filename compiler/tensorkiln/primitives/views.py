@@ -16,9 +16,12 @@ from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
 
 @dataclass(frozen=True)
 class Rewrite:
+    """With `flattens`, the map is into the source's elements in a row."""
+
     name: str
     source: Value
     attributes: Mapping[str, Any]
+    flattens: bool = False
 
 
 def shape_of(value: Value) -> Shape:
@@ -45,8 +48,14 @@ def simplify(name: str, source: Value, attributes: Mapping[str, Any], type: Tens
             return source
         if producer == "tk.reshape":
             return Rewrite("tk.reshape", inner, {})
-        map = _reshape_as_map(type.shape, source) if producer == "tk.view" else None
-        return None if map is None else Rewrite("tk.view", source, {"map": map})
+        if source.producer is None or producer != "tk.view":
+            return None
+        if (map := _reshape_as_map(type.shape, source)) is not None:
+            return Rewrite("tk.view", source, {"map": map})
+        # Axes that are merged here may be neighbours in memory, whatever the view did with the others.
+        index = dims.reshape_index(axis_symbols(type.shape), type.shape, shape_of(source))
+        position = dims.flatten_index(source_index(source.producer, index), shape_of(inner))
+        return Rewrite("tk.view", inner, {"map": (position,)}, flattens=True) if _is_affine((position,)) else None
     map = attributes["map"]
     if source.producer and producer == "tk.view":
         return Rewrite("tk.view", inner, {"map": apply_map(source.producer.attributes["map"], map)})

@@ -20,6 +20,7 @@ class Context:
     def __init__(self, library: Library, threads: int) -> None:
         self._library, self._handle = library, ctypes.c_void_p()
         options = abi.Options(ctypes.sizeof(abi.Options), threads, library.weights_path)
+        library.on_release(self, library.destroy, self._handle)
         if library.create(ctypes.byref(options), ctypes.byref(self._handle)):
             raise library.error(self._handle)
         inputs, outputs = flatten(library.signature["inputs"]), flatten(library.signature["outputs"])
@@ -34,8 +35,10 @@ class Context:
             ctypes.c_size_t.from_param(len(outputs)),
         )
 
-    def __del__(self) -> None:
-        self._library.destroy(self._handle)
+    def profile(self) -> list[list[int]]:
+        """Calls, nanoseconds, operations and bytes, for each kernel up to the last that has run."""
+        rows = ctypes.POINTER(ctypes.c_int64 * 4)()
+        return [list(rows[index]) for index in range(self._library.profile(self._handle, ctypes.byref(rows)))]
 
     def run(self, tensors: Sequence[Any]) -> list[NDArray[Any]]:
         library, handle = self._library, self._handle

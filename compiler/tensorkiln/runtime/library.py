@@ -9,6 +9,7 @@ import json
 import mmap
 import os
 import weakref
+from collections.abc import Callable
 from ctypes import c_char_p, c_int32, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -39,9 +40,15 @@ class Library:
         self.destroy = self._function("destroy", None, c_void_p)
         self._error = self._function("error", c_char_p, c_void_p)
         self.take_output = self._function("take_output", c_void_p, c_void_p, c_size_t)
+        self.profile = self._function("profile", c_size_t, c_void_p, c_void_p)
         self.free = self._function("free", None, c_void_p)
         # Declaring the arguments of `run` would convert them at each call. Its caller converts them once.
         self.run = self._handle[f"{self._name}_run"]
+
+    def on_release(self, owner: object, function: Callable[[Any], None], argument: object) -> None:
+        """Calls one of the library's functions when `owner` goes, and keeps the library loaded until then."""
+        # Not at exit, when a daemon thread may still be running the model.
+        weakref.finalize(owner, lambda _library: function(argument), self).atexit = False
 
     def error(self, context: c_void_p) -> RunError:
         """The last failure of a context."""
@@ -53,7 +60,7 @@ class Library:
         if not path.is_file():
             return os.fsencode(path)
         descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)
+        weakref.finalize(self, os.close, descriptor).atexit = False
         return f"/dev/fd/{descriptor}".encode()
 
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:

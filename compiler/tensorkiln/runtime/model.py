@@ -12,6 +12,7 @@ from .abi import MAX_THREADS
 from .context import Context
 from .errors import RunError
 from .library import Library
+from .profile import KernelProfile, total_profile
 from .signature import Signature
 from .values import from_tensors, to_tensors
 
@@ -53,6 +54,11 @@ class Model:
             return from_tensors(self._outputs, context.run(to_tensors(self._inputs, values)))
         finally:
             self._idle_contexts.append(context)
+
+    def profile(self) -> list[KernelProfile]:
+        """Each kernel's totals over the finished runs. Empty unless the model was compiled with `--profile`."""
+        kernels = self._library.signature.get("kernels", [])
+        return total_profile(kernels, [context.profile() for context in self._idle_contexts])
 
     def _in_order(self, inputs: Mapping[str, Any] | Sequence[Any]) -> Sequence[Any]:
         names = self._input_names

@@ -23,12 +23,14 @@ _INTRINSICS = {
     **{"arith.maxsi": "smax", "arith.minsi": "smin", "arith.maxui": "umax", "arith.minui": "umin"},
     # `llvm.fma` would be a library call on a target without the instruction.
     **{"math.fma": "fmuladd", "math.absf": "fabs", "math.roundeven": "rint"},
-    **{f"math.{name}": name for name in ("sqrt", "floor", "ceil")},
+    **{f"math.{name}": name for name in ("sqrt", "floor", "ceil", "round", "trunc", "copysign")},
+    **{f"arith.{name}f": name for name in ("minimum", "maximum", "minnum", "maxnum")},
 }
 _LIBRARY = {
     "math.powf": "pow",
     **{f"math.{name}": name for name in ("exp", "expm1", "log", "log1p", "erf", "sin", "cos", "tan", "asin", "acos")},
     **{f"math.{name}": name for name in ("atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    **{f"math.{name}": name for name in ("atan2", "cbrt", "erfc", "exp2", "log2", "log10")},
 }
 
 

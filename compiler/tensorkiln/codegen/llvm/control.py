@@ -124,7 +124,12 @@ def _return(out: FunctionWriter, operation: Operation) -> None:
 def _launch(out: FunctionWriter, operation: Operation) -> None:
     tasks, cost, *arguments = operation.operands
     kernel, frame = f"ptr {global_name(operation.attributes['callee'].name)}", out.fill_frame(arguments)
-    out.line(out.call("void", "tk_parallel", [CONTEXT, kernel, frame, out.typed(tasks), out.typed(cost)], hidden=True))
+    if "tk.on_this_thread" in operation.attributes:
+        out.line(f"call void {kernel.removeprefix('ptr ')}({CONTEXT}, {frame}, i64 0, {out.typed(tasks)}, i64 0)")
+    else:
+        out.line(
+            out.call("void", "tk_parallel", [CONTEXT, kernel, frame, out.typed(tasks), out.typed(cost)], hidden=True)
+        )
 
 
 @translates("tk.assert")

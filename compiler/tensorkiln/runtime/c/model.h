@@ -23,5 +23,8 @@ const char *model_error(const tensorkiln_context *context);
 /* Hands the data of an output of the last run to the caller, with no copy. Null if it is not the context's. */
 void *model_take_output(tensorkiln_context *context, size_t index);
 
+/* For a model compiled with --profile: the kernels that have run, numbered as in the signature. Returns their count. */
+size_t model_profile(const tensorkiln_context *context, const tensorkiln_kernel_profile **kernels);
+
 /* Frees what model_take_output returned. */
 void model_free(void *data);

@@ -22,7 +22,6 @@ void tk_stop_pool(tk_context *context) { (void)context; }
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -82,12 +81,6 @@ static inline void relax(void) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
 /* Takes half of what is left of a share: few calls while much remains, and small pieces at the end. */
 static bool take_half(pool_member *member, bool from_front, unit_range *taken) {
     unit_range left = atomic_load_explicit(&member->share, memory_order_relaxed);
@@ -132,7 +125,7 @@ static uint64_t await_job(tk_pool *pool, uint64_t last_job) {
             if (is_new_job(gate = atomic_load_explicit(&pool->gate, memory_order_acquire), last_job)) return gate;
             relax();
         }
-        int64_t now = nanoseconds();
+        int64_t now = tk_nanoseconds(pool->context);
         if (!deadline) deadline = now + SPIN_NANOSECONDS;
         if (now > deadline) break;
         sched_yield();

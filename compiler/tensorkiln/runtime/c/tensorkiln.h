@@ -77,6 +77,14 @@ typedef struct tensorkiln_options {
     const char *weights_path; /* for a library with a weights file; null for the one beside the library */
 } tensorkiln_options;
 
+/* Totals over all of a context's runs. An operation is one addition or multiplication. */
+typedef struct tensorkiln_kernel_profile {
+    int64_t calls;
+    int64_t nanoseconds;
+    int64_t operations;
+    int64_t bytes; /* of the kernel's operands and results */
+} tensorkiln_kernel_profile;
+
 /* Owns all that a run changes. One thread at a time may use a context, and any number of contexts may run at once. */
 typedef struct tensorkiln_context tensorkiln_context;
 
