@@ -14,6 +14,7 @@ from tensorkiln.frontends.sections import Section
 from tensorkiln.frontends.sources import find_model
 from tensorkiln.ir.operations import Operation
 from tensorkiln.report import Observer, Report
+from tensorkiln.shipping import Shipment
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,17 @@ def under_run(split: Split, run: Run) -> Split:
     return replace(split, flags=run.request.flags.overridden_by(split.flags), warnings=run.warnings, refusal=refusal)
 
 
-def compile_split(split: Split, output: Path, observer: Observer | None = None) -> Report:
+def compile_split(
+    split: Split, output: Path, observer: Observer | None = None, shipment: Shipment | None = None
+) -> Report:
     from tensorkiln.driver import compile_model
 
     if split.refusal is not None:
         outcome, diagnostic = split.refusal
         return Report(outcome, (diagnostic,), (), None)
-    report = compile_model(split.section or split.source, output, split.flags, observer, name=split.name)
+    report = compile_model(
+        split.section or split.source, output, split.flags, observer, name=split.name, shipment=shipment
+    )
     return replace(report, diagnostics=(*split.warnings, *report.diagnostics))
 
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tests.support.compiling import build, rejection_of
 
 from tensorkiln.diagnostics import CompileError, Findings
 from tensorkiln.ir.text import parse_module, print_module
@@ -46,3 +47,16 @@ def torch_function(arguments, results, body, name="main", opset=21, extra=""):
     """`body` starts on the second line."""
     attributes = f"torch.onnx_meta.opset_version = {opset} : si64{extra}"
     return f"func.func @{name}({arguments}) -> ({results}) attributes {{{attributes}}} {{\n{body.strip()}\n}}\n"
+
+
+def compile_text(text, folder, *flags):
+    """The loaded model."""
+    source = folder / "m.mlir"
+    source.write_text(text)
+    return build(source, *flags)
+
+
+def compile_error(text, folder, *flags):
+    source = folder / "m.mlir"
+    source.write_text(text)
+    return rejection_of(source, *flags)

@@ -25,8 +25,11 @@ def check_dump(module: Operation, findings: Findings) -> None:
         if not entries or entries[0].name != "func.func" or len(entries[0].blocks()) != 1:
             raise InvalidError("no-function", f"names '{name}' in 'tk.entry', and has no such function")
         blamed = entries[0]
-        if stage == "parse":
+        if stage == "parse" and "tk.opsets" in blamed.attributes:
             _check_onnx_function(blamed)
+        elif stage != "parse":
+            blamed = module
+            attribute(module, "tk.signature", str, "a string")
     except RejectionError as rejection:
         rejection.message = f"'{blamed.name}' op {rejection.message}"
         findings.reject(rejection, blamed.location)
