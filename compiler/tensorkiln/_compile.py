@@ -14,8 +14,8 @@ from tensorkiln.diagnostics import CompileError, Outcome
 from tensorkiln.driver import compile_model
 from tensorkiln.flag_parsing import parse_flags
 from tensorkiln.shipping import Shipment
-from tensorkiln.triage.cases import own_case_folder
 from tensorkiln.triage.case_validation import validate_case
+from tensorkiln.triage.cases import own_case_folder
 from tensorkiln.triage.self_tests import read_self_test
 from tensorkiln.triage.subjects import Subject
 

@@ -16,37 +16,47 @@ class Flags(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
 
-    target_triple: str | None = Field(None, description="The platform to compile for. This machine's by default.")
+    target_triple: str | None = Field(
+        default=None, description="The platform to compile for. This machine's by default."
+    )
     target_cpu: str = Field(
-        "host", description="`host`, `generic` or a CPU's name. With a foreign triple, `host` is its baseline."
+        default="host", description="`host`, `generic` or a CPU's name. With a foreign triple, `host` is its baseline."
     )
-    target_features: str = Field("", description="Features to add or remove, such as `+avx2,-avx512f`.")
-    opt_level: int = Field(3, ge=0, le=3, description="How hard to optimise. `-O0` is the plainest code.")
+    target_features: str = Field(default="", description="Features to add or remove, such as `+avx2,-avx512f`.")
+    opt_level: int = Field(default=3, ge=0, le=3, description="How hard to optimise. `-O0` is the plainest code.")
     input_shape: dict[str, tuple[int | None, ...]] = Field(
-        {}, description="Fix an input's shape. `?` leaves a size open."
+        default={}, description="Fix an input's shape. `?` leaves a size open."
     )
-    demote_f64_to_f32: bool = Field(False, description="Compute and store f64 as f32.")
-    entry: str | None = Field(None, description="The function to compile, where the input holds several.")
-    name: str = Field("model", description="The model's name, which starts each symbol and names a bundle's files.")
-    external_weights: bool = Field(False, description="Put the weights in a file beside the library, however small.")
-    emit_bundle: bool = Field(False, description="Also write the bundle, as one archive beside the library.")
-    emit_wheel: bool = Field(False, description="Also write a Python wheel beside the library.")
-    print_ir_before: tuple[str, ...] = Field((), description="Dump the IR before these passes.")
-    print_ir_after: tuple[str, ...] = Field((), description="Dump the IR after these passes.")
-    print_ir_before_all: bool = Field(False, description="Dump the IR before every pass.")
-    print_ir_after_all: bool = Field(False, description="Dump the IR after every pass.")
-    print_op_generic: bool = Field(False, description="Write dumps in MLIR's generic form.")
-    print_weights: bool = Field(False, description="Keep large constants in dumps, so that a dump can be compiled.")
-    print_locations: bool = Field(False, description="Write each operation's source location in dumps.")
-    profile: bool = Field(False, description="Make the library time each of its kernels, for `run --profile`.")
-    time_passes: bool = Field(False, description="Report the time of each pass.")
+    demote_f64_to_f32: bool = Field(default=False, description="Compute and store f64 as f32.")
+    entry: str | None = Field(default=None, description="The function to compile, where the input holds several.")
+    name: str = Field(
+        default="model", description="The model's name, which starts each symbol and names a bundle's files."
+    )
+    external_weights: bool = Field(
+        default=False, description="Put the weights in a file beside the library, however small."
+    )
+    emit_bundle: bool = Field(default=False, description="Also write the bundle, as one archive beside the library.")
+    emit_wheel: bool = Field(default=False, description="Also write a Python wheel beside the library.")
+    print_ir_before: tuple[str, ...] = Field(default=(), description="Dump the IR before these passes.")
+    print_ir_after: tuple[str, ...] = Field(default=(), description="Dump the IR after these passes.")
+    print_ir_before_all: bool = Field(default=False, description="Dump the IR before every pass.")
+    print_ir_after_all: bool = Field(default=False, description="Dump the IR after every pass.")
+    print_op_generic: bool = Field(default=False, description="Write dumps in MLIR's generic form.")
+    print_weights: bool = Field(
+        default=False, description="Keep large constants in dumps, so that a dump can be compiled."
+    )
+    print_locations: bool = Field(default=False, description="Write each operation's source location in dumps.")
+    profile: bool = Field(default=False, description="Make the library time each of its kernels, for `run --profile`.")
+    time_passes: bool = Field(default=False, description="Report the time of each pass.")
     # BaseModel has a method of the plain name.
-    validate_: bool = Field(False, alias="validate", description="Run the library, and check its outputs.")
-    validate_seed: int = Field(0, ge=0, description="The seed of the inputs, where there is no test data.")
+    validate_: bool = Field(default=False, alias="validate", description="Run the library, and check its outputs.")
+    validate_seed: int = Field(default=0, ge=0, description="The seed of the inputs, where there is no test data.")
     validate_rtol: float | None = Field(
-        None, ge=0, allow_inf_nan=False, description="The error allowed, relative to each element."
+        default=None, ge=0, allow_inf_nan=False, description="The error allowed, relative to each element."
     )
-    validate_atol: float | None = Field(None, ge=0, allow_inf_nan=False, description="The absolute error allowed.")
+    validate_atol: float | None = Field(
+        default=None, ge=0, allow_inf_nan=False, description="The absolute error allowed."
+    )
 
     @field_validator("name")
     @classmethod

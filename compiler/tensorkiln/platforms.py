@@ -21,6 +21,7 @@ class Platform:
     spellings: str
     zig_target: str
     object_format: Literal["elf", "macho", "wasm"]
+    wheel_tag: str | None
     baseline_cpu: str
     example_cpus: tuple[str, ...]
     features: Mapping[str, Feature]
@@ -47,6 +48,7 @@ PLATFORMS = (
         spellings=rf"(x86_64|amd64){_LINUX}",
         zig_target="x86_64-linux-gnu.2.17",
         object_format="elf",
+        wheel_tag="manylinux_2_17_x86_64",
         baseline_cpu="x86-64",
         example_cpus=("x86-64-v2", "x86-64-v3", "x86-64-v4", "skylake", "znver3"),
         features=cpu_features.X86_64_FEATURES,
@@ -57,6 +59,7 @@ PLATFORMS = (
         spellings=rf"(aarch64|arm64){_LINUX}",
         zig_target="aarch64-linux-gnu.2.17",
         object_format="elf",
+        wheel_tag="manylinux_2_17_aarch64",
         baseline_cpu="generic",
         example_cpus=("cortex-a72", "cortex-a76", "neoverse-n1", "neoverse-v2"),
         features=cpu_features.AARCH64_FEATURES,
@@ -67,6 +70,7 @@ PLATFORMS = (
         spellings=r"(aarch64|arm64)(-apple)?-(darwin|macosx?)[\d.]*(-none)?",
         zig_target="aarch64-macos.11.0",
         object_format="macho",
+        wheel_tag="macosx_11_0_arm64",
         baseline_cpu="apple-m1",
         example_cpus=("apple-m1", "apple-m2", "apple-m3", "apple-m4"),
         features=cpu_features.AARCH64_FEATURES,
@@ -77,6 +81,7 @@ PLATFORMS = (
         spellings=r"wasm32(-unknown)?(-(unknown|wasi|wasip1))?",
         zig_target="wasm32-wasi",
         object_format="wasm",
+        wheel_tag=None,
         baseline_cpu="generic",
         example_cpus=("generic", "lime1"),
         features=cpu_features.WASM32_FEATURES,

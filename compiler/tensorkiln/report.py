@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from tensorkiln.diagnostics import Diagnostic, Outcome
@@ -29,6 +30,8 @@ class Report:
     diagnostics: tuple[Diagnostic, ...]
     timings: tuple[PassTime, ...]
     target: Target | None
+    # The files written beside the library: its weights, a bundle's archive, a wheel.
+    companions: tuple[Path, ...] = ()
 
 
 class Observer:

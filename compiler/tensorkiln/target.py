@@ -87,7 +87,7 @@ def _features_of_cpu(platform: Platform, cpu: str) -> frozenset[str]:
     """Asks Clang, which has LLVM's table of CPUs and, unlike llvmlite, survives a name that is not in it."""
     option = "-march" if platform.architecture == "x86_64" else "-mcpu"
     clang = ("clang", "-target", platform.triple, "-S", "-emit-llvm", "-o", "-", "-x", "c", "-")
-    if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", cpu):
+    if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", cpu) and cpu != "help":
         try:
             module = run_zig(*clang, f"{option}={cpu}", source="void probe(void) {}")
         except ToolError as error:

@@ -65,12 +65,14 @@ entry:
   %weights = call ptr @tk_weights(ptr %context)
   br label %loop
 loop:
-  %i = phi i64 [%begin, %entry], [%next, %loop]
+  %i = phi i64 [%begin, %entry], [%next, %step]
   %from = getelementptr {element_type}, ptr %source, i64 %i
   %x = load {element_type}, ptr %from
   %to = getelementptr {result_type}, ptr %result, i64 %i
   {body}
   store {result_type} %y, ptr %to
+  br label %step
+step:
   %next = add i64 %i, 1
   %more = icmp slt i64 %next, %end
   br i1 %more, label %loop, label %done

@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from tensorkiln.report import PassTime
     from tensorkiln.splits import Split
 
+BundleOption = Annotated[
+    Path | None,
+    typer.Option(
+        file_okay=False, help="Also write both libraries, a header, an example and a manifest to this folder."
+    ),
+]
+
 
 def command(
     context: typer.Context,
@@ -29,6 +36,7 @@ def command(
         Path | None,
         typer.Option("-o", "--output", dir_okay=False, help="The library. MODEL's name with .so by default."),
     ] = None,
+    bundle: BundleOption = None,
     diagnostics_format: DiagnosticsFormatOption = DiagnosticsFormat.TEXT,
     dump_dir: Annotated[
         Path | None, typer.Option(file_okay=False, help="Write each dump to a file here, not to standard error.")
@@ -52,8 +60,10 @@ def command(
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "model.so") if output == Path(os.devnull) else prepare_output(model, output)
         for split in splits:
-            dumps = dump_dir / str(split.number) if dump_dir and len(splits) > 1 else dump_dir
-            outcome, found = _supervise(split, model, split_output(output, split, len(splits)), dumps, test_data)
+            subfolder = str(split.number) if len(splits) > 1 else ""
+            dumps, bundled = (folder and folder / subfolder for folder in (dump_dir, bundle))
+            library = split_output(output, split, len(splits))
+            outcome, found = _supervise(split, model, library, dumps, test_data, bundled)
             outcomes.append(outcome)
             diagnostics += found
     show_diagnostics(diagnostics, diagnostics_format, model)
@@ -77,7 +87,7 @@ def prepare_output(model: Path, output: Path | None) -> Path:
 
 
 def _supervise(
-    split: Split, model: Path, output: Path, dump_dir: Path | None, data: Path | None
+    split: Split, model: Path, output: Path, dump_dir: Path | None, data: Path | None, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic]]:
     """Compiles in a child process, so that even a signal inside LLVM ends as a diagnostic."""
     from tensorkiln.triage.children import Death, Stage, call_in_child
@@ -89,7 +99,7 @@ def _supervise(
             shown.update(stage.name, stage.position, stage.total)
 
         is_dumping = wants_dumps(split.flags) and dump_dir is None
-        work = partial(_compile, split, model, output, dump_dir, data)
+        work = partial(_compile, split, model, output, dump_dir, data, bundle)
         result = call_in_child(work, watch=None if is_dumping else watch)
     if isinstance(result, Death):
         return result.outcome, [result.at(Location(model.name))]
@@ -100,26 +110,23 @@ def _supervise(
 
 
 def _compile(
-    split: Split, model: Path, output: Path, dump_dir: Path | None, data: Path | None
+    split: Split, model: Path, output: Path, dump_dir: Path | None, data: Path | None, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic], list[str]]:
     from tensorkiln.splits import compile_split
+    from tensorkiln.triage.cases import own_case_folder
+    from tensorkiln.triage.self_tests import shipment_of
     from tensorkiln_cli.dumps import DumpWriter
 
-    report = compile_split(split, output, DumpWriter(split.flags, dump_dir, output))
+    data = data or own_case_folder(model)
+    report = compile_split(split, output, DumpWriter(split.flags, dump_dir, output), shipment_of(split, bundle, data))
     summary = timing_table(report.timings) if split.flags.time_passes else []
     if report.outcome is not Outcome.OK or not split.flags.validate_:
         return report.outcome, list(report.diagnostics), summary
-    from tensorkiln.triage.running import validate_case
+    from tensorkiln.triage.case_validation import validate_case
     from tensorkiln.triage.subjects import Subject
 
-    validation = validate_case(Subject.of_split(split), output, data or _own_case_folder(model))
+    validation = validate_case(Subject.of_split(split), output, data)
     return validation.outcome, [*report.diagnostics, *validation.diagnostics], [*summary, *validation.describe()]
-
-
-def _own_case_folder(model: Path) -> Path | None:
-    from tensorkiln.triage.cases import case_folder_of
-
-    return model if model.is_dir() else case_folder_of(model)
 
 
 def timing_table(timings: tuple[PassTime, ...]) -> list[str]:

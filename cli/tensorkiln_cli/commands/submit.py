@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import tarfile
+import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,8 +16,9 @@ from tensorkiln.flag_parsing import format_flags
 from tensorkiln.flags import Flags
 from tensorkiln.rendering import from_json
 from tensorkiln.report import Dump, PassTime
+from tensorkiln.shipping import ARCHIVE_SUFFIX
 from tensorkiln_cli.client import Client, Job, RefusedError
-from tensorkiln_cli.commands.compile import prepare_output, timing_table
+from tensorkiln_cli.commands.compile import BundleOption, prepare_output, timing_table
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.progress import progress
 from tensorkiln_cli.remote import ServerOption, TokenOption, connected, files_of, host_fields
@@ -39,6 +42,7 @@ def command(
     ] = None,
     server: ServerOption = "http://127.0.0.1:8000",
     token: TokenOption = None,
+    bundle: BundleOption = None,
     diagnostics_format: DiagnosticsFormatOption = DiagnosticsFormat.TEXT,
     dump_dir: Annotated[
         Path | None, typer.Option(file_okay=False, help="Write each dump to a file here, not to standard error.")
@@ -51,10 +55,14 @@ def command(
     flags = read_flags(context.args)
     library = None if output == Path(os.devnull) else prepare_output(model, output)
     choices = {"priority": "bulk" if bulk else "interactive", "cache": str(cache), **host_fields(flags)}
+    asked = flags.overridden_by(Flags(emit_bundle=True)) if bundle else flags
     with progress(f"Compiling {model.name}") as shown, connected(server, token, shown.update) as client:
-        job = _wait(client, client.submit(files_of(model), format_flags(flags), label=label or [], **choices))
-        if library is not None:
-            for artifact in job["artifacts"]:
+        job = _wait(client, client.submit(files_of(model), format_flags(asked), label=label or [], **choices))
+        for artifact in job["artifacts"]:
+            is_bundle = artifact["name"].endswith(ARCHIVE_SUFFIX)
+            if is_bundle and bundle is not None:
+                _download_bundle(client, artifact, bundle)
+            if library is not None and (flags.emit_bundle or not is_bundle):
                 client.download(artifact, _path_of(artifact["name"], library))
         shown.clear()
         if job["dumps"]:
@@ -83,7 +91,20 @@ def _wait(client: Client, job: Job) -> Job:
 
 def _path_of(artifact: str, library: Path) -> Path:
     """`libmodel.2.so`, of the second split, goes beside the library as `compile` would put it."""
-    return library.with_name(library.stem + "".join(Path(artifact).suffixes[:-1]) + library.suffix)
+    if artifact.endswith(".whl"):
+        return library.with_name(artifact)
+    return library.with_name(library.stem + "".join(Path(artifact).suffixes).replace(".so", library.suffix, 1))
+
+
+def _download_bundle(client: Client, artifact: dict[str, Any], folder: Path) -> None:
+    """Of several splits, each goes into a folder named by its number."""
+    folder /= "".join(filter(str.isdigit, artifact["name"]))
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        client.download(artifact, Path(scratch, "archive"))
+        with tarfile.open(Path(scratch, "archive")) as archive:
+            for entry in archive:
+                archive.extract(entry.replace(name=Path(entry.name).name), folder, filter="data")
 
 
 def _write_dumps(client: Client, job: Job, flags: Flags, folder: Path | None, library: Path) -> None:

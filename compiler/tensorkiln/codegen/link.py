@@ -15,17 +15,11 @@ from tensorkiln.codegen.program import Program
 from tensorkiln.codegen.toolchain import RUNTIME_OBJECT, SYSTEM_FILES, support_folder
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
-from tensorkiln.runtime.signature import Signature
-from tensorkiln.target import Target
 from tensorkiln.zig import assemble_file, run_zig
 
 _ELF_OPTIONS = ("-shared", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr", "--as-needed", "-zdefs", "-znow")
 _WASM_OPTIONS = ("--entry=_initialize", "--export-dynamic", "--export=malloc", "--export=free", "--strip-all")
 _WASM_STACK = ("--stack-first", "-zstack-size=8388608")
-
-
-def link_library(objects: list[bytes], weights: Path, signature: Signature, target: Target, output: Path) -> None:
-    link_shared(Program(objects, weights, signature, target), output)
 
 
 def link_shared(program: Program, output: Path) -> None:
@@ -61,6 +55,12 @@ def link_static(program: Program, output: Path) -> None:
         inputs = _write_objects(program, scratch)
         run_zig("ar", f"--format={archive_format}", "rcsD", "archive", *inputs, folder=scratch)
         (scratch / "archive").replace(output)
+
+
+def library_files(program: Program, library: Path) -> dict[str, Path]:
+    """What `link_shared` wrote, under the names that it ships with."""
+    suffixes = ("", WEIGHTS_SUFFIX) if program.has_weights_file else ("",)
+    return {program.platform.library_name(program.name) + suffix: Path(f"{library}{suffix}") for suffix in suffixes}
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def plan_memory(module: Operation, context: Context) -> Operation:
     planner.plan(function.body)
     function.attributes["tk.arena_bytes"] = planner.arena.size
     if "tk.signature" in module.attributes:
-        memory = {"arena_bytes": planner.arena.size, "has_dynamic_buffers": planner.slot_count > _Planner().slot_count}
+        memory = {"arena_bytes": planner.arena.size, "has_dynamic_buffers": planner.slot_count > FIRST_FREE_SLOT}
         module.attributes["tk.signature"] = json.dumps(
             json.loads(module.attributes["tk.signature"]) | {"memory": memory}
         )

@@ -15,7 +15,7 @@ _HEADER_BYTES = 8
 
 def encode_strings(name: str, strings: NDArray[Any]) -> NDArray[np.uintp]:
     """An array of pointers, which keeps alive the bytes that they point to."""
-    records = [_record(name, string) for string in strings.ravel().tolist()]
+    records = [string_record(name, string) for string in strings.ravel().tolist()]
     text = np.frombuffer(b"".join(records), np.uintp)
     memory = np.concatenate([np.zeros(len(records), np.uintp), text])
     sizes = np.fromiter(map(len, records), np.int64, len(records))
@@ -24,7 +24,7 @@ def encode_strings(name: str, strings: NDArray[Any]) -> NDArray[np.uintp]:
     return pointers.reshape(strings.shape)
 
 
-def _record(name: str, string: object) -> bytes:
+def string_record(name: str, string: object) -> bytes:
     if isinstance(string, str):
         string = string.encode(errors="surrogateescape")
     if not isinstance(string, bytes):

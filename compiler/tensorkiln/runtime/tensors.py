@@ -30,9 +30,32 @@ def _storage_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name if name in np.sctypeDict else getattr(importlib.import_module("ml_dtypes"), name))
 
 
+def to_array(name: str, dtype_name: str, value: Any) -> NDArray[Any]:
+    """The value of an input as a contiguous array of its type. Strings are still Python's."""
+    dtype, is_string, has_dtype = _storage_dtype(dtype_name), dtype_name == "string", hasattr(value, "dtype")
+    try:
+        array = np.asarray(value, object if is_string and not has_dtype else None)
+        if not has_dtype and not is_string and _takes_python_values(dtype, array):
+            array = np.asarray(value, dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise RunError(f"input '{name}' is not a tensor of the model's type: {error}") from error
+    if is_string and array.dtype.kind in "OUST":
+        return array
+    if is_string or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder()) != dtype:
+        given = type(value).__name__ if array.dtype == object and not has_dtype else array.dtype.name
+        raise RunError(f"input '{name}' has type {given}, but the model takes {dtype_name}")
+    return np.require(array, dtype, "CA")
+
+
+def _takes_python_values(dtype: np.dtype[Any], array: NDArray[Any]) -> bool:
+    """Python's numbers have no width, so they take the input's type, unless that would drop a fraction."""
+    kinds = "b" if dtype == np.bool_ else "iu" if "int" in dtype.name else "iufc" if dtype.kind == "c" else "iuf"
+    return array.size == 0 or array.dtype.kind in kinds
+
+
 class InputTensor:
     def __init__(self, name: str, tensor_type: ValueType, slot: abi.Tensor) -> None:
-        self._name, self._slot = name, slot
+        self._name, self._slot, self._dtype_name = name, slot, tensor_type["dtype"]
         self._is_string = tensor_type["dtype"] == "string"
         self._dtype = _storage_dtype(tensor_type["dtype"])
         self._shape: tuple[int, ...] | None = None
@@ -57,26 +80,8 @@ class InputTensor:
         return array
 
     def _convert(self, value: Any) -> NDArray[Any]:
-        has_dtype = hasattr(value, "dtype")
-        try:
-            array = np.asarray(value, object if self._is_string and not has_dtype else None)
-            if not has_dtype and not self._is_string and self._takes_python_values(array):
-                array = np.asarray(value, self._dtype)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise RunError(f"input '{self._name}' is not a tensor of the model's type: {error}") from error
-        if self._is_string and array.dtype.kind in "OUST":
-            return encode_strings(self._name, array)
-        if self._is_string or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder()) != self._dtype:
-            given = type(value).__name__ if array.dtype == object and not has_dtype else array.dtype.name
-            expected = "string" if self._is_string else self._dtype.name
-            raise RunError(f"input '{self._name}' has type {given}, but the model takes {expected}")
-        return np.require(array, self._dtype, "CA")
-
-    def _takes_python_values(self, array: NDArray[Any]) -> bool:
-        """Python's numbers have no width, so they take the input's type, unless that would drop a fraction."""
-        is_integer = "int" in self._dtype.name
-        kinds = "b" if self._dtype == np.bool_ else "iu" if is_integer else "iufc" if self._dtype.kind == "c" else "iuf"
-        return array.size == 0 or array.dtype.kind in kinds
+        array = to_array(self._name, self._dtype_name, value)
+        return encode_strings(self._name, array) if self._is_string else array
 
 
 class OutputTensor:
@@ -96,15 +101,7 @@ class OutputTensor:
             memory = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(address)
             view = np.ndarray(shape, self._dtype, memory)
             if view.nbytes > _LARGEST_COPIED and not self._is_string:
-                memory.owner = _TakenMemory(library, library.take_output(context, self._index))  # type: ignore[attr-defined]
+                library.on_release(memory, library.free, library.take_output(context, self._index))
                 return view
             self._view, self._place = view, place
         return decode_strings(self._view) if self._is_string else self._view.copy()
-
-
-class _TakenMemory:
-    def __init__(self, library: Library, address: int) -> None:
-        self._library, self._address = library, address
-
-    def __del__(self) -> None:
-        self._library.free(self._address)

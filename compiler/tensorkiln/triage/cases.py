@@ -60,7 +60,15 @@ def _unpack(path: Path) -> Unpacked:
 
 
 def case_folder_of(model: Path) -> Path | None:
+    """The case folder that a model belongs to, or that is given in its place."""
+    if model.is_dir():
+        return model
     return model.parent if model.name.lower() in _MODEL_NAMES and _is_case(model.parent) else None
+
+
+def own_case_folder(source: Path) -> Path | None:
+    """Where the test data of a model file, or of a folder given as the model, would be."""
+    return source if source.is_dir() else case_folder_of(source)
 
 
 def _is_case(folder: Path) -> bool:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from tensorkiln.diagnostics import InvalidError
-from tensorkiln.shipping import SelfTest
-from tensorkiln.triage.datasets import Interface, read_data_sets
+from tensorkiln.shipping import SelfTest, Shipment
+from tensorkiln.splits import Split
+from tensorkiln.triage.datasets import Interface, has_data, read_data_sets
 from tensorkiln.triage.execution import as_compiled
 from tensorkiln.triage.settings import SettingsError, read_case_settings
 from tensorkiln.triage.subjects import Subject
@@ -14,8 +17,15 @@ from tensorkiln.triage.tolerances import choose_tolerance
 from tensorkiln.triage.values import DataError
 
 
-def read_self_test(subject: Subject, folder: Path) -> SelfTest | None:
-    """None if the folder has no expected outputs."""
+def shipment_of(split: Split, bundle: Path | None, test_data: Path | None) -> Shipment:
+    return Shipment(bundle, partial(read_self_test, partial(Subject.of_split, split), test_data))
+
+
+def read_self_test(read_subject: Callable[[], Subject], folder: Path | None) -> SelfTest | None:
+    """None unless the folder has expected outputs."""
+    if folder is None or not has_data(folder):
+        return None
+    subject = read_subject()
     try:
         stated = read_case_settings(folder).comparison
         data_sets = [

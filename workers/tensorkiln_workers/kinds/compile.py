@@ -36,7 +36,7 @@ class Compile(Kind[Request]):
     def preload(self) -> None:
         import onnx.parser
 
-        import tensorkiln.splits  # noqa: F401
+        import tensorkiln.triage.self_tests  # noqa: F401
         from tensorkiln.driver import compile_model
 
         # A first compilation loads the operators' schemas and starts LLVM. The first use of a CPU's name asks Clang.
@@ -51,15 +51,20 @@ class Compile(Kind[Request]):
 
     def run(self, request: Request, workspace: Workspace) -> Result:
         from tensorkiln.splits import compile_split, read_splits, split_output
+        from tensorkiln.triage.self_tests import shipment_of
 
         splits = read_splits(workspace.model, parse_flags(request.flags).flags, workspace.name)
         results: list[SplitResult] = []
         timings: list[Timing] = []
+        artifacts: list[str] = []
         for split in splits:
             number = split.number if len(splits) > 1 else None
             library = split_output(workspace.folder.outputs / LIBRARY, split, len(splits))
             pinned = replace(split, flags=pin_host(split.flags, request.host))
-            report = compile_split(pinned, library, _Reporter(workspace, number))
+            shipment = shipment_of(pinned, None, workspace.model.parent)
+            report = compile_split(pinned, library, _Reporter(workspace, number), shipment)
+            if report.outcome is Outcome.OK:
+                artifacts += [file.name for file in (library, *report.companions)]
             timings += [Timing(pass_name=time.pass_name, seconds=time.seconds, split=number) for time in report.timings]
             results.append(
                 SplitResult(
@@ -77,7 +82,7 @@ class Compile(Kind[Request]):
             target=results[0].target,
             timings=tuple(timings),
             splits=tuple(results) if len(results) > 1 else (),
-            artifacts=tuple(result.artifact for result in results if result.artifact),
+            artifacts=tuple(dict.fromkeys(artifacts)),
         )
 
 

@@ -1,0 +1,48 @@
+"""What ships besides the library: a bundle for C or JavaScript, with a self-test, and a wheel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
+
+if TYPE_CHECKING:
+    from tensorkiln.codegen.program import Program
+    from tensorkiln.flags import Flags
+    from tensorkiln.triage.comparison import Tolerance
+
+ARCHIVE_SUFFIX = ".bundle.tar"
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """Each data set is its inputs and its expected outputs."""
+
+    data_sets: Sequence[tuple[Sequence[Any], Sequence[Any]]]
+    tolerance: Tolerance
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What flags cannot say: a folder to write the bundle into, and how to get its test data."""
+
+    bundle: Path | None = None
+    read_self_test: Callable[[], SelfTest | None] = lambda: None
+
+    def write(self, program: Program, library: Path, flags: Flags) -> list[Path]:
+        """Returns the files that now stand beside the library."""
+        companions = [Path(f"{library}{WEIGHTS_SUFFIX}")] if program.has_weights_file else []
+        if self.bundle is not None or flags.emit_bundle:
+            from tensorkiln.shipping.bundle import write_bundle
+
+            archive = library.with_suffix(ARCHIVE_SUFFIX) if flags.emit_bundle else None
+            write_bundle(program, library, self.read_self_test(), folder=self.bundle, archive=archive)
+            companions += [archive] if archive else []
+        if flags.emit_wheel:
+            from tensorkiln.shipping.wheel import write_wheel
+
+            companions.append(write_wheel(program, library, library.parent))
+        return companions

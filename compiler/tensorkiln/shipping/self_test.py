@@ -1,0 +1,111 @@
+"""Builds the executable that checks a library on the machine that it is for."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorkiln.codegen.program import Program
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir.types import DTYPE_FROM_NUMPY, Kind
+from tensorkiln.runtime.strings import string_record
+from tensorkiln.runtime.values import to_tensors
+from tensorkiln.shipping import SelfTest
+from tensorkiln.shipping.sources import render
+from tensorkiln.zig import assemble_file, run_zig
+
+SELF_TEST = "selftest"
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A tensor in the executable's data. A string tensor has each element's offset."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int = 0
+    strings: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class _Expectation:
+    stored: _Stored
+    values: int
+    value_bytes: int
+    is_numeric: bool
+    is_exact: bool
+    table: int | None
+
+
+class _Data:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._tables: dict[np.dtype[Any], int] = {}
+
+    def tensor(self, array: NDArray[Any]) -> _Stored:
+        if array.dtype.kind in "OU":
+            records = [string_record("test data", string) for string in array.ravel().tolist()]
+            return _Stored("string", array.shape, strings=[self._add(record, 8) for record in records])
+        return _Stored(array.dtype.name, array.shape, self._add(array.tobytes(), 64))
+
+    def expectation(self, array: NDArray[Any]) -> _Expectation:
+        stored = self.tensor(array)
+        if stored.strings is not None:
+            return _Expectation(stored, array.size, 8, is_numeric=False, is_exact=True, table=None)
+        dtype = DTYPE_FROM_NUMPY[array.dtype]
+        parts = 2 if dtype.kind is Kind.COMPLEX else 1
+        is_exact = not dtype.is_float and parts == 1
+        # Bytes are measured like floats, since a quantised model's may pass by their similarity.
+        is_numeric = not is_exact or dtype.size == 1
+        table = self._table(array.dtype) if is_numeric and dtype.size <= 2 else None
+        return _Expectation(stored, array.size * parts, dtype.size // parts, is_numeric, is_exact, table)
+
+    def _table(self, dtype: np.dtype[Any]) -> int:
+        if dtype not in self._tables:
+            codes = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}")
+            with np.errstate(invalid="ignore"):
+                self._tables[dtype] = self._add(codes.view(dtype).astype(np.float64).tobytes(), 8)
+        return self._tables[dtype]
+
+    def _add(self, content: bytes, alignment: int) -> int:
+        self._file.write(bytes(-self._file.tell() % alignment))
+        self._file.write(content)
+        return self._file.tell() - len(content)
+
+
+def write_self_test(program: Program, self_test: SelfTest, folder: Path) -> None:
+    """`folder` holds the header and the shared library, beside which the executable must stay."""
+    platform = program.platform
+    with tempfile.TemporaryDirectory(dir=folder) as scratch_name:
+        scratch = Path(scratch_name)
+        with (scratch / "data").open("wb") as file:
+            data = _Data(file)
+            data_sets = [
+                (
+                    [data.tensor(array) for array in flat_arrays(program, "inputs", inputs)],
+                    [data.expectation(array) for array in flat_arrays(program, "outputs", outputs)],
+                )
+                for inputs, outputs in self_test.data_sets
+            ]
+        source = render("selftest.c", name=program.name, data_sets=data_sets, tolerance=self_test.tolerance)
+        (scratch / "selftest.c").write_text(source)
+        assemble_file(scratch / "data", "test_data", platform, scratch / "data.o")
+        own_folder = "@loader_path" if platform.object_format == "macho" else "$ORIGIN"
+        library = ("-I..", "-L..", f"-l{program.name}", "-fno-each-lib-rpath", "-rpath", own_folder)
+        run_zig(
+            "build-exe", *platform.zig_options, "selftest.c", "data.o", *library, "--name", SELF_TEST, folder=scratch
+        )
+        (scratch / SELF_TEST).replace(folder / SELF_TEST)
+
+
+def flat_arrays(program: Program, side: str, values: Sequence[Any]) -> list[NDArray[Any]]:
+    ports = program.signature[side]
+    if len(values) != len(ports):
+        raise InvalidError("bad-test-data", f"the test data has {len(values)} {side}, but the model has {len(ports)}")
+    return [np.asarray(tensor) for tensor in to_tensors(ports, values)]

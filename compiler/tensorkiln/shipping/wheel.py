@@ -1,0 +1,75 @@
+"""A wheel that holds one model and the loader, and so needs no Tensorkiln."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import keyword
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from tensorkiln import runtime
+from tensorkiln.codegen.link import library_files
+from tensorkiln.codegen.program import Program
+from tensorkiln.diagnostics import UnsupportedError
+from tensorkiln.runtime.signature import flatten
+from tensorkiln.shipping.sources import render
+
+_VERSION = "1.0"
+
+
+def write_wheel(program: Program, library: Path, folder: Path) -> Path:
+    name, platform = program.name, program.platform
+    if platform.wheel_tag is None:
+        raise UnsupportedError("unsupported-target", f"there are no wheels for the target {platform.triple}")
+    if keyword.iskeyword(name) or name in {*sys.stdlib_module_names, "numpy", "ml_dtypes"}:
+        raise UnsupportedError("reserved-name", f"Python cannot import a model named '{name}'", help="change --name")
+    tag = f"py3-none-{platform.wheel_tag}"
+    distribution = f"{name.lower()}-{_VERSION}"
+    files: dict[str, Path | str] = {
+        f"{name}/__init__.py": render("package.py", name=name, library=platform.library_name(name)),
+        **{f"{name}/{file}": source for file, source in library_files(program, library).items()},
+        **{f"{name}/_runtime/{source.name}": source for source in sorted(Path(runtime.__file__).parent.glob("*.py"))},
+        f"{distribution}.dist-info/METADATA": _metadata(program),
+        f"{distribution}.dist-info/WHEEL": f"Wheel-Version: 1.0\nGenerator: tensorkiln\nRoot-Is-Purelib: false\nTag: {tag}\n",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    wheel = folder / f"{distribution}-{tag}.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        records = [_add(archive, path, content) for path, content in files.items()]
+        record_path = f"{distribution}.dist-info/RECORD"
+        _add(archive, record_path, "".join(records) + f"{record_path},,\n")
+    return wheel
+
+
+def _metadata(program: Program) -> str:
+    dtypes = {tensor["dtype"] for _, tensor in flatten(program.signature["inputs"] + program.signature["outputs"])}
+    needs_ml_dtypes = not all(dtype == "string" or hasattr(np, dtype) for dtype in dtypes)
+    fields = [
+        "Metadata-Version: 2.1",
+        f"Name: {program.name}",
+        f"Version: {_VERSION}",
+        f"Summary: A model that Tensorkiln compiled for {program.target.cpu}",
+        "Requires-Python: >=3.11",
+        "Requires-Dist: numpy",
+        *(["Requires-Dist: ml_dtypes"] if needs_ml_dtypes else []),
+    ]
+    return "\n".join(fields) + "\n"
+
+
+def _add(archive: zipfile.ZipFile, path: str, content: Path | str) -> str:
+    """Streams a file in, with the format's earliest date so that builds repeat. Returns its line of RECORD."""
+    entry = zipfile.ZipInfo(path)
+    entry.external_attr = 0o100644 << 16
+    entry.file_size = content.stat().st_size if isinstance(content, Path) else len(content.encode())
+    digest = hashlib.sha256()
+    source = content.open("rb") if isinstance(content, Path) else io.BytesIO(content.encode())
+    with source, archive.open(entry, "w") as member:
+        while chunk := source.read(1 << 20):
+            digest.update(chunk)
+            member.write(chunk)
+    return f"{path},sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')},{entry.file_size}\n"
