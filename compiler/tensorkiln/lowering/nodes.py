@@ -14,8 +14,9 @@ from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import BF16, F16, F32, NoneType, Type
 from tensorkiln.lowering import declarations, schemas
 from tensorkiln.lowering.schemas import Schema
-from tensorkiln.lowering.values import demote, type_of
+from tensorkiln.lowering.demotion import demote
 from tensorkiln.operators.registry import Node, Operator, find_operator
+from tensorkiln.operators.structures.values import type_of
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.graph import Graph
 
@@ -49,6 +50,12 @@ class _Subgraph:
     def result_types(self) -> Sequence[Type]:
         return [result.type for result in self.block.terminator.operands]
 
+    @property
+    def captured(self) -> Sequence[Any]:
+        read = dict.fromkeys(value for node in self.block.operations for value in node.reads())
+        own = {*self.block.arguments, *(result for node in self.block.operations for result in node.results)}
+        return [self.lowering.values[value] for value in read if value not in own]
+
     def __call__(self, *arguments: Any) -> list[Any]:
         if len(arguments) != len(self.block.arguments):
             message = f"its subgraph has {len(self.block.arguments)} inputs, and must have {len(arguments)}"
@@ -66,20 +73,20 @@ class NodeLowering:
         self.graph = graph
         self._findings = findings
         self._policy = policy
-        self._values: dict[Value, Any] = {}
+        self.values: dict[Value, Any] = {}
         # A loop's body may be lowered more than once, and a function's body has its call's location.
         self._reported: set[tuple[Location, str]] = set()
 
     def lower_block(self, block: Block, arguments: Sequence[Any], opsets: Mapping[str, int]) -> list[Any]:
         """The values that the block's terminator gives, with `FAILED` for any that depend on an error."""
-        self._values.update(zip(block.arguments, arguments, strict=True))
+        self.values.update(zip(block.arguments, arguments, strict=True))
         for node in block.operations[:-1]:
             self.graph.location = node.location
             results = [FAILED] * len(node.results)
             with self._reporting(node.location):
                 results = self._lower_node(node, opsets)
-            self._values.update(zip(node.results, results, strict=True))
-        return [self._values[result] for result in block.terminator.operands]
+            self.values.update(zip(node.results, results, strict=True))
+        return [self.values[result] for result in block.terminator.operands]
 
     @contextmanager
     def _reporting(self, location: Location) -> Iterator[None]:
@@ -108,7 +115,7 @@ class NodeLowering:
         schema = schemas.schema_for(node, opsets)
         schemas.check_counts(node, schema)
         attributes = schemas.read_attributes(node, schema)
-        operands = [self._values[operand] for operand in node.operands]
+        operands = [self.values[operand] for operand in node.operands]
         if any(operand is FAILED for operand in operands):
             for block in node.blocks():
                 self.lower_block(block, [FAILED] * len(block.arguments), opsets)
@@ -141,7 +148,8 @@ class NodeLowering:
                 name: _Subgraph(self, block, opsets) for name, block in zip(names, node.blocks(), strict=True)
             }
             wanted = tuple(not isinstance(result.type, NoneType) for result in node.results)
-            attributes["node"] = Node(opsets[domain], wanted, tuple(result.type for result in node.results))
+            declared = tuple(result.type for result in node.results)
+            attributes["node"] = Node(opsets[domain], wanted, declared, is_mlir=self._policy.strict)
             results = _call(operator, schema, operands, attributes)
         if any(not isinstance(result.type, NoneType) for result in node.results[len(results) :]):
             raise InvalidError("wrong-count", f"it has {len(node.results)} outputs, but gives {len(results)}")
@@ -183,7 +191,7 @@ def _call(operator: Operator, schema: Schema, operands: list[Any], attributes: M
     while operands and operands[-1] is None:
         operands.pop()
     returned = operator.function(
-        *operands, **{name: attributes[name] for name in operator.keywords if name in attributes}
+        *operands, **{name: value for name, value in attributes.items() if operator.takes(name)}
     )
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
     return [

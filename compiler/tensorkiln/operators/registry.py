@@ -24,6 +24,7 @@ class Node:
     opset: int
     wanted: tuple[bool, ...]
     declared: tuple[Type, ...]
+    is_mlir: bool = False
 
 
 class Subgraph(Protocol):
@@ -34,6 +35,10 @@ class Subgraph(Protocol):
 
     @property
     def result_types(self) -> Sequence[Type]: ...
+
+    @property
+    def captured(self) -> Sequence[Any]:
+        """The values that it reads from the graphs around it."""
 
     def __call__(self, *arguments: Any) -> list[Any]: ...
 
@@ -46,9 +51,13 @@ class Operator:
     sized_by_data: bool
 
     @cached_property
-    def keywords(self) -> Mapping[str, inspect.Parameter]:
-        parameters = inspect.signature(self.function).parameters
-        return {name: parameter for name, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY}
+    def _kinds(self) -> Mapping[str, object]:
+        return {name: parameter.kind for name, parameter in inspect.signature(self.function).parameters.items()}
+
+    def takes(self, keyword: str) -> bool:
+        """A function with `**options` takes every attribute, but `node` only by name."""
+        takes_all = inspect.Parameter.VAR_KEYWORD in self._kinds.values() and keyword != "node"
+        return takes_all or self._kinds.get(keyword) is inspect.Parameter.KEYWORD_ONLY
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
