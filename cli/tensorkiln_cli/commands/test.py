@@ -20,7 +20,7 @@ from tensorkiln_cli.reporting import EXIT_FAILED, diagnostics_text
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases import Case
-    from tensorkiln.triage.running import CaseResult
+    from tensorkiln.triage.results import CaseResult
 
 # Beyond this many, the diagnostics of one case would bury the other cases.
 _SHOWN_DIAGNOSTICS = 5

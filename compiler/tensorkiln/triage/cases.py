@@ -60,9 +60,6 @@ def _unpack(path: Path) -> Unpacked:
 
 
 def case_folder_of(model: Path) -> Path | None:
-    """The case folder that a model belongs to, or that is given in its place."""
-    if model.is_dir():
-        return model
     return model.parent if model.name.lower() in _MODEL_NAMES and _is_case(model.parent) else None
 
 

@@ -122,7 +122,9 @@ class Dissection:
 
     def _output_type(self, value: Value, is_static: bool) -> Type:
         """What the model declares of its own outputs may be the very fault."""
-        declared = dict(zip(self._body.terminator.operands, self._function.attributes["tk.output_types"], strict=True))
+        declared: dict[Value, Type] = dict(
+            zip(self._body.terminator.operands, self._function.attributes["tk.output_types"], strict=True)
+        )
         if value in declared and not is_static:
             return declared[value]
         return self._type_of(value, is_static) if is_static else without_sizes(self._type_of(value, is_static))

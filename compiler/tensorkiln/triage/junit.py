@@ -9,7 +9,7 @@ import junitparser
 
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.rendering import printable, render_text
-from tensorkiln.triage.running import CaseResult, Verdict
+from tensorkiln.triage.results import CaseResult, Verdict
 
 
 def render_junit(results: Iterable[CaseResult], suite_name: str = "tensorkiln") -> bytes:

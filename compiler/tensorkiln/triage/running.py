@@ -1,87 +1,34 @@
-"""Runs cases, each in a process of its own, and judges their results against what was expected."""
+"""Runs cases, each in a process of its own."""
 
 from __future__ import annotations
 
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.driver import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.splits import compile_split, read_splits
-from tensorkiln.triage.blame import with_blame
+from tensorkiln.triage.case_validation import validate_case
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.children import AnnouncingObserver, Death, Stage, map_in_children
 from tensorkiln.triage.datasets import has_data
-from tensorkiln.triage.fingerprints import fingerprint
+from tensorkiln.triage.results import CaseResult
 from tensorkiln.triage.settings import (
-    CASE_SETTINGS,
     CaseSettings,
-    ExpectedFailure,
     ListedFailure,
     SettingsError,
     find_expected_failure,
     read_case_settings,
 )
 from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.validation import Validation, validate
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "mlp.onnx"
-
-
-class Verdict(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    EXPECTED_FAILURE = "failed as expected"
-    FAILED_DIFFERENTLY = "failed differently"
-    UNEXPECTED_PASS = "passed unexpectedly"
-
-    @property
-    def is_good(self) -> bool:
-        return self in (Verdict.PASSED, Verdict.EXPECTED_FAILURE)
-
-
-@dataclass(frozen=True)
-class CaseResult:
-    """A `.mlir` test has one result for each split."""
-
-    name: str
-    outcome: Outcome
-    diagnostics: tuple[Diagnostic, ...]
-    seconds: float = 0.0
-    library_bytes: int | None = None
-    validation: Validation | None = None
-    expected: ExpectedFailure | None = None
-
-    @property
-    def fingerprint(self) -> str | None:
-        return fingerprint(self.outcome, self.diagnostics)
-
-    @property
-    def verdict(self) -> Verdict:
-        if self.expected is None:
-            return Verdict.FAILED if self.fingerprint else Verdict.PASSED
-        if self.fingerprint is None:
-            return Verdict.UNEXPECTED_PASS
-        return Verdict.EXPECTED_FAILURE if self.expected.covers(self.fingerprint) else Verdict.FAILED_DIFFERENTLY
-
-    @property
-    def summary(self) -> str:
-        """One line on what went wrong."""
-        if self.expected and self.outcome is Outcome.OK:
-            return f"it passes now, so remove its expected failure ({self.expected.reason})"
-        return "".join(found.message.partition("\n")[0] for found in self.most_telling(1))
-
-    def most_telling(self, count: int) -> list[Diagnostic]:
-        """Errors come before warnings, and a crash, which is reported last, before all."""
-        in_order = self.diagnostics[::-1] if self.outcome is Outcome.CRASH else self.diagnostics
-        return sorted(in_order, key=lambda found: found.severity is not Severity.ERROR)[:count]
 
 
 def run_cases(
@@ -124,28 +71,11 @@ def run_case(case: Case, flags: Flags, *, blame: bool = True) -> list[CaseResult
     return [replace(result, seconds=seconds) for result in results]
 
 
-def validate_case(subject: Subject, library: Path, folder: Path | None, *, blame: bool = True) -> Validation:
-    """Validates with the data and the tolerance that the case folder has, and blames a mismatch."""
-    try:
-        tolerance = read_case_settings(folder).comparison if folder else None
-    except SettingsError as error:
-        return Validation("not-run", Outcome.INVALID, diagnostics=(_bad_settings(error),))
-    data = folder if folder and has_data(folder) else None
-    validation = validate(subject, library, data=data, tolerance=tolerance, timed=subject.flags.validate_)
-    if blame and validation.evidence:
-        validation = with_blame(subject, validation)
-    return replace(validation, evidence=None)
-
-
 def _warm_up(flags: Flags) -> None:
     """Children inherit what a first compilation imports and caches, which takes longer than a small case does."""
     with tempfile.TemporaryDirectory() as scratch:
         target = flags.model_dump(include={"target_triple", "target_cpu", "target_features"})
         compile_model(_EXAMPLE, Path(scratch, "model.so"), Flags(**target))
-
-
-def _bad_settings(error: SettingsError) -> Diagnostic:
-    return Diagnostic("bad-case-settings", str(error), Location(CASE_SETTINGS), "parse")
 
 
 def _settings(case: Case) -> CaseSettings:
@@ -166,7 +96,7 @@ def _run_model(case: Case, flags: Flags, blame: bool) -> CaseResult:
     try:
         settings = _settings(case)
     except SettingsError as error:
-        return CaseResult(case.name, Outcome.INVALID, (_bad_settings(error),))
+        return CaseResult(case.name, Outcome.INVALID, (error.diagnostic,))
     model = case.model.with_name(settings.model or case.model.name)
     split, *others = read_splits(model, settings.parse_flags().flags.overridden_by(flags))
     if others:

@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from tensorkiln.diagnostics import Outcome
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.flag_parsing import ParsedFlags, UsageError, parse_flags
 from tensorkiln.triage.comparison import Tolerance
 
@@ -19,6 +19,10 @@ CASE_SETTINGS = "case.toml"
 
 class SettingsError(UsageError):
     """A TOML file is wrong."""
+
+    @property
+    def diagnostic(self) -> Diagnostic:
+        return Diagnostic("bad-case-settings", str(self), Location(CASE_SETTINGS), "parse")
 
 
 class _Table(BaseModel):

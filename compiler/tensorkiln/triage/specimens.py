@@ -64,7 +64,7 @@ class Specimen:
         given = flags.model_dump(exclude_unset=True, exclude={"input_shape"})
         shapes = {name: shape for name, shape in flags.input_shape.items() if name in open_inputs}
         kept = {name: value for name, value in given.items() if not name.startswith(_IRRELEVANT_FLAGS)}
-        return Flags(**kept | ({"input_shape": shapes} if shapes else {}))
+        return Flags.model_validate(kept | ({"input_shape": shapes} if shapes else {}))
 
 
 @dataclass(frozen=True)

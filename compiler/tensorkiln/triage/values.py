@@ -8,7 +8,6 @@ import shlex
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tensorkiln.ir.attributes import Array
@@ -167,7 +166,7 @@ def _parse_element(word: str, dtype: DType) -> Any:
     if not (dtype.is_integer or dtype is BOOL):
         return complex(word) if dtype.kind is Kind.COMPLEX else float(word)
     number = int({"true": "1", "false": "0"}.get(word.lower(), word))
-    low, high = (0, 1) if dtype is BOOL else (ml_dtypes.iinfo(dtype.numpy).min, ml_dtypes.iinfo(dtype.numpy).max)
+    low, high = dtype.lowest, dtype.highest
     if not low <= number <= high:
         raise ValueError(f"{number} is not between {low} and {high}")
     return number

@@ -100,7 +100,7 @@ class _Exporter:
         node.input.extend(map(self._name, operation.operands))
         node.output.extend(map(self._name, operation.results))
         schema = find_schema(domain, node.op_type, self._opsets.get(domain, 1))
-        stated = schema.attributes if schema else {}
+        stated: Mapping[str, Any] = schema.attributes if schema else {}
         for name, value in operation.attributes.items():
             if not name.startswith("tk."):
                 node.attribute.append(

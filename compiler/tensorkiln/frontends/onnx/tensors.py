@@ -127,7 +127,7 @@ def _typed_field_reader(tensor: TensorProto, type: TensorType) -> Callable[[], A
         if entries.dtype.kind != "f":
             entries = entries != 0 if dtype is BOOL else entries.astype(f"u{dtype.size}", copy=False)
         if dtype.bits == 6:
-            return (entries & 0x3F).view(dtype.numpy).reshape(shape)
+            return np.asarray(entries & 0x3F).view(dtype.numpy).reshape(shape)
         return _from_bytes(entries.view(np.uint8), dtype, shape)
 
     return read
