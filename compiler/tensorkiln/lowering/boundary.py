@@ -10,10 +10,25 @@ from typing import Any
 from tensorkiln.diagnostics import InvalidError, UnsupportedError
 from tensorkiln.flags import Flags
 from tensorkiln.ir import dims
-from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.dims import Dim, Expr
 from tensorkiln.ir.operations import Value
-from tensorkiln.ir.types import F32, F64, STRING, DeclaredTensorType, DType, TensorType, Type
-from tensorkiln.primitives import Tensor, as_shape
+from tensorkiln.ir.types import (
+    BOOL,
+    F32,
+    F64,
+    INT64,
+    STRING,
+    DeclaredTensorType,
+    DType,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+)
+from tensorkiln.operators.structures.packs import Pack
+from tensorkiln.operators.structures.values import Map, OnnxValue, OptionalValue, TensorSequence, type_of
+from tensorkiln.primitives import Tensor, as_shape, constant, require
 from tensorkiln.primitives.graph import Graph
 from tensorkiln.primitives.symbols import RESERVED_NAME
 
@@ -54,32 +69,64 @@ class Boundary:
                     "bad-input-shape", message, help="only dynamic sizes can be fixed, each to one value"
                 )
 
-    def add_input(self, name: str, type: Type) -> Any:
+    def add_input(self, name: str, type: Type) -> OnnxValue:
+        start = len(self._graph.block.arguments)
         value = self._input(name, type)
-        self.signature["inputs"].append({"name": name, "type": self._describe(value)})
+        tensors = [Tensor(argument) for argument in self._graph.block.arguments[start:]]
+        self.signature["inputs"].append({"name": name, "type": self._describe(value, tensors)})
         return value
 
-    def add_output(self, name: str, value: Any) -> None:
-        if not isinstance(value, Tensor):
-            raise UnsupportedError("unsupported-type", f"the output '{name}' is not a tensor")
-        self.results.append(value.value)
-        self.signature["outputs"].append({"name": name, "type": self._describe(value)})
+    def add_output(self, name: str, value: OnnxValue | None) -> None:
+        if value is None:
+            raise InvalidError("wrong-count", f"the output '{name}' is left out")
+        tensors = _flatten(value)
+        self.results += [tensor.value for tensor in tensors]
+        self.signature["outputs"].append({"name": name, "type": self._describe(value, tensors)})
 
-    def _input(self, name: str, type: Type) -> Any:
-        if not isinstance(type, DeclaredTensorType):
-            raise UnsupportedError("unsupported-type", f"the input '{name}' is not a tensor")
+    def _input(self, name: str, type: Type) -> OnnxValue:
+        match type:
+            case OptionalType(DeclaredTensorType() | SequenceType(DeclaredTensorType()) as content):
+                is_present = self._argument(name, BOOL, ()).dim()
+                return OptionalValue(is_present, self._content(name, content, is_optional=True))
+            case DeclaredTensorType() | SequenceType(DeclaredTensorType()):
+                return self._content(name, type, is_optional=False)
+            case MapType(key, DeclaredTensorType(shape=None | () | (1,)) as value):
+                keys, values = self._list(name, key), self._list(name, self._dtype(name, value))
+                message = (f"the map '{name}' has ", keys.count, " keys and ", values.count, " values")
+                require(dims.equal(keys.count, values.count), *message)
+                return Map(keys, values.conform(keys.shape))
+        message = f"the input '{name}' must be a tensor, a sequence of tensors, an optional one, or a map of scalars"
+        raise UnsupportedError("unsupported-type", message)
+
+    def _content(self, name: str, type: Type, *, is_optional: bool) -> Tensor | TensorSequence:
+        tensor = type.element if isinstance(type, SequenceType) else type
+        assert isinstance(tensor, DeclaredTensorType)
+        dtype = self._dtype(name, tensor)
+        if tensor is type:
+            return self._argument(name, dtype, self._shape(name, tensor, is_named=not is_optional))
+        data, ranks, sizes = (self._list(name, each) for each in (dtype, INT64, INT64))
+        element = DeclaredTensorType(dtype, None if tensor.shape is None else _unnamed(tensor.shape))
+        return TensorSequence(dtype, (Pack.indexed(data, ranks, sizes, element, f"the input '{name}'"),))
+
+    def _dtype(self, name: str, type: DeclaredTensorType) -> DType:
         if type.dtype is None:
             raise InvalidError("bad-element-type", f"the input '{name}' has no element type")
+        return F32 if type.dtype is F64 and self._flags.demote_f64_to_f32 else type.dtype
+
+    def _shape(self, name: str, type: DeclaredTensorType, *, is_named: bool) -> list[Dim]:
+        """A tensor that may be absent cannot be held to the names of its dimensions."""
         given = self._flags.input_shape.get(name)
         declared = given if type.shape is None else type.shape
         if declared is None:
             help = f"give its rank, as in --input-shape={name}:?x?"
             raise UnsupportedError("dynamic-rank", f"the input '{name}' has no declared rank", help=help)
-        sizes = zip(declared, given or [None] * len(declared), strict=True)
-        return self._argument(name, type.dtype, [self._size(size) if fixed is None else fixed for size, fixed in sizes])
+        sizes = zip(declared if is_named else _unnamed(declared), given or [None] * len(declared), strict=True)
+        return [self._size(size) if fixed is None else fixed for size, fixed in sizes]
+
+    def _list(self, name: str, dtype: DType) -> Tensor:
+        return self._argument(name, dtype, [self._graph.fresh_symbol()])
 
     def _argument(self, name: str, dtype: DType, shape: Sequence[Dim]) -> Tensor:
-        dtype = F32 if dtype is F64 and self._flags.demote_f64_to_f32 else dtype
         self._graph.block.arguments.append(Value(TensorType(dtype, as_shape(shape)), name=name))
         return Tensor(self._graph.block.arguments[-1])
 
@@ -99,10 +146,38 @@ class Boundary:
         self._graph.symbols.add(name)
         return dims.symbol(name)
 
-    def _describe(self, tensor: Tensor) -> Description:
-        shape = [size if isinstance(size, int) else self._names.get(size) for size in tensor.shape]
-        return {
-            "kind": "tensor",
-            "dtype": "string" if tensor.dtype is STRING else tensor.dtype.numpy.name,
-            "shape": shape,
-        }
+    def _describe(self, value: OnnxValue, tensors: Sequence[Tensor]) -> Description:
+        described = self._describe_type(type_of(value))
+        if isinstance(value, Tensor):
+            return described
+        return {**described, "tensors": [self._describe_type(tensor.value.type) for tensor in tensors]}
+
+    def _describe_type(self, type: Type) -> Description:
+        match type:
+            case SequenceType(element):
+                return {"kind": "sequence", "element": self._describe_type(element)}
+            case OptionalType(element):
+                return {"kind": "optional", "element": self._describe_type(element)}
+            case MapType(key, DType() as value):
+                return {"kind": "map", "key": _dtype_name(key), "element": self._describe_type(TensorType(value, ()))}
+        assert isinstance(type, TensorType | DeclaredTensorType) and type.dtype is not None
+        sizes = [self._names.get(size) if isinstance(size, Expr) else size for size in type.shape or ()]
+        return {"kind": "tensor", "dtype": _dtype_name(type.dtype), "shape": None if type.shape is None else sizes}
+
+
+def _dtype_name(dtype: DType) -> str:
+    return "string" if dtype is STRING else dtype.numpy.name
+
+
+def _unnamed(shape: Sequence[int | str | None]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in shape)
+
+
+def _flatten(value: OnnxValue) -> list[Tensor]:
+    """The tensors that carry a value across the C ABI, as docs/artifacts.md lists them."""
+    if isinstance(value, OptionalValue):
+        return [constant(value.is_present, BOOL), *_flatten(value.content)]
+    if isinstance(value, TensorSequence):
+        pack = value.packed()
+        return [pack.data, pack.ranks, pack.sizes]
+    return [value.keys, value.values] if isinstance(value, Map) else [value]

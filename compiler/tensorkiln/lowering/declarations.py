@@ -11,7 +11,8 @@ from tensorkiln.diagnostics import InvalidError, Note
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import F32, F64, DeclaredTensorType, SequenceType, Type
-from tensorkiln.lowering.schemas import Schema, element_name
+from tensorkiln.lowering.schemas import Schema, element_name, type_name
+from tensorkiln.operators.structures.values import Map, TensorSequence
 from tensorkiln.primitives import Tensor, require
 
 _MAX_NOTED_ELEMENTS = 8
@@ -20,6 +21,8 @@ _MAX_NOTED_ELEMENTS = 8
 def check_declared(value: Any, declared: Type, name: str, *, demoted: bool) -> None:
     """Raises if the two cannot agree, whatever the sizes turn out to be."""
     if not isinstance(value, Tensor):
+        if isinstance(value, TensorSequence | Map) and isinstance(declared, DeclaredTensorType):
+            raise InvalidError("type-mismatch", f"it gives {type_name(value.type)}, but {name} is declared as a tensor")
         return
     if isinstance(declared, SequenceType):
         raise InvalidError("type-mismatch", f"it gives a tensor, but {name} is declared as a sequence")

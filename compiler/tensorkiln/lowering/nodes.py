@@ -13,8 +13,8 @@ from tensorkiln.frontends.onnx.opsets import split_name
 from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import BF16, F16, F32, NoneType, Type
 from tensorkiln.lowering import declarations, schemas
-from tensorkiln.lowering.schemas import Schema
 from tensorkiln.lowering.demotion import demote
+from tensorkiln.lowering.schemas import Schema
 from tensorkiln.operators.registry import Node, Operator, find_operator
 from tensorkiln.operators.structures.values import type_of
 from tensorkiln.primitives import Tensor
@@ -149,7 +149,7 @@ class NodeLowering:
             }
             wanted = tuple(not isinstance(result.type, NoneType) for result in node.results)
             declared = tuple(result.type for result in node.results)
-            attributes["node"] = Node(opsets[domain], wanted, declared, is_mlir=self._policy.strict)
+            attributes["node"] = Node(opsets[domain], wanted, declared, attributes, is_mlir=self._policy.strict)
             results = _call(operator, schema, operands, attributes)
         if any(not isinstance(result.type, NoneType) for result in node.results[len(results) :]):
             raise InvalidError("wrong-count", f"it has {len(node.results)} outputs, but gives {len(results)}")

@@ -37,7 +37,6 @@ _KINDS: Mapping[str, type] = {
     "TYPE_PROTO": Type,
 }
 _Option = OpSchema.FormalParameterOption
-_CHECKED_BY_THEIR_OPERATOR = ("map(", "seq(map(")
 
 
 @dataclass(frozen=True)
@@ -151,6 +150,11 @@ def read_attributes(node: Operation, schema: Schema) -> dict[str, Any]:
 
 def _as_kind(name: str, value: Any, kind: str) -> Any:
     if kind.endswith("S") and isinstance(value, tuple):
+        # A forest's lists hold millions of items.
+        if set(map(type, value)) <= {_KINDS.get(kind[:-1])} and (
+            kind != "INTS" or max(map(abs, value), default=0) < 2**63
+        ):
+            return value
         return tuple(_as_kind(name, item, kind[:-1]) for item in value)
     if kind == "FLOAT" and isinstance(value, int):
         return float(value)
@@ -169,6 +173,8 @@ def type_name(type: Type) -> str:
     match type:
         case TensorType(dtype=dtype) | DeclaredTensorType(dtype=dtype) if dtype is not None:
             return f"tensor({element_name(dtype)})"
+        case DType():
+            return element_name(type)
         case SequenceType(element):
             return f"seq({type_name(element)})"
         case OptionalType(element):
@@ -182,7 +188,7 @@ def check_operand_types(types: Sequence[Type], schema: Schema) -> None:
     chosen: dict[str, tuple[str, str]] = {}
     for position, type in enumerate(types):
         formal, name = schema.input(position), type_name(type)
-        if isinstance(type, NoneType) or name.startswith(_CHECKED_BY_THEIR_OPERATOR):
+        if isinstance(type, NoneType):
             continue
         if name not in formal.allowed:
             allowed = ", ".join(sorted(formal.allowed))

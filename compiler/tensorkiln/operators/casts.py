@@ -8,10 +8,11 @@ import ml_dtypes
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
-from tensorkiln.ir.types import BOOL, F8E8M0, F32, F64, INT64, UINT8, DType, Kind
+from tensorkiln.ir.types import BOOL, F8E8M0, F32, F64, INT64, STRING, UINT8, DType, Kind
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.logic import is_nan, widen
 from tensorkiln.operators.registry import operator
+from tensorkiln.operators.text.elementwise import format_numbers, parse_numbers
 from tensorkiln.primitives import Tensor, clip, where
 
 _F64_MANTISSA, _F64_BIAS = 52, 1023
@@ -44,6 +45,10 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str =
     check_choice("round_mode", round_mode, _ROUNDING)
     if dtype.kind is Kind.COMPLEX:
         raise InvalidError("bad-attribute", "there is no cast to a complex type")
+    if dtype is STRING:
+        return x if x.dtype is STRING else format_numbers(x)
+    if x.dtype is STRING:
+        x = parse_numbers(x, dtype)
     if dtype is F8E8M0:
         return _to_power_of_two(x, saturate, round_mode)
     if saturate and dtype.is_float and dtype.bits == 8:

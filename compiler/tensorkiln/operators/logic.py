@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from tensorkiln.ir.types import BOOL, F32
+from tensorkiln.ir.types import BOOL, F32, STRING
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.registry import operator
+from tensorkiln.operators.text.elementwise import equal_strings
 from tensorkiln.primitives import Tensor, full, where
 
 for _name, _function in {
@@ -32,7 +33,7 @@ def invert(x: Tensor) -> Tensor:
 
 @operator("Equal")
 def equal(a: Tensor, b: Tensor) -> Tensor:
-    return a.equal(b)
+    return equal_strings(a, b) if a.dtype is STRING else a.equal(b)
 
 
 @operator("Where", widens=False)

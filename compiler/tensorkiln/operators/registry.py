@@ -24,6 +24,7 @@ class Node:
     opset: int
     wanted: tuple[bool, ...]
     declared: tuple[Type, ...]
+    attributes: Mapping[str, Any]
     is_mlir: bool = False
 
 

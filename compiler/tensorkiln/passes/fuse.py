@@ -120,8 +120,10 @@ class _Schedule:
 
     def _keeps_lanes(self, domain: Domain, index: Shape, shape: Shape) -> bool:
         """Whether neighbours along the domain's last axis are still neighbours in memory."""
+        if not domain.shape:
+            return True
         axis = max((axis for axis, size in enumerate(domain.shape) if size != 1), default=0)
-        lanes = min(self.fusion.lanes, dims.bounds(domain.shape[axis])[1]) if domain.shape else 1
+        lanes = min(self.fusion.lanes, dims.bounds(domain.shape[axis])[1])
         at = lanes * dims.index_symbol("i0", dims.ceildiv(domain.shape[axis], lanes)) + dims.index_symbol("i1", lanes)
         position = dims.substitute(dims.flatten_index(index, shape), {axis_name(axis): at})
         return lanes <= 1 or dims.stride_along(position, "i1") == 1

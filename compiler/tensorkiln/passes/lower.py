@@ -9,6 +9,7 @@ from tensorkiln.ir.operations import Block, Operation, entry_function, make_func
 from tensorkiln.lowering.boundary import Boundary
 from tensorkiln.lowering.nodes import FAILED, NodeLowering, Policy
 from tensorkiln.passes.context import Context
+from tensorkiln.passes.generate import declare_callees
 from tensorkiln.primitives.graph import Graph
 
 
@@ -32,7 +33,8 @@ def lower(module: Operation, context: Context) -> Operation:
         graph.effect("func.return", boundary.results)
     name = source.attributes["sym_name"]
     attributes = {"tk.entry": name, "tk.signature": json.dumps(boundary.signature)}
-    return make_module([make_function(name, graph.block, source.location)], module.location, attributes)
+    function = make_function(name, graph.block, source.location)
+    return make_module([*declare_callees([function]), function], module.location, attributes)
 
 
 def _read_inputs(source: Operation, boundary: Boundary, findings: Findings) -> list[object]:

@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from .signature import ValueType, tensor_types
+from .structures import blank_tensor, build_map, build_sequence, flatten_map, flatten_sequence
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,27 @@ class ValueKind:
     from_tensors: Callable[[ValueType, Sequence[NDArray[Any]]], Any]
 
 
-KINDS = {
+def _content_type(optional: ValueType) -> ValueType:
+    return {**optional["element"], "tensors": optional["tensors"][1:]}
+
+
+def _flatten_optional(name: str, value_type: ValueType, value: Any) -> list[Any]:
+    content = _content_type(value_type)
+    if value is None:
+        return [False, *map(blank_tensor, content["tensors"])]
+    return [True, *KINDS[content["kind"]].to_tensors(name, content, value)]
+
+
+def _build_optional(value_type: ValueType, tensors: Sequence[NDArray[Any]]) -> Any:
+    content = _content_type(value_type)
+    return KINDS[content["kind"]].from_tensors(content, tensors[1:]) if tensors[0] else None
+
+
+KINDS: dict[str, ValueKind] = {
     "tensor": ValueKind(lambda name, value_type, value: [value], lambda value_type, tensors: tensors[0]),
+    "sequence": ValueKind(flatten_sequence, build_sequence),
+    "map": ValueKind(flatten_map, build_map),
+    "optional": ValueKind(_flatten_optional, _build_optional),
 }
 
 

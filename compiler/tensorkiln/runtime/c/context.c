@@ -48,6 +48,7 @@ void model_destroy(tk_context *context) {
     if (!context) return;
     tk_stop_pool(context);
     tk_release_memory(context);
+    tk_release_strings(context);
     tk_close_weights(context);
     free(context);
 }
@@ -77,6 +78,7 @@ int32_t model_run(tk_context *context, const tensorkiln_tensor *inputs, size_t i
         outputs[index].tensor = (tensorkiln_tensor){NULL, context->results[index].shape, port->rank, port->dtype};
         context->results[index].is_filled = false;
     }
+    tk_reset_strings(context);
     tk_main(context);
     return context->status;
 }

@@ -89,6 +89,8 @@ struct tensorkiln_context {
     tk_pool *pool;
     bool pool_is_checked; /* against a fork, once in a run */
     uint64_t last_seed;
+    tensorkiln_kernel_profile *profile;
+    size_t profile_count;
     char error[2048];
 };
 
@@ -125,6 +127,8 @@ void *tk_extend(tk_context *context, int64_t slot, int64_t bytes);
 void tk_parallel(tk_context *context, tk_kernel *kernel, void *frame, int64_t count, int64_t cost);
 int64_t tk_thread_count(tk_context *context);
 uint64_t tk_fresh_seed(tk_context *context);
+int64_t tk_nanoseconds(tk_context *context);
+void tk_account(tk_context *context, int64_t kernel, int64_t started, int64_t operations, int64_t bytes);
 /* Each byte 0x01 in the message stands for the next value. */
 void tk_fail(tk_context *context, const char *message, const int64_t *values);
 

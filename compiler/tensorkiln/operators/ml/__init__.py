@@ -1,0 +1,1 @@
+"""The operators of `ai.onnx.ml`. Where their specification is silent, they do as ONNX Runtime does."""

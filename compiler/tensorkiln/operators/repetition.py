@@ -1,0 +1,85 @@
+"""The loop under Loop and Scan: it carries values of any kind, and stacks what each trip gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import BOOL, INT64
+from tensorkiln.operators.structures.forms import Form, common_form, form_of, put_together, take_apart
+from tensorkiln.primitives import Tensor, as_size, constant, loop, require
+from tensorkiln.primitives.graph import active_graph
+
+
+@dataclass(frozen=True)
+class Trip:
+    """What one trip gives. The loop ends early when `again` is false."""
+
+    carried: list[Any]
+    outputs: list[Tensor]
+    again: Tensor | None = None
+
+    @property
+    def may_stop(self) -> bool:
+        known = None if self.again is None else self.again.scalar().array()
+        return self.again is not None and (known is None or not known.item())
+
+
+class _TooNarrowError(Exception):
+    """The body gave a value that does not have the form that was assumed."""
+
+    def __init__(self, forms: list[Form]) -> None:
+        self.forms = forms
+
+
+def repeat(trips: Dim, initial: list[Any], step: Callable[[Dim, list[Any]], Trip]) -> tuple[list[Any], list[Tensor]]:
+    """The carried values after the last trip, and each output of all the trips along a new first axis."""
+    forms = [form_of(value) for value in initial]
+    while True:
+        try:
+            return _repeat_in(forms, trips, initial, step)
+        except _TooNarrowError as error:
+            forms = error.forms
+
+
+def _repeat_in(
+    forms: list[Form], trips: Dim, initial: list[Any], step: Callable[[Dim, list[Any]], Trip]
+) -> tuple[list[Any], list[Tensor]]:
+    outer = frozenset(active_graph().symbols)
+    outputs: list[Tensor] = []
+    is_tallied = False
+
+    def body(number: Dim, tensors: Sequence[Tensor]) -> tuple[Tensor | None, list[Tensor]]:
+        nonlocal outputs, is_tallied
+        trip = step(number, put_together(forms, iter(tensors)))
+        needed = [common_form(form, form_of(value)) for form, value in zip(forms, trip.carried, strict=True)]
+        if needed != forms:
+            raise _TooNarrowError(needed)
+        outputs, is_tallied = trip.outputs, bool(trip.outputs) and trip.may_stop
+        collected = [constant(True, BOOL)] if is_tallied else []
+        for x in outputs:
+            collected += [*(constant(size, INT64) for size in x.shape if not dims.symbols_of(size) <= outer), x]
+        return trip.again, [*take_apart(forms, trip.carried), *collected]
+
+    results = iter(loop(trips, take_apart(forms, initial), body))
+    final = put_together(forms, results)
+    if not outputs:
+        return final, []
+    count = next(results).count if is_tallied else as_size(dims.maximum(trips, 0), "the number of trips")
+    return final, [_stacked(x, count, results, outer) for x in outputs]
+
+
+def _stacked(output: Tensor, count: Dim, collected: Iterator[Tensor], outer: Set[str]) -> Tensor:
+    """`collected` holds each trip's value of each size that only the body knows, and then the elements."""
+    shape = [size if dims.symbols_of(size) <= outer else _one_size(next(collected)) for size in output.shape]
+    return next(collected).reshape([count, *shape])
+
+
+def _one_size(sizes: Tensor) -> Dim:
+    least, most = sizes.min().dim(), dims.maximum(sizes.max().dim(), 0)
+    message = ("a scan output must keep its shape, but one of its sizes goes from ", least, " to ", most)
+    require(dims.at_most(most, least), *message)
+    return most

@@ -1,0 +1,1 @@
+"""Sequences, optionals and maps. They exist only during lowering: the IR and the C ABI see their tensors."""
