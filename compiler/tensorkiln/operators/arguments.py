@@ -1,8 +1,8 @@
-"""Reads the axes, shapes and choices that operators are given. One formula serves constants and run-time values."""
+"""Reads the axes and shapes that operators are given. One formula serves constants and run-time values."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from typing import TypeGuard
 
@@ -12,11 +12,6 @@ from tensorkiln.ir.dims import Dim, Expr, Shape
 from tensorkiln.ir.types import STRING, DeclaredTensorType, DType
 from tensorkiln.operators.registry import Node
 from tensorkiln.primitives import Tensor, as_shape, constant, require
-
-
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise InvalidError("bad-attribute", f"{name} is {value!r}, and must be one of: {', '.join(map(str, choices))}")
 
 
 def check_at_least(name: str, value: int, least: int) -> None:

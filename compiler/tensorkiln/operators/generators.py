@@ -11,6 +11,7 @@ from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, F64, INT64, Kind
 from tensorkiln.operators.arguments import check_rank, is_given, requested_shape, vector_of, zero_of
+from tensorkiln.operators.logic import is_nan, widen
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.shapes import read_sizes
 from tensorkiln.primitives import Tensor, arange, as_size, clip, normalise_axis, require, tabulate, where
@@ -48,9 +49,8 @@ def whole_part(x: Tensor) -> Tensor:
     """`x` as i64. A float that is too large for any size or index, or is NaN, stays too large."""
     if not x.dtype.is_float:
         return x.cast(INT64)
-    x = x.cast(F32) if x.dtype.is_storage_only else x
     beyond = 2.0 * dims.MAX_SIZE
-    return where(x.equal(x), clip(x, -beyond, beyond), beyond).cast(INT64)
+    return where(is_nan(x), beyond, clip(widen(x), -beyond, beyond)).cast(INT64)
 
 
 def _diagonals(shape: Sequence[Dim]) -> Tensor:

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from tensorkiln.diagnostics import InvalidError, UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.types import BOOL, F32, F64, INT64, UINT64, Kind
-from tensorkiln.operators.arguments import check_choice, check_rank
+from tensorkiln.ir.types import BOOL, F64, INT64, UINT64, Kind
+from tensorkiln.operators.arguments import check_rank
+from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.logic import widen
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, arange, check_indices, full, replace_at, require, scatter, take, where
 
@@ -83,8 +85,7 @@ def _update(x: Tensor, updates: Tensor, places: Places, reduction: str) -> Tenso
         return _mean(x, updates, places)
     if x.dtype is BOOL:
         return scatter(x, updates, places, "max" if reduction in ("add", "max") else "min")
-    wide = F32 if x.dtype.is_storage_only else x.dtype
-    return scatter(x.cast(wide), updates.cast(wide), places, reduction).cast(x.dtype)
+    return scatter(widen(x), widen(updates), places, reduction).cast(x.dtype)
 
 
 def _mean(x: Tensor, updates: Tensor, places: Places) -> Tensor:
@@ -120,12 +121,12 @@ def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, 
     if mode == "circular":
         rows = (starts.apply("rem", room) + room + steps).apply("rem", room)
     else:
-        _require_between(starts, room - length, "the write index ")
+        require_between(starts, room - length, "the write index ")
         rows = starts + steps
     return scatter(cache, update, lambda index: replace_at(index, axis, rows))
 
 
-def _require_between(values: Tensor, most: Dim, what: str) -> None:
+def require_between(values: Tensor, most: Dim, what: str) -> None:
     lowest, highest = values.min().dim(), values.max().dim()
     require(dims.at_most(0, lowest), what, lowest, " is negative", code="index-out-of-range")
     require(dims.at_most(highest, most), what, highest, " is more than ", most, code="index-out-of-range")
@@ -136,7 +137,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
     check_rank(x, 2, or_more=True)
     check_choice("(batch_axis, time_axis)", (batch_axis, time_axis), ((0, 1), (1, 0)))
     lengths = lengths.conform([x.shape[batch_axis]], "sequence_lens")
-    _require_between(lengths, x.shape[time_axis], "the length ")
+    require_between(lengths, x.shape[time_axis], "the length ")
     lengths = lengths.reshape(replace_at((1,) * x.rank, batch_axis, lengths.count))
     time = arange(x.shape[time_axis], axis=time_axis, rank=x.rank)
     source = where(time < lengths, lengths - 1 - time, time)

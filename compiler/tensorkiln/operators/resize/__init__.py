@@ -1,0 +1,1 @@
+"""Resize and Upsample: `axes` says where each result comes from, and `resampling` reads it."""

@@ -1,0 +1,127 @@
+"""What Resize does to each axis: its new size, and where in the old one each element lies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import F64
+from tensorkiln.operators.arguments import requested_shape
+from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.generators import whole_part
+from tensorkiln.primitives import Tensor, arange, as_size, constant, maximum, minimum, require, where
+
+# A size times a numerator up to this cannot overflow.
+_MAX_NUMERATOR = 2**14
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The scale is `numerator / denominator`, in f64. Sizes are kept apart like this so that ties stay exact.
+
+    `is_unchanged` is a condition. `crop` holds the ends of the region of interest.
+    """
+
+    number: int
+    old: Dim
+    new: Dim
+    numerator: Tensor
+    denominator: Tensor
+    is_unchanged: Dim
+    crop: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def scale(self) -> Tensor:
+        return self.numerator / self.denominator
+
+    def unscale(self, x: Tensor) -> Tensor:
+        return x * self.denominator / self.numerator
+
+    def steps(self) -> Tensor:
+        return arange(self.new).cast(F64)
+
+
+def _real(size: Dim) -> Tensor:
+    return constant(size, F64)
+
+
+def axes_by_scales(x: Tensor, numbers: Sequence[int], scales: Tensor) -> list[Axis]:
+    axes = []
+    for at, number in enumerate(numbers):
+        old, scale = x.shape[number], scales.pick(0, at).cast(F64)
+        is_sound = ((scale > 0) & (scale < math.inf)).dim()
+        require(is_sound, f"the scale of axis {number} must be a positive number", code="bad-operand")
+        new = as_size(_scaled_size(old, scale), f"the new size of axis {number}")
+        axes.append(Axis(number, old, new, scale, _real(1), scale.equal(1).dim()))
+    return axes
+
+
+def _scaled_size(size: Dim, scale: Tensor) -> Dim:
+    known = scale.array()
+    if known is not None:
+        numerator, denominator = float(known).as_integer_ratio()
+        if max(numerator, denominator) <= _MAX_NUMERATOR:
+            return size * numerator // denominator
+    return whole_part(scale * _real(size)).dim()
+
+
+def axes_by_sizes(x: Tensor, numbers: Sequence[int], sizes: Tensor, policy: str) -> list[Axis]:
+    check_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    olds, news = [x.shape[number] for number in numbers], requested_shape(sizes.dims())
+    if policy == "stretch":
+        return [
+            Axis(number, old, new, _real(new), _real(old), dims.equal(old, new))
+            for number, old, new in zip(numbers, olds, news, strict=True)
+        ]
+    ratios = (_real(new) / _real(dims.maximum(old, 1)) for old, new in zip(olds, news, strict=True))
+    scale = reduce(minimum if policy == "not_larger" else maximum, ratios)
+    return [
+        Axis(number, old, as_size(whole_part(scale * _real(old) + 0.5).dim()), scale, _real(1), scale.equal(1).dim())
+        for number, old in zip(numbers, olds, strict=True)
+    ]
+
+
+def _half_pixel(axis: Axis) -> Tensor:
+    return axis.unscale(axis.steps() + 0.5) - 0.5
+
+
+def _half_pixel_symmetric(axis: Axis) -> Tensor:
+    return _half_pixel(axis) + (_real(axis.old) - axis.unscale(_real(axis.new))) / 2
+
+
+def _pytorch_half_pixel(axis: Axis) -> Tensor:
+    return where(_real(axis.new) > 1, _half_pixel(axis), 0)
+
+
+def _align_corners(axis: Axis) -> Tensor:
+    return axis.steps() * (axis.old - 1) / dims.maximum(axis.new - 1, 1)
+
+
+def align_unrounded_corners(axis: Axis) -> Tensor:
+    """`align_corners` as ONNX first defined it, by the new size before it is rounded down."""
+    last = _real(axis.old) * axis.numerator / axis.denominator - 1
+    return where(last > 0, axis.steps() * (axis.old - 1) / last, 0)
+
+
+def _crop_and_resize(axis: Axis) -> Tensor:
+    assert axis.crop is not None
+    start, end = axis.crop
+    fraction = where(_real(axis.new) > 1, axis.steps() / (axis.new - 1), 0.5)
+    # Written so that the ends of the region come out exactly, and never count as outside it.
+    return where(fraction < 1, start + fraction * (end - start), end) * (axis.old - 1)
+
+
+Transformation = Callable[[Axis], Tensor]
+TRANSFORMATIONS: Mapping[str, Transformation] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _half_pixel_symmetric,
+    "pytorch_half_pixel": _pytorch_half_pixel,
+    "align_corners": _align_corners,
+    "asymmetric": lambda axis: axis.unscale(axis.steps()),
+    "tf_half_pixel_for_nn": lambda axis: axis.unscale(axis.steps() + 0.5),
+    "tf_crop_and_resize": _crop_and_resize,
+}

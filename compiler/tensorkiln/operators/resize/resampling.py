@@ -1,0 +1,121 @@
+"""Reads a tensor at given positions along its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import F32, F64, INT64, DType
+from tensorkiln.operators.casts import saturating_cast
+from tensorkiln.operators.generators import whole_part
+from tensorkiln.operators.interpolation import Taps, neighbours, working_type
+from tensorkiln.operators.resize.axes import Axis, Transformation
+from tensorkiln.primitives import Tensor, as_size, branch, clip, floor, minimum, replace_at, take, where
+
+# With more taps than this they are summed by a loop.
+_MAX_UNROLLED = 4
+# The positions along an axis up to this size are whole numbers in f32.
+_EXACT_IN_F32 = 2.0**22
+
+Rounding = Callable[[Tensor, Axis], Tensor]
+ROUNDINGS: Mapping[str, Rounding] = {
+    "round_prefer_floor": lambda position, _: (position - 0.5).apply("ceil"),
+    "round_prefer_ceil": lambda position, _: floor(position + 0.5),
+    "floor": lambda position, _: floor(position),
+    "ceil": lambda position, _: position.apply("ceil"),
+}
+
+
+def round_as_opset_10(position: Tensor, axis: Axis) -> Tensor:
+    return where(axis.scale < 1, position.apply("ceil"), floor(position))
+
+
+def pick_nearest(x: Tensor, axes: Sequence[Axis], locate: Transformation, rounding: Rounding) -> Tensor:
+    shape, sources = x.shape, {}
+    for axis in axes:
+        position = locate(axis)
+        # A scale is an f32, so a third is not quite one. Rounding the position likewise puts it back on its tie.
+        position = where(position < _EXACT_IN_F32, position.cast(F32).cast(F64), position)
+        sources[axis.number] = along(rounding(position, axis).cast(INT64), axis, x.rank)
+        shape = replace_at(shape, axis.number, axis.new)
+    return x.at(shape, lambda index: [sources.get(number, at) for number, at in enumerate(index)])
+
+
+def along(vector: Tensor, axis: Axis, rank: int) -> Tensor:
+    """A table whose last axis runs over the new positions, shaped to broadcast along `axis`."""
+    return vector.reshape((*vector.shape, *(1,) * (rank - 1 - axis.number)))
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`weight` is 0 at a distance of `radius` or more."""
+
+    weight: Callable[[Tensor], Tensor]
+    radius: int
+    antialias: bool
+    exclude_outside: bool
+
+    def taps(self, position: Tensor, axis: Axis) -> Taps:
+        stretch = minimum(axis.scale, 1) if self.antialias else position.like(1)
+        near = neighbours(position, self._reach(stretch, axis))
+        weights = self.weight((near - position) * stretch)
+        if self.exclude_outside:
+            weights = where((near >= 0) & (near < axis.old), weights, 0)
+        if self.antialias or self.exclude_outside:
+            total = weights.sum(0, keepdims=True)
+            weights /= where(total.equal(0), 1, total)
+        return Taps(near, weights)
+
+    def _reach(self, stretch: Tensor, axis: Axis) -> Dim:
+        if not self.antialias:
+            return self.radius
+        # Only a scale that leaves no result at all would reach further than this.
+        furthest = 2 * self.radius * (axis.old + 1)
+        return as_size(dims.minimum(whole_part((self.radius / stretch).apply("ceil")).dim(), furthest))
+
+
+def blend(x: Tensor, axes: Sequence[Axis], locate: Transformation, filter: Filter) -> Tensor:
+    """One axis at a time, in the order that leaves the least to do."""
+    y = x.cast(working_type(x.dtype))
+    for axis in sorted(axes, key=_turn):
+        shape = replace_at(y.shape, axis.number, axis.new)
+        (y,) = branch(axis.is_unchanged, partial(_keep, y, shape), partial(_blend_axis, y, axis, locate, filter))
+    return narrow(y, x.dtype)
+
+
+def _turn(axis: Axis) -> tuple[int, int]:
+    """Shrinking comes first. The last axis is the dearest to read, so it has its turn while the tensor is smallest."""
+    return (0, axis.number) if dims.less(axis.new, axis.old) == 1 else (1, -axis.number)
+
+
+def _keep(x: Tensor, shape: dims.Shape) -> list[Tensor]:
+    return [x.conform(shape)]
+
+
+def _blend_axis(x: Tensor, axis: Axis, locate: Transformation, filter: Filter) -> list[Tensor]:
+    taps = filter.taps(locate(axis), axis)
+    indices, weights = taps.positions.cast(INT64), along(taps.weights.cast(x.dtype), axis, x.rank)
+    count = indices.shape[0]
+    if not isinstance(count, int) or count > _MAX_UNROLLED:
+        return [(take(x, indices, axis.number) * weights).sum(axis.number)]
+    shape = replace_at(x.shape, axis.number, axis.new)
+
+    def term(tap: int) -> Tensor:
+        source = along(indices.pick(0, tap), axis, x.rank)
+        return x.at(shape, lambda index: replace_at(index, axis.number, source)) * weights.pick(0, tap)
+
+    return [reduce(Tensor.__add__, map(term, range(count)))]
+
+
+def narrow(y: Tensor, dtype: DType) -> Tensor:
+    """Floats as `dtype`. For an integer they are rounded to nearest even, and saturate."""
+    if not dtype.is_integer:
+        return y.cast(dtype)
+    if dtype.bits <= 32:
+        return saturating_cast(y, dtype)
+    return where(
+        y < float(dtype.highest), clip(y, dtype.lowest, dtype.highest).apply("round").cast(dtype), dtype.highest
+    )
