@@ -1,0 +1,1 @@
+"""The operators that ONNX Runtime's optimisers and quantisers write into models."""

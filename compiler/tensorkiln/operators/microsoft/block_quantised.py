@@ -1,0 +1,106 @@
+"""Weights of a few bits, with a scale for each block."""
+
+from __future__ import annotations
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import F32, INT64, UINT8
+from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.microsoft.attention import refuse
+from tensorkiln.operators.microsoft.layers import add_bias
+from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.operators.quantised.bit_fields import split_fields
+from tensorkiln.operators.quantised.linear import dequantise, spread
+from tensorkiln.primitives import Tensor, check_indices, full, matmul, require, take, where
+
+
+def _check_packing(bits: int, block_size: int) -> None:
+    check_choice("bits", bits, (2, 4, 8))
+    if block_size < 16 or block_size.bit_count() > 1:
+        raise InvalidError("bad-attribute", f"block_size must be a power of two from 16, not {block_size}")
+
+
+def _unpacked(packed: Tensor, bits: int, size: Dim, what: str) -> Tensor:
+    """The `size` fields along the last axis, whose last byte may not be full."""
+    packed = packed.conform((*packed.shape[:-1], dims.ceildiv(size * bits, 8)), what)
+    return split_fields(packed, bits).slice(-1, 0, size)
+
+
+@contributed(
+    "MatMulNBits",
+    "A:T B:uint8 scales:T zero_points?:Any g_idx?:int32 bias?:T -> Y:T",
+    hints={"accuracy_level": "int"},
+)
+def matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """The product is taken in float, whatever `accuracy_level` allows."""
+    refuse(weight_prepacked=weight_prepacked)
+    _check_packing(bits, block_size)
+    blocks = dims.ceildiv(K, block_size)
+    if b.count == 0:
+        return add_bias(full((*a.shape[:-1], N), 0, a.dtype), bias)
+    values = split_fields(b.reshape((N, blocks * block_size * bits // 8)), bits).slice(1, 0, K)
+
+    def per_weight(x: Tensor) -> Tensor:
+        if groups is None:
+            return spread(x, values, 1, block_size)
+        return take(x, check_indices(groups.conform((K,), "g_idx"), blocks, "the group"), 1)
+
+    if zeros is None:
+        zero = values.like(1 << bits - 1)
+    elif zeros.dtype is UINT8:
+        zero = per_weight(_unpacked(zeros.reshape((N, dims.ceildiv(blocks * bits, 8))), bits, blocks, "zero_points"))
+    else:
+        zero, values = per_weight(zeros.reshape((N, blocks))), values.cast(F32)
+    weights = dequantise(values, per_weight(scales.cast(F32).reshape((N, blocks))), zero)
+    return add_bias(matmul(a, weights.cast(a.dtype).transpose((1, 0))), bias)
+
+
+@contributed("GatherBlockQuantized", "data:Stored indices:Index scales:T zero_points?:Stored -> output:T")
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """An index out of range gives zeros, as the specification says."""
+    axis, indices = data.axis(gather_axis), indices.cast(INT64)
+    require(int(scales.rank == data.rank), "the scales ", scales.shape, " must have the rank of the data ", data.shape)
+    if data.dtype is UINT8:
+        _check_packing(bits, block_size)
+        data = split_fields(data, bits)
+        zeros = data.like(1 << bits - 1) if zeros is None else _unpacked(zeros, bits, scales.shape[-1], "zero_points")
+    size = data.shape[axis]
+    positions = where(indices < 0, indices + size, indices)
+
+    def gathered(parameter: Tensor) -> Tensor:
+        shared = parameter
+        if block_size and parameter.rank:
+            blocks = list(data.shape)
+            blocks[data.axis(quantize_axis)] = parameter.shape[quantize_axis]
+            shared = spread(parameter.broadcast_to(blocks), data, quantize_axis, block_size)
+        return take(shared.broadcast_to(data.shape), positions, axis)
+
+    rows = dequantise(
+        take(data, positions, axis), gathered(scales.cast(F32)), None if zeros is None else gathered(zeros)
+    )
+    is_inside = ((positions >= 0) & (positions < size)).reshape((*indices.shape, *(1,) * (data.rank - 1 - axis)))
+    return where(is_inside, rows, 0).cast(scales.dtype)

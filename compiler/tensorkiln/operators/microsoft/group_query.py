@@ -1,0 +1,108 @@
+"""GroupQueryAttention: a decoder's attention, with rotation, and a cache that each sequence fills to its own length."""
+
+from __future__ import annotations
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import INT64
+from tensorkiln.operators.arguments import check_rank
+from tensorkiln.operators.attention import stages
+from tensorkiln.operators.attention.rotary import rotate
+from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.microsoft.attention import refuse
+from tensorkiln.operators.microsoft.layers import simplified_layer_normalisation
+from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.primitives import Tensor, arange, as_size, full, require, scatter, where
+
+
+def _as_heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, groups: int) -> list[Tensor]:
+    if key is not None and value is not None:
+        parts = (query, heads, "the query"), (key, groups, "the key"), (value, groups, "the value")
+        return [stages.split_heads(*part) for part in parts]
+    if key is not None or value is not None:
+        raise InvalidError("wrong-count", "the key and the value must be given together")
+    packed = stages.split_heads(query, heads + 2 * groups if min(heads, groups) > 0 else 0, "the packed input")
+    return [packed.slice(1, 0, heads), packed.slice(1, heads, groups), packed.slice(1, heads + groups, groups)]
+
+
+def _append(past: Tensor | None, new: Tensor, first: Tensor, total: Dim) -> Tensor:
+    """A cache with room for `total`: what `past` holds before position `first`, then `new`, then zeros."""
+    batch, heads, length, size = new.shape
+    past = full((batch, heads, 0, size), 0, new.dtype) if past is None else past
+    check_rank(past, 4, "the cache")
+    past = past.conform((batch, heads, past.shape[2], size), "the cache")
+    room = past.pad((0, 0, 0, 0), (0, 0, dims.maximum(total - past.shape[2], 0), 0))
+    kept = where(arange(room.shape[2], rank=2) < first, room, 0)
+    return scatter(kept, new, lambda index: (*index[:2], first + arange(length, rank=2), index[3]))
+
+
+@contributed(
+    "GroupQueryAttention",
+    "query:T key?:T value?:T past_key?:T past_value?:T seqlens_k:int32 total_sequence_length:int32 cos_cache?:T "
+    "sin_cache?:T position_ids?:int64 attention_bias?:T head_sink?:T k_scale?:float v_scale?:float q_norm_weight?:T "
+    "k_norm_weight?:T query_seqlens?:int32 -> output:T present_key?:T present_value?:T output_qk?:T",
+    hints={"kv_cache_bit_width": "int", "k_quant_type": "str", "v_quant_type": "str"},
+)
+def group_query_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_positions: Tensor,
+    longest: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    positions: Tensor | None = None,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    query_gain: Tensor | None = None,
+    key_gain: Tensor | None = None,
+    query_seqlens: Tensor | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0,
+    softcap: float = 0,
+    causal: int = 1,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = -1,
+    qk_output: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float = 0,
+    k_norm_epsilon: float = 0,
+    sliding_window_cache: int = 0,
+) -> list[Tensor]:
+    """Without quantised or sliding caches, and without `query_seqlens`."""
+    refuse(k_scale=k_scale, v_scale=v_scale, sliding_window_cache=sliding_window_cache, query_seqlens=query_seqlens)
+    check_choice("qk_output", qk_output, range(3))
+    query, key, value = _as_heads(query, key, value, num_heads, kv_num_heads)
+    if query_gain is not None and key_gain is not None:
+        query = simplified_layer_normalisation(query, query_gain, epsilon=q_norm_epsilon or qk_norm_epsilon)[0]
+        key = simplified_layer_normalisation(key, key_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]
+    batch, heads, length, _ = query.shape
+    total = as_size(longest.dim(), "total_sequence_length")
+    counts = stages.per_batch(last_positions.cast(INT64) + 1, batch, "seqlens_k")
+    # A prompt starts at 0, and may be padded at its end. Later tokens end where their sequence does.
+    first = (counts - length) * (1 - dims.equal(total, length))
+    misfits = (first < 0) | (counts < 1) | (counts > total)
+    require(1 - misfits.max().dim(), "seqlens_k does not suit ", length, " new tokens in a total of ", total)
+    if do_rotary:
+        if cos is None or sin is None:
+            raise InvalidError("wrong-count", "do_rotary needs cos_cache and sin_cache")
+        positions = first.reshape((batch, 1)) + arange(length) if positions is None else positions
+        query, key = (rotate(x, cos, sin, positions, rotary_interleaved) for x in (query, key))
+    present = [_append(past, new, first, total) for past, new in ((past_key, key), (past_value, value))]
+    key, value = (cache.slice(2, 0, total) for cache in present)
+    scores = stages.cap(stages.score(query, key, scale or None), softcap)
+    scores = scores if bias is None else scores + bias.broadcast_to(scores.shape)
+    seen = stages.hide(scores, stages.key_positions(scores) < counts)
+    seen = stages.keep_band(seen, first, local_window_size - 1, 0 if causal else -1)
+    sink = None if sinks is None else sinks.conform((heads,), "head_sink").reshape((heads, 1, 1))
+    weights = stages.probabilities(seen, scores.like(0) if sink is None and smooth_softmax == 1 else sink)
+    return [stages.merge_heads(stages.mix(weights, key, value)), *present, *([], [scores], [weights])[qk_output]]

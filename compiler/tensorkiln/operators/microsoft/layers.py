@@ -1,0 +1,121 @@
+"""Activations, normalisations and products, fused with their neighbours."""
+
+from __future__ import annotations
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir.types import F32, INT32
+from tensorkiln.operators.activations import gelu, swish
+from tensorkiln.operators.arguments import check_rank
+from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.operators.normalisation import standardise
+from tensorkiln.primitives import Tensor, arange, check_indices, full, matmul, sqrt, take
+
+_SKIP_RESULTS = "output:T mean?:float inv_std_var?:float input_skip_bias_sum?:T"
+
+
+def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias.conform(x.shape[-1:], "the bias")
+
+
+@contributed("Gelu", "X:T -> Y:T")
+@contributed("BiasGelu", "A:T B:T -> C:T")
+def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return gelu(add_bias(x, bias))
+
+
+@contributed("FastGelu", "X:T bias?:T -> Y:T")
+def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return gelu(add_bias(x, bias), approximate="tanh")
+
+
+@contributed("QuickGelu", "X:T -> Y:T")
+def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return swish(x, alpha=alpha)
+
+
+@contributed(
+    "SimplifiedLayerNormalization", "X:T scale:V -> Y:V inv_std_var?:float", hints={"stash_type": "int"}, domain=""
+)
+def simplified_layer_normalisation(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> list[Tensor]:
+    inverse = 1 / sqrt((x * x).mean(range(x.axis(axis), x.rank), keepdims=True) + epsilon)
+    return [(x * inverse).cast(scale.dtype) * scale.broadcast_to(x.shape), inverse.cast(F32)]
+
+
+@contributed("SkipLayerNormalization", f"input:T skip:T gamma:T beta?:T bias?:T -> {_SKIP_RESULTS}")
+def skip_layer_normalisation(
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    total = add_bias(x, bias) + skip.broadcast_to(x.shape)
+    y, mean, inverse = standardise(total, [-1], epsilon)
+    return [add_bias(y * gamma.conform(x.shape[-1:], "gamma"), beta), mean.cast(F32), inverse.cast(F32), total]
+
+
+@contributed("SkipSimplifiedLayerNormalization", f"input:T skip:T gamma:T bias?:T -> {_SKIP_RESULTS}")
+def skip_simplified_layer_normalisation(
+    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> list[Tensor]:
+    total = add_bias(x, bias) + skip.broadcast_to(x.shape)
+    y, inverse = simplified_layer_normalisation(total, gamma, epsilon=epsilon)
+    return [y, full(inverse.shape, 0, F32), inverse, total]
+
+
+def _embed(table: Tensor, ids: Tensor, what: str) -> Tensor:
+    check_rank(table, 2, f"the table of each {what}")
+    return take(table, check_indices(ids, table.shape[0], f"the {what}"), 0)
+
+
+@contributed(
+    "EmbedLayerNormalization",
+    "input_ids:int32 segment_ids?:int32 word_embedding:T position_embedding:T segment_embedding?:T gamma:T beta:T "
+    "mask?:int32 position_ids?:int32 -> output:T mask_index?:int32 embedding_sum?:T",
+    hints={"mask_index_type": "int"},
+)
+def embed_layer_normalisation(
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    check_rank(ids, 2, "input_ids")
+    if (segment_ids is None) != (segments is None):
+        raise InvalidError("wrong-count", "segment_ids and segment_embedding must be given together")
+    total = _embed(words, ids, "word")
+    position_ids = arange(ids.shape[1]) if position_ids is None else position_ids
+    total = total + _embed(positions, position_ids.broadcast_to(ids.shape), "position").conform(total.shape)
+    if segment_ids is not None and segments is not None:
+        total = total + _embed(segments, segment_ids, "segment").conform(total.shape, "the segments' embedding")
+    y = add_bias(standardise(total, [2], epsilon)[0] * gamma.conform(total.shape[2:], "gamma"), beta)
+    is_word = full(ids.shape, 0, INT32) if mask is None else mask.conform(ids.shape, "the mask").equal(1).cast(INT32)
+    return [y, is_word.sum(1), total]
+
+
+def _oriented(x: Tensor, transposes: int, rows_first: int) -> Tensor:
+    x = x.move_axis(0, -2) if rows_first else x
+    return x.move_axis(-1, -2) if transposes and x.rank > 1 else x
+
+
+@contributed("FusedMatMul", "A:T B:T -> Y:T")
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    return matmul(_oriented(a, transA, transBatchA), _oriented(b, transB, transBatchB)) * alpha

@@ -1,0 +1,63 @@
+"""States the schemas that the `onnx` package lacks, each from one line of text and its function's keywords."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+
+from onnx.defs import OpSchema
+
+from tensorkiln.operators.registry import Function, operator, state_schema
+
+_REAL, _BYTE = "float float16 bfloat16 double", "int8 uint8"
+# Operands with one variable have one type. A variable that is not listed is the name of a type.
+_TYPE_VARIABLES = {
+    "T": _REAL,
+    "V": _REAL,
+    "A": _BYTE,
+    "B": _BYTE,
+    "C": _BYTE,
+    "Index": "int32 int64",
+    "Stored": f"{_BYTE} int16 uint16 int32 int4 uint4 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float4e2m1",
+    "Any": f"{_REAL} {_BYTE}",
+}
+_ATTRIBUTE_KINDS = {"int": "INT", "float": "FLOAT", "str": "STRING", "Sequence[int]": "INTS"}
+_OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
+
+
+def _formal(text: str) -> OpSchema.FormalParameter:
+    name, variable = text.split(":")
+    type = variable if variable in _TYPE_VARIABLES else f"tensor({variable})"
+    option = _OPTIONS.get(name[-1], OpSchema.FormalParameterOption.Single)
+    return OpSchema.FormalParameter(name.rstrip("?*"), type, param_option=option, is_homogeneous=name[-1] != "*")
+
+
+def _attribute(name: str, annotation: str, is_required: bool) -> OpSchema.Attribute:
+    kind = getattr(OpSchema.AttrType, _ATTRIBUTE_KINDS[annotation.removesuffix(" | None")])
+    return OpSchema.Attribute(name, kind, required=is_required)
+
+
+def contributed(
+    name: str, signature: str, *, hints: Mapping[str, str] = {}, domain: str = "com.microsoft", widens: bool = True
+) -> Callable[[Function], Function]:
+    """Registers an operator with a `signature` such as "X:T bias?:T -> Y:T", where ? is optional and * is variadic.
+
+    Its attributes are its keywords, and the `hints` that change no result, each with the name of its Python type.
+    """
+
+    def register(function: Function) -> Function:
+        inputs, outputs = ([_formal(text) for text in side.split()] for side in signature.split("->"))
+        attributes = [
+            _attribute(keyword.name, keyword.annotation, keyword.default is keyword.empty)
+            for keyword in inspect.signature(function).parameters.values()
+            if keyword.kind is keyword.KEYWORD_ONLY and keyword.name != "node"
+        ]
+        attributes += [_attribute(hint, annotation, False) for hint, annotation in hints.items()]
+        types = [(key, [f"tensor({type})" for type in names.split()], "") for key, names in _TYPE_VARIABLES.items()]
+        used = [entry for entry in types if any(formal.type_str == entry[0] for formal in inputs + outputs)]
+        state_schema(
+            OpSchema(name, domain, 1, inputs=inputs, outputs=outputs, type_constraints=used, attributes=attributes)
+        )
+        return operator(name, domain=domain, widens=widens)(function)
+
+    return register

@@ -1,0 +1,1 @@
+"""Quantised tensors: their conversions, and exact products of them."""

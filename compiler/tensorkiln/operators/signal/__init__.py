@@ -1,0 +1,1 @@
+"""Signal processing. The window functions need no code: their ONNX function bodies serve."""

@@ -1,0 +1,105 @@
+"""Fourier transforms, and the mel scale."""
+
+from __future__ import annotations
+
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.frontends.onnx.types import read_dtype
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import F64
+from tensorkiln.operators.registry import operator
+from tensorkiln.operators.signal.fft import Complex, fft, inverse_fft, resize
+from tensorkiln.primitives import Tensor, arange, as_size, floor, minimum, require, stack, take, where
+
+
+def _positive(size: Dim, what: str) -> Dim:
+    require(dims.less(0, size), f"{what} is ", size, ", and must be positive")
+    return as_size(size, what)
+
+
+def _as_complex(x: Tensor) -> Complex:
+    parts = x.shape[-1]
+    require(dims.at_most(1, parts) * dims.at_most(parts, 2), "the last axis must have size 1 or 2, not ", parts)
+    return Complex.of_real(x.pick(-1, 0)) if parts == 1 else Complex(x.pick(-1, 0), resize(x, 2).pick(-1, 1))
+
+
+def _forward(x: Complex, onesided: int) -> Complex:
+    return fft(x).map(lambda part: part.slice(-1, 0, part.shape[-1] // 2 + 1) if onesided else part)
+
+
+def _mirrored(half: Complex, length: Dim) -> Complex:
+    """The whole spectrum of a real signal."""
+    bins = arange(length)
+    real, imaginary = half.map(lambda part: take(resize(part, length // 2 + 1), minimum(bins, length - bins), -1))
+    return Complex(real, where(bins <= length // 2, imaginary, -imaginary))
+
+
+def _transform(x: Tensor, given_length: Tensor | None, axis: Dim, inverse: int, onesided: int) -> Tensor:
+    is_signal_axis = dims.at_most(-x.rank, axis) * dims.less(axis, x.rank - 1) * (1 - dims.equal(axis, -1))
+    require(
+        is_signal_axis * (x.rank > 1), "axis ", axis, " is not a signal axis of ", x.shape, code="axis-out-of-range"
+    )
+    axis, sizes = axis % x.rank, list(enumerate(x.shape[:-1]))
+    before, size, after = (
+        dims.product(dims.choose(relation(at, axis), size, 1) for at, size in sizes)
+        for relation in (dims.less, dims.equal, lambda at, axis: dims.less(axis, at))
+    )
+    signal = _as_complex(x.reshape((before, size, after, x.shape[-1])).move_axis(1, 2))
+    natural = 2 * (size - 1) if inverse and onesided else size
+    length = _positive(natural if given_length is None else given_length.dim(), "the length of the transform")
+    if inverse and onesided:
+        parts = [inverse_fft(_mirrored(signal, length)).real]
+    else:
+        signal = signal.map(lambda part: resize(part, length))
+        parts = list(inverse_fft(signal) if inverse else _forward(signal, onesided))
+    shape = [dims.choose(dims.equal(at, axis), parts[0].shape[-1], size) for at, size in sizes]
+    return stack([part.move_axis(2, 1) for part in parts], -1).reshape((*shape, len(parts)))
+
+
+@operator("DFT", since=17)
+def dft_by_attribute(x: Tensor, length: Tensor | None = None, *, axis: int, inverse: int, onesided: int) -> Tensor:
+    return _transform(x, length, axis, inverse, onesided)
+
+
+@operator("DFT", since=20)
+def dft(x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, *, inverse: int, onesided: int) -> Tensor:
+    """Every length takes n log n steps. One that is known at compile time and has no prime factor over 64 is best."""
+    return _transform(x, length, -2 if axis is None else axis.dim(), inverse, onesided)
+
+
+@operator("STFT", since=17)
+def stft(
+    signal: Tensor, step: Tensor, window: Tensor | None = None, frame_length: Tensor | None = None, *, onesided: int
+) -> Tensor:
+    """A signal of rank 2 is taken as real, as PyTorch exports it."""
+    signal = signal.unsqueeze(2) if signal.rank == 2 else signal
+    require(int(signal.rank == 3), "the signal must have rank 3, but has shape ", signal.shape)
+    batch, samples, parts = signal.shape
+    natural = samples if window is None else window.count
+    length = _positive(natural if frame_length is None else frame_length.dim(), "the frame length")
+    require(dims.at_most(length, samples), "a frame of ", length, " is longer than the signal of ", samples)
+    stride = _positive(step.dim(), "the frame step")
+    shape = (batch, (samples - length) // stride + 1, length, parts)
+    frames = signal.at(shape, lambda index: (index[0], index[1] * stride + index[2], index[3]))
+    if window is not None:
+        frames = frames * window.conform((length,), "the window").unsqueeze(1)
+    return stack(_forward(_as_complex(frames), onesided), -1)
+
+
+@operator("MelWeightMatrix", since=17)
+def mel_weight_matrix(
+    bands: Tensor, dft_length: Tensor, sample_rate: Tensor, lower: Tensor, upper: Tensor, *, output_datatype: int
+) -> Tensor:
+    """The corners of the triangles are rounded down to whole bins, as in ONNX's reference."""
+    dtype = read_dtype(output_datatype)
+    if not (dtype.is_integer and dtype.bits >= 8) and not (dtype.is_float and dtype.bits >= 16):
+        raise InvalidError("bad-attribute", f"output_datatype cannot be {dtype}")
+    count, length = as_size(bands.dim(), "num_mel_bins"), as_size(dft_length.dim(), "dft_length")
+    # Mels are a multiple of this logarithm, and the factor cancels.
+    low, high = ((edge.scalar().cast(F64) / 700).apply("log1p") for edge in (lower, upper))
+    hertz = 700 * (low + arange(count + 2).cast(F64) * ((high - low) / (count + 2))).apply("expm1")
+    corners = floor(hertz * (length + 1) / _positive(sample_rate.dim(), "sample_rate"))
+    left, peak, right = (corners.slice(0, start, count) for start in range(3))
+    bins = arange(length // 2 + 1, rank=2).cast(F64)
+    slope = where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
+    return where(bins.equal(peak), 1, where((bins > left) & (bins < right), slope, 0)).cast(dtype)
