@@ -1,10 +1,10 @@
 # Each target sets up what it needs in .venv. Options go in ARGS, as in `make serve ARGS="--port 9000"`.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(if $(shell command -v uv),uv pip install --python $(BIN)/python,$(BIN)/python -m pip install)
+INSTALL := $(if $(shell command -v uv),uv pip install --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install)
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock"
 
-.PHONY: serve test lint benchmark lock
+.PHONY: serve test lint benchmark openapi lock
 
 serve: .venv/installed-product
 	$(BIN)/tensorkiln serve $(ARGS)
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed-dev .venv/installed-benchmark
 	$(BIN)/python -m benchmarks.models $(ARGS)
+
+# A test fails while the document is stale.
+openapi: .venv/installed-product
+	$(BIN)/python -m tensorkiln_service.app > openapi/openapi.json
 
 # Pins what pyproject.toml asks for. `make lock ARGS=--upgrade` also moves to the newest versions.
 lock: | $(BIN)/uv
