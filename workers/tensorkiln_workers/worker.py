@@ -64,8 +64,10 @@ class Worker:
         return self._drain_deadline < math.inf
 
     def drain(self) -> None:
-        """Claims no more. Jobs that do not end in time go back to the queue. Safe in a signal handler."""
-        self._drain_deadline = min(self._drain_deadline, time.monotonic() + self._deployment.settings.drain_seconds)
+        """Claims no more. Jobs that do not end in time go back to the queue."""
+        if not self.is_draining:
+            self._drain_deadline = time.monotonic() + self._deployment.settings.drain_seconds
+            log.info("draining", extra={"running": len(self._holdings)})
 
     def run_jobs(self) -> None:
         """Works until nothing is left to claim. After a failure of ours, the sweep's next ticket starts it again."""

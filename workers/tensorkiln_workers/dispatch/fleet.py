@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import socket
 
-from tensorkiln_workers.deployment import open_deployment
+from tensorkiln_workers.deployment import open_database, open_deployment
 from tensorkiln_workers.dispatch.celery_tickets import CeleryTickets
+from tensorkiln_workers.jobs.queries import list_workers
 from tensorkiln_workers.jobs.sweep import sweeping
 from tensorkiln_workers.refusals import BadRequestError
 from tensorkiln_workers.settings import Settings
@@ -26,3 +28,8 @@ def run_worker(settings: Settings) -> None:
         log.info("worker started", extra={"worker": worker.id, "concurrency": settings.concurrency})
         deployment.tickets.serve(worker.run_jobs, worker.drain, settings.concurrency)
     log.info("worker stopped")
+
+
+def has_live_worker(settings: Settings) -> bool:
+    with open_database(settings) as database:
+        return any(worker.hostname == socket.gethostname() for worker, _ in list_workers(database))

@@ -5,16 +5,20 @@ from __future__ import annotations
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorkiln.codegen.toolchain import warm
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.flag_parsing import parse_flags
 from tensorkiln.flags import Flags
-from tensorkiln.report import Dump, Observer
+from tensorkiln.report import Dump, Observer, Report
 from tensorkiln.target import resolve_target
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Machine, Progress, Request, Result, SplitResult, Timing
+
+if TYPE_CHECKING:
+    from tensorkiln.splits import Split
 
 LIBRARY = "libmodel.so"
 _WARM_UP_MODEL = '<ir_version: 8, opset_import: ["": 17]> warm_up (float[4] x) => (float[4] y) { y = Relu(x) }'
@@ -65,6 +69,8 @@ class Compile(Kind[Request]):
             report = compile_split(pinned, library, _Reporter(workspace, number), shipment)
             if report.outcome is Outcome.OK:
                 artifacts += [file.name for file in (library, *report.companions)]
+                if pinned.flags.validate_:
+                    report = _validated(report, pinned, library, workspace.model.parent)
             timings += [Timing(pass_name=time.pass_name, seconds=time.seconds, split=number) for time in report.timings]
             results.append(
                 SplitResult(
@@ -73,7 +79,7 @@ class Compile(Kind[Request]):
                     outcome=report.outcome,
                     diagnostics=report.diagnostics,
                     target=report.target and Machine.of(report.target),
-                    artifact=library.name if report.outcome is Outcome.OK else None,
+                    artifact=library.name if library.name in artifacts else None,
                 )
             )
         return Result(
@@ -84,6 +90,14 @@ class Compile(Kind[Request]):
             splits=tuple(results) if len(results) > 1 else (),
             artifacts=tuple(dict.fromkeys(artifacts)),
         )
+
+
+def _validated(report: Report, split: Split, library: Path, upload: Path) -> Report:
+    from tensorkiln.triage.case_validation import validate_case
+    from tensorkiln.triage.subjects import Subject
+
+    validation = validate_case(Subject.of_split(split), library, upload)
+    return replace(report, outcome=validation.outcome, diagnostics=(*report.diagnostics, *validation.diagnostics))
 
 
 @dataclass

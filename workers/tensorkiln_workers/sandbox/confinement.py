@@ -14,20 +14,23 @@ from tensorkiln.codegen.toolchain import cache_folder
 
 _SYSTEM_FILES = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
+    # For running a foreign library under qemu-user.
+    *("/usr/bin", "/usr/aarch64-linux-gnu", "/usr/x86_64-linux-gnu"),
     *("/dev/urandom", "/proc/cpuinfo", "/sys/devices/system/cpu"),
 )
 _REFUSED_CALLS = (
     # The network. io_uring opens sockets without these calls.
     *("socket", "socketpair", "connect", "io_uring_setup"),
     # Other processes, and what they share.
-    *("kill", "tkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_open", "pidfd_getfd", "pidfd_send_signal"),
-    *("ptrace", "process_vm_readv", "process_vm_writev", "setpriority", "ioprio_set", "sched_setscheduler"),
+    *("ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd"),
+    *("setpriority", "ioprio_set", "sched_setscheduler"),
     *("shmget", "shmat", "shmctl", "semget", "semctl", "msgget", "msgctl", "mq_open", "keyctl", "add_key"),
     # Leaving the process group, by which the job is killed.
     *("setsid", "setpgid"),
     # Parts of the kernel that a compiler has no use for.
     *("unshare", "setns", "bpf", "perf_event_open", "userfaultfd", "memfd_create"),
 )
+_SIGNAL_CALLS = ("kill", "tkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_send_signal")
 # Landlock does not guard a file's metadata. Linkers set modes and stop if they cannot, so these pretend to succeed.
 _IGNORED_CALLS = (
     *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat", "utime", "utimes"),
@@ -35,6 +38,7 @@ _IGNORED_CALLS = (
 )
 _PR_SET_PDEATHSIG = 1
 _CAPABILITY_VERSION_3 = 0x20080522
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF, _LANDLOCK_SCOPE_SIGNAL = 444, 446, 2
 
 
 def missing_protections() -> list[str]:
@@ -59,10 +63,13 @@ def confine(readable: Iterable[Path], writable: Iterable[Path]) -> None:
         # With its capabilities, root could raise its own limits again.
         if libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()) != 0:
             raise OSError(ctypes.get_errno(), "capset failed")
+    # Before the files go: finding libseccomp needs them.
+    has_seccomp, are_signals_scoped = _has_seccomp(), False
     if _has_landlock():
         _restrict_files([*installation(), *readable, Path("/proc/self")], [*writable, Path(os.devnull)])
-    if _has_seccomp():
-        _restrict_calls()
+        are_signals_scoped = _scope_signals()
+    if has_seccomp:
+        _restrict_calls(are_signals_scoped)
 
 
 def _has_landlock() -> bool:
@@ -95,17 +102,28 @@ def _restrict_files(readable: Iterable[Path], writable: Iterable[Path]) -> None:
     ruleset.apply()
 
 
-def _restrict_calls() -> None:
+def _scope_signals() -> bool:
+    """From Linux 6.12, lets a job signal its own processes and no others. The landlock package lacks this."""
+    libc = ctypes.CDLL(None)
+    files_network_and_scopes = (ctypes.c_uint64 * 3)(0, 0, _LANDLOCK_SCOPE_SIGNAL)
+    size = ctypes.c_size_t(ctypes.sizeof(files_network_and_scopes))
+    ruleset = libc.syscall(_LANDLOCK_CREATE_RULESET, files_network_and_scopes, size, 0)
+    return bool(ruleset >= 0 and libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0) == 0)
+
+
+def _restrict_calls(are_signals_scoped: bool) -> None:
     import pyseccomp
 
     refuse = pyseccomp.ERRNO(errno.EPERM)
     calls = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-    for names, action in ((_REFUSED_CALLS, refuse), (_IGNORED_CALLS, pyseccomp.ERRNO(0))):
+    refused = _REFUSED_CALLS if are_signals_scoped else _REFUSED_CALLS + _SIGNAL_CALLS
+    for names, action in ((refused, refuse), (_IGNORED_CALLS, pyseccomp.ERRNO(0))):
         for name in names:
             # An old libseccomp does not know the newest calls.
             if pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) != -1:
                 calls.add_rule(action, name)
-    # A process still needs these for itself: abort() signals its own thread.
-    calls.add_rule(refuse, "tgkill", pyseccomp.Arg(0, pyseccomp.NE, os.getpid()))
+    if not are_signals_scoped:
+        # abort() signals its own thread.
+        calls.add_rule(refuse, "tgkill", pyseccomp.Arg(0, pyseccomp.NE, os.getpid()))
     calls.add_rule(refuse, "prlimit64", pyseccomp.Arg(0, pyseccomp.NE, 0))
     calls.load()

@@ -151,11 +151,11 @@ def _open_objects(settings: Settings) -> LocalStore | S3Store:
         return LocalStore(settings.data / "blobs", mkdir=True)
     if url.startswith("file:"):
         return LocalStore.from_url(url, mkdir=True)
-    # By default obstore retries for three minutes, and gives a whole download 30 s.
+    # By default obstore retries for three minutes, gives a whole download 30 s, and refuses an http:// endpoint.
     return S3Store.from_url(
         url,
         retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
-        client_options={"timeout": timedelta(hours=6), "read_timeout": timedelta(seconds=60)},
+        client_options={"timeout": timedelta(hours=6), "read_timeout": timedelta(seconds=60), "allow_http": True},
     )
 
 

@@ -1,0 +1,22 @@
+import pytest
+from tests.support.services import serving
+from tests.support.stores import running_stores
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """An embedded service with one worker, for tests that leave it idle and without tokens."""
+    environment = {"AWS_SECRET_ACCESS_KEY": "bucket-secret"}
+    with serving(tmp_path_factory.mktemp("service"), environment, concurrency=1, lease_seconds=5) as server:
+        yield server
+
+
+@pytest.fixture
+def api(server):
+    return server.api
+
+
+@pytest.fixture(scope="session")
+def stores():
+    with running_stores() as stores:
+        yield stores

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.services import adder, serving
+
+CONFORMANCE = ("status_code", "content_type", "response_headers", "response_schema")
+CHECKS = ",".join(["not_a_server_error", "ignored_auth", *(f"{part}_conformance" for part in CONFORMANCE)])
+
+
+def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(tmp_path):
+    with serving(tmp_path) as server:
+        user = server.user("fuzzed", "admin")
+        job = user.compile(adder(1), flags="--print-ir-after=parse")
+        (tmp_path / "schemathesis.toml").write_text(f"""
+            [[operations]]
+            include-method = "GET"
+            parameters = {{ "path.job_id" = "{job["id"]}" }}
+        """)
+        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
+        command += ["--header", f"Authorization: {user.headers['authorization']}", "--checks", CHECKS]
+        command += ["--seed=1", "--max-examples=15", "--phases=coverage,fuzzing", "--no-color"]
+        ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stdout[-8000:] + ended.stderr
+        assert [record for record in server.records() if record["level"] == "ERROR"] == []
