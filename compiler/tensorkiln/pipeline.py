@@ -16,13 +16,16 @@ from tensorkiln.passes.context import Context
 from tensorkiln.passes.fold import fold
 from tensorkiln.passes.fuse import fuse
 from tensorkiln.passes.generate import generate
+from tensorkiln.passes.integers import use_integer_instructions
 from tensorkiln.passes.layout import choose_layout
 from tensorkiln.passes.legalise import legalise
 from tensorkiln.passes.lower import lower
 from tensorkiln.passes.pack import pack
 from tensorkiln.passes.plan import plan_memory
+from tensorkiln.passes.reassociate import reassociate
 from tensorkiln.passes.rewriting import remove_dead
 from tensorkiln.passes.strings import place_strings
+from tensorkiln.passes.tile import tile
 from tensorkiln.passes.winograd import use_winograd
 
 
@@ -39,10 +42,13 @@ PASSES = (
     Pass("lower", lower),
     Pass("prune", lambda module, _: remove_dead(module)),
     Pass("layout", choose_layout, level=1),
+    Pass("reassociate", reassociate, level=2),
+    Pass("integers", use_integer_instructions, level=1),
     Pass("winograd", use_winograd, level=2),
     Pass("pack", pack),
     Pass("fold", fold, level=1),
     Pass("strings", place_strings),
+    Pass("tile", tile, level=3),
     Pass("fuse", fuse),
     Pass("plan", plan_memory),
     Pass("generate", generate),

@@ -1,100 +1,169 @@
-"""Matrix products and convolutions: a tile of the result stays in registers while the whole depth goes by.
+"""Matrix products and convolutions: a tile of the result stays in registers while the depth goes by.
 
 A task is one panel of packed columns against one block of rows. The rows are read where they lie, one element at a
-time, so any view of them is free.
+time, so any view of them is free. A deep panel is taken in slabs that fit the cache.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.kernels import tiles
+from tensorkiln.ir.types import INT32
+from tensorkiln.kernels import dots, tiles
 from tensorkiln.kernels.formulas import Load
 from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work, along
 from tensorkiln.kernels.point import Point
+from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
+from tensorkiln.primitives.graph import tensor_type
 
-_UNROLL = 4
+K = lambda n, d: int(os.environ.get(n, d))
+_UNROLL = K("UN", 4)
 # An epilogue of more instructions than this runs in a loop of its own, rather than once for each accumulator.
-_INLINE_EPILOGUE = 12
+_INLINE_EPILOGUE = K("INL", 12)
 # Enough tasks for the threads to share evenly.
 _MIN_TASKS = 16
-_PREFETCH_TO_L2 = 2
+# Bounds the stack memory for a block's sums.
+_MAX_BLOCK_ROWS = 256
+_TO_L2 = 2
 
-Tile = list[list[Register]]
+Symbols = dict[str, Dim]
 
 
 def generate(kernel: Kernel) -> Work:
     return _Contraction(kernel).generate()
 
 
+@dataclass(frozen=True)
+class _Task:
+    batch: Symbols
+    panel: Dim
+    first_row: Dim
+    row_count: Dim
+    tile_count: Dim
+    weights: Buffer
+    valid_columns: Dim
+
+
 class _Contraction:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.build = kernel, kernel.build
+        self.kernel, self.build, self.target = kernel, kernel.build, kernel.target
         formulas = kernel.formulas
-        (a, panels), shape = formulas.first.operands, formulas.domain.shape
-        batch_rank, a_shape = formulas.first.attributes["batch_rank"], views.shape_of(a)
-        self.panel_count, *_, self.width = views.shape_of(panels)[batch_rank:]
-        assert isinstance(self.width, int)
-        # The axes of `a` are the result's, but for the depth in place of the columns.
+        (a, panels), shape, attributes = formulas.first.operands, formulas.domain.shape, formulas.first.attributes
+        self.dtype, self.instruction = formulas.anchor.dtype, attributes.get("instruction")
+        # Small integers come a word at a time, along a last axis of their own.
+        grouped, batch_rank = int(self.instruction is not None), attributes["batch_rank"]
+        a_shape, panels_shape = (views.shape_of(x)[: tensor_type(x).rank - grouped] for x in (a, panels))
+        self.panel_count, self.width = panels_shape[batch_rank], dims.bounds(panels_shape[-1])[0]
         self.column_axis, self.columns = len(shape) - 1, shape[-1]
-        self.a = _as_load(formulas.read(a, axis_symbols(a_shape)))
-        self.panels = kernel.buffers[views.beneath(panels)[0]]
-        expressions = [self.a.position, *formulas.expressions]
-        self.batch = Runs(shape, range(batch_rank), expressions)
-        self.rows = Runs(shape, range(batch_rank, self.column_axis), expressions)
-        self.depth = Runs(a_shape, range(self.column_axis, len(a_shape)), [self.a.position])
-        self.lanes = tiles.lanes_of(self.a.dtype, kernel.target)
-        self.vectors: int = self.width // self.lanes
-        limit = (
-            tiles.MAX_ROWS
-            if len(Runs(shape, range(batch_rank, self.column_axis), [self.a.position]).runs) < 2
-            else tiles.MAX_SCATTERED_ROWS
+        # The axes of `a` are the result's, but for the depth in place of the columns.
+        self.a = formulas.in_memory(a, (*axis_symbols(a_shape), *[0] * grouped))
+        self.panels = formulas.in_memory(
+            panels, (*formulas.domain.index[:batch_rank], *[0] * (tensor_type(panels).rank - batch_rank))
         )
-        self.height = tiles.tile_rows(self.rows.count, self.vectors, kernel.target, limit)
+        expressions, row_axes = [self.a.position, *formulas.expressions], range(batch_rank, self.column_axis)
+        self.batch = Runs(shape, range(batch_rank), [self.panels.position, *expressions])
+        self.rows = Runs(shape, row_axes, expressions)
+        self.depth = Runs(a_shape, range(self.column_axis, len(a_shape)), [self.a.position])
+        self.lanes = tiles.lanes_of(self.dtype, self.target)
+        self.vectors = self.width // self.lanes
+        limit = tiles.MAX_ROWS if len(Runs(shape, row_axes, [self.a.position]).runs) < 2 else tiles.MAX_SCATTERED_ROWS
+        self.height = tiles.tile_rows(
+            self.rows.count, self.vectors, self.target, limit, dots.registers_for(self.instruction)
+        )
         self.panel_size = self.depth.count * self.width
+        self.weights_are_cached = (
+            tiles.typical(self.batch.count * self.panel_count * self.panel_size) * self.dtype.size
+            <= self.target.l2_bytes // 4
+        )
+        self.slab = self._choose_slab()
+        self.finishes_inline = (
+            self.slab is None
+            and formulas.cost <= _INLINE_EPILOGUE
+            and isinstance(self._valid_columns(dims.index_symbol("d0", self.panel_count)), int)
+        )
+
+    def _valid_columns(self, panel: Dim) -> Dim:
+        return (
+            self.width
+            if self.columns % self.width == 0
+            else dims.minimum(self.columns - panel * self.width, self.width)
+        )
+
+    def _choose_slab(self) -> int | None:
+        """How many steps of the innermost depth axis to take at a time, or None for the whole depth."""
+        extent, step_bytes = (self.depth.extents or [1])[-1], self.width * self.dtype.size
+        if not isinstance(extent, int) or dims.at_most(self.rows.count, self.height) == 1:
+            return None
+        if tiles.typical(self.depth.count) * step_bytes <= K("WHOLE", 128) * 1024:
+            return None
+        most = K("SLAB", 64) * 1024 // step_bytes
+        return next((steps for steps in range(min(most, extent), most // 4, -1) if extent % steps == 0), None)
 
     def _tiles_per_block(self) -> Dim:
-        """As many rows as stay in the second-level cache while the panels go by, in blocks of even size."""
-        tile_count, size = dims.ceildiv(self.rows.count, self.height), self.a.dtype.size
-        room = self.kernel.target.l2_bytes // 2
-        most = dims.maximum(room // dims.maximum(self.depth.count * size * self.height, 1), 1)
-        wanted = dims.ceildiv(_MIN_TASKS, dims.maximum(self.batch.count * self.panel_count, 1))
-        blocks = dims.maximum(dims.ceildiv(tile_count, most), wanted if self._weights_fit() else 1)
-        return dims.maximum(dims.ceildiv(tile_count, dims.maximum(blocks, 1)), 1)
-
-    def _weights_fit(self) -> bool:
-        weights = self.panel_count * self.panel_size * self.a.dtype.size
-        return not isinstance(weights, int) or weights <= self.kernel.target.l2_bytes // 4
+        """Small weights stay cached while a few rows go by. Large ones go by once for as many rows as stay cached."""
+        tile_count = dims.ceildiv(self.rows.count, self.height)
+        source = tiles.typical(tensor_type(self.a.tensor).bytes) // max(
+            tiles.typical(self.batch.count * self.rows.count), 1
+        )
+        row_bytes = max(min(source, tiles.typical(self.depth.count) * self.dtype.size), 1)
+        is_small = tiles.typical(self.panel_count * self.panel_size) * self.dtype.size <= self.target.l2_bytes // 4
+        room = K("SMALL", 16) * 1024 if is_small else K("ROOM", 512) * 1024
+        most = max(min(room // row_bytes, _MAX_BLOCK_ROWS) // self.height, 1 if is_small else K("LEAST", 8))
+        wanted = dims.ceildiv(_MIN_TASKS, dims.maximum(self.batch.count * self.panel_count, 1)) if is_small else 1
+        blocks = dims.maximum(dims.maximum(dims.ceildiv(tile_count, most), wanted), 1)
+        return dims.maximum(dims.ceildiv(tile_count, blocks), 1)
 
     def generate(self) -> Work:
-        build, height = self.build, self.height
-        per_block = self._tiles_per_block()
-        blocks = dims.ceildiv(self.rows.count, per_block * height)
-        counts = (self.batch.count, blocks, self.panel_count)
-        per_block_here, *counts_here = (self._named(size) for size in (per_block, *counts))
-        with self.kernel.tasks(dims.product(counts_here)) as task:
-            batch, block, panel = map(self._named, dims.unflatten_index(task, counts_here), counts_here)
-            self.at, self.panel, self.per_block = self.batch.at(batch), panel, per_block_here
-            self.weights = self.panels.offset((batch * self.panel_count + panel) * self.panel_size)
-            start = block * per_block_here * height
-            left = self._named(dims.minimum(self.rows.count - start, per_block_here * height))
-            for rows in self._tile_heights():
-                with build.loop(left // rows) as loop:
-                    self._tile(start + loop.index * rows, rows, loop.index)
-                start, left = self._named(start + left // rows * rows), left % rows
+        tile_count = self._tiles_per_block()
+        counts = (self.batch.count, dims.ceildiv(self.rows.count, tile_count * self.height), self.panel_count)
+        per_block, *named_counts = map(self._named, (tile_count, *counts))
+        with self.kernel.tasks(dims.product(named_counts)) as number:
+            batch, block, panel = map(self._named, dims.unflatten_index(number, named_counts), named_counts)
+            at, first_row = self.batch.at(batch), block * per_block * self.height
+            row_count = self._named(dims.minimum(self.rows.count - first_row, per_block * self.height))
+            start = self.kernel.buffers[self.panels.tensor].offset(
+                dims.substitute(self.panels.position, at), self.dtype
+            )
+            weights = start.offset(panel * self.panel_size)
+            self._run(_Task(at, panel, first_row, row_count, per_block, weights, self._valid_columns(panel)))
+        steps = self.depth.count + self.kernel.formulas.cost
         return Work(
-            dims.product(counts),
-            per_block * height * self.vectors * (self.depth.count + self.kernel.formulas.cost) // 2,
+            dims.product(counts), dims.minimum(tile_count * self.height, self.rows.count) * self.vectors * steps // 2
         )
 
     def _named(self, value: Dim, extent: Dim = dims.MAX_SIZE) -> Dim:
         """A short symbol for a long expression, computed once."""
-        return value if isinstance(value, int) else self.build.symbol(self.build.index(value), extent)
+        return value if isinstance(value, int) or extent == 1 else self.build.symbol(self.build.index(value), extent)
+
+    def _run(self, task: _Task) -> None:
+        totals = (
+            None
+            if self.finishes_inline
+            else self.build.stack(self.dtype, (_MAX_BLOCK_ROWS + 8 * self.height) * self.width)
+        )
+        with self.build.loop(1 if self.slab is None else self.depth.count // self.slab) as slabs:
+            row, left = 0, task.row_count
+            for height in self._tile_heights():
+                with self.build.loop(left // height) as loop:
+                    self._tile(task, row + loop.index * height, height, slabs.index, loop.index, totals)
+                row, left = self._named(row + left // height * height), left % height
+        if totals is not None:
+            with self.build.loop(task.row_count) as loop:
+
+                def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
+                    self._point(
+                        task, loop.index, start, lanes, totals.load(loop.index * self.width + start, lanes.count)
+                    ).store_all()
+                    return carried
+
+                self.kernel.vector_loop(task.valid_columns, self.lanes, vector)
 
     def _tile_heights(self) -> list[int]:
         """The full tile, and then what takes up the rows left over."""
@@ -103,90 +172,119 @@ class _Contraction:
             return [rows for rows in (self.height * (count >= self.height), count % self.height) if rows]
         return list(dict.fromkeys([self.height, max(self.height // 3, 1), 1]))
 
-    def _tile(self, first_row: Dim, height: int, number: Dim) -> None:
-        rows = [self.at | self.rows.at(first_row + row) for row in range(height)]
-        zero = self.build.constant(0, self.a.dtype, self.lanes)
-        sums = self._accumulate(rows, 0, {}, 0, number, [zero] * (height * self.vectors))
-        tile = [sums[row * self.vectors : (row + 1) * self.vectors] for row in range(height)]
-        valid = (
-            self.width
-            if self.columns % self.width == 0
-            else dims.minimum(self.columns - self.panel * self.width, self.width)
-        )
-        if isinstance(valid, int) and self.kernel.formulas.cost <= _INLINE_EPILOGUE:
-            for at, row in zip(rows, tile, strict=True):
-                for start in range(0, valid, self.lanes):
-                    self._finish(at, start, self.kernel.lanes(self.lanes, valid - start), row[start // self.lanes])
-        else:
-            self._finish_in_a_loop(first_row, tile, valid)
+    def _point(self, task: _Task, row: Dim, column: Dim, lanes: Lanes, value: Register | None = None) -> Point:
+        at = task.batch | self.rows.at(task.first_row + row)
+        at[axis_name(self.column_axis)] = task.panel * self.width + column + lanes.symbol
+        return Point(self.kernel, at, lanes, {} if value is None else {self.kernel.formulas.anchor: value})
 
-    def _accumulate(
-        self,
-        rows: Sequence[dict[str, Dim]],
-        level: int,
-        at: dict[str, Dim],
-        step: Dim,
-        number: Dim,
-        sums: list[Register],
+    def _tile(self, task: _Task, row: Dim, height: int, slab: Dim, number: Dim, totals: Buffer | None) -> None:
+        places = [(row + offset, column) for offset in range(height) for column in range(0, self.width, self.lanes)]
+        rows = [
+            dims.substitute(self.a.position, task.batch | self.rows.at(task.first_row + row + at))
+            for at in range(height)
+        ]
+        sums = [self.build.constant(0, self.dtype, self.lanes)] * len(places)
+        if totals is not None:
+            resume = lambda: [totals.load(at * self.width + column, self.lanes) for at, column in places]  # noqa: E731
+            sums = self.build.branch(slab, resume, lambda: sums)
+        if height == self.height and K("PFE", 1):
+            self._prefetch_epilogue(task, places, slab)
+        sums = _Depth(self, task, rows, number).sweep(slab, sums)
+        for (at, column), total in zip(places, sums, strict=True):
+            if totals is not None:
+                totals.store(at * self.width + column, total)
+            elif dims.less(column, task.valid_columns) == 1:
+                self._point(
+                    task, at, column, self.kernel.lanes(self.lanes, task.valid_columns - column), total
+                ).store_all()
+
+    def _prefetch_epilogue(self, task: _Task, places: Sequence[tuple[Dim, int]], slab: Dim) -> None:
+        """Large results and addends come from far away, and can be on their way while the tile is computed."""
+        far = [
+            formula
+            for formula in self.kernel.formulas.all
+            if isinstance(formula, Load)
+            and tiles.typical(tensor_type(formula.tensor).bytes) > self.target.l2_bytes // K("FAR", 2)
+        ]
+        if far:
+            with self.build.when(dims.equal(slab, 0)), self.build.loop(len(places) // self.vectors) as loop:
+                for load in far:
+                    for column in range(0, self.width, max(tiles.CACHE_LINE // load.dtype.size, self.lanes)):
+                        position = self._point(task, places[0][0] + loop.index, column, Lanes()).place(load.position)
+                        self.kernel.buffers[load.tensor].prefetch(position, K("PFL", _TO_L2))
+
+
+@dataclass(frozen=True)
+class _Depth:
+    """The loops over the depth, for the tile whose rows start at the positions `rows`."""
+
+    product: _Contraction
+    task: _Task
+    rows: Sequence[Dim]
+    number: Dim
+
+    def sweep(self, slab: Dim, sums: list[Register]) -> list[Register]:
+        depth, steps = self.product.depth, self.product.slab
+        if steps is None:
+            return self._loops(list(zip(depth.runs, depth.extents, strict=True)), {}, 0, 0, sums)
+        *outer, part = dims.unflatten_index(slab, [*depth.extents[:-1], depth.extents[-1] // steps])
+        at = {
+            name: value
+            for run, place in zip(depth.runs, outer, strict=False)
+            for name, value in along(run, place).items()
+        }
+        return self._loops([(depth.runs[-1], steps)], at, part * steps, slab, sums)
+
+    def _loops(
+        self, axes: list[tuple[list[int], Dim]], at: Symbols, origin: Dim, step: Dim, sums: list[Register]
     ) -> list[Register]:
-        """The loops over the depth, of which `level` are open and `step` counts the trips. The last is unrolled."""
-        if level == len(self.depth.runs):
-            return self._multiply(rows, at, step, number, sums)
-        run, extent = self.depth.runs[level], self.depth.extents[level]
-        unroll = 1 if level < len(self.depth.runs) - 1 else _UNROLL if len(rows) == self.height else 1
+        """`step` counts the trips of the loops that are open. The innermost is unrolled."""
+        if not axes:
+            return self._multiply(at, step, sums)
+        (run, extent), *inner = axes
+        build, unroll = self.product.build, _UNROLL if not inner and len(self.rows) == self.product.height else 1
 
         def advance(position: Dim, sums: list[Register]) -> list[Register]:
-            return self._accumulate(rows, level + 1, at | along(run, position), step * extent + position, number, sums)
+            return self._loops(inner, at | along(run, origin + position), 0, step * extent + position, sums)
 
+        if isinstance(extent, int) and extent % unroll:
+            unroll = next(factor for factor in (3, 2, 1) if extent % factor == 0 and factor < unroll)
         if extent // unroll != 0:
-            with self.build.loop(extent // unroll, sums) as loop:
+            with build.loop(extent // unroll, sums) as loop:
                 for offset in range(unroll):
                     loop.carried = advance(loop.index * unroll + offset, loop.carried)
             sums = loop.carried
-        rest = extent % unroll
-        for offset in range(rest if isinstance(rest, int) else 0):
-            sums = advance(extent - rest + offset, sums)
-        if not isinstance(rest, int):
-            with self.build.loop(rest, sums) as loop:
-                loop.carried = advance(extent - rest + loop.index, loop.carried)
+        if extent % unroll != 0:
+            with build.loop(extent % unroll, sums) as loop:
+                loop.carried = advance(extent - extent % unroll + loop.index, loop.carried)
             sums = loop.carried
         return sums
 
-    def _multiply(
-        self, rows: Sequence[dict[str, Dim]], at: dict[str, Dim], step: Dim, number: Dim, sums: list[Register]
-    ) -> list[Register]:
-        weights = [
-            self.weights.load(step * self.width + start, self.lanes) for start in range(0, self.width, self.lanes)
+    def _multiply(self, at: Symbols, step: Dim, sums: list[Register]) -> list[Register]:
+        product, weights = self.product, self.task.weights
+        vectors = [
+            weights.load(step * product.width + start, product.lanes)
+            for start in range(0, product.width, product.lanes)
         ]
-        if not self._weights_fit() and len(rows) == self.height:
-            # Between them, the tiles of a block bring in the next panel, so that its first tile need not wait.
-            share = dims.ceildiv(self.width, self.per_block)
-            self.weights.prefetch(self.panel_size + (number * self.depth.count + step) * share, _PREFETCH_TO_L2)
-        source, position = self.kernel.buffers[self.a.tensor], dims.substitute(self.a.position, at)
-        updated = []
-        for row in rows:
-            element = source.load(dims.substitute(position, row)).splat(self.lanes)
-            updated += [element.fma(vector, sums[len(updated) + offset]) for offset, vector in enumerate(weights)]
+        if not product.weights_are_cached and len(self.rows) == product.height:
+            self._prefetch_weights(step)
+        source, updated = product.kernel.buffers[product.a.tensor], []
+        for row in self.rows:
+            position = dims.substitute(row, at)
+            element = source.load(position) if product.instruction is None else source.load_as(position, INT32)
+            for vector in vectors:
+                updated.append(
+                    dots.multiply_add(product.instruction, element.splat(product.lanes), vector, sums[len(updated)])
+                )
         return updated
 
-    def _finish(self, row: dict[str, Dim], start: Dim, lanes: Lanes, value: Register) -> None:
-        at = row | {axis_name(self.column_axis): self.panel * self.width + start + lanes.symbol}
-        Point(self.kernel, at, lanes, {self.kernel.formulas.anchor: value}).store_all()
-
-    def _finish_in_a_loop(self, first_row: Dim, tile: Tile, valid: Dim) -> None:
-        spilled = self.build.stack(self.a.dtype, len(tile) * self.width)
-        for position, value in enumerate(value for row in tile for value in row):
-            spilled.store(position * self.lanes, value)
-        with self.build.loop(len(tile)) as loop:
-            at = self.at | self.rows.at(first_row + loop.index)
-
-            def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
-                self._finish(at, start, lanes, spilled.load(loop.index * self.width + start, lanes.count))
-                return carried
-
-            self.kernel.vector_loop(valid, self.lanes, vector)
-
-
-def _as_load(formula: object) -> Load:
-    assert isinstance(formula, Load), "a product reads its rows from memory"
-    return formula
+    def _prefetch_weights(self, step: Dim) -> None:
+        """Between them, a block's tiles bring in the next slab, so that its first tile need not wait."""
+        product, line = self.product, tiles.CACHE_LINE // self.product.dtype.size
+        steps = product.slab or product.depth.count
+        share = dims.ceildiv(product.width, self.task.tile_count)
+        start = (step // steps + 1) * steps * product.width + (self.number * steps + step % steps) * share
+        if dims.at_most(product.rows.count, product.height) == 1:
+            start = step * product.width + K("AHEAD", 512)
+        for offset in range(0, share if isinstance(share, int) else 1, line):
+            self.task.weights.prefetch(start + offset, _TO_L2)

@@ -11,11 +11,12 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Operation
 from tensorkiln.kernels import tiles
+from tensorkiln.kernels.formulas import Load
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
 from tensorkiln.kernels.point import Point
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import views
-from tensorkiln.primitives.definitions import axis_name
+from tensorkiln.primitives.definitions import apply_map, axis_name
 
 # Seven sums hide the latency of a multiply-add, and divide the widths of the usual feature maps.
 _TILE = 7
@@ -37,7 +38,7 @@ class _Depthwise:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.build = kernel, kernel.build
         conv = kernel.formulas.first
-        self.x, self.weights = (kernel.buffers[views.beneath(operand)[0]] for operand in conv.operands)
+        self.x, self.weights = (kernel.formulas.in_memory(operand) for operand in conv.operands)
         self.x_shape, self.window = views.shape_of(conv.operands[0]), views.shape_of(conv.operands[1])[:-2]
         self.strides, self.dilations, self.before = (conv.attributes[key] for key in ("strides", "dilations", "before"))
         self.shape = kernel.formulas.domain.shape
@@ -105,21 +106,21 @@ class _Depthwise:
         self, column: Dim, channel: Dim, lanes: Lanes, is_inside: bool, source: Shape, taps: Shape, sums: list[Register]
     ) -> list[Register]:
         sums = list(sums)
-        first_weight = dims.flatten_index((*taps, 0), self.window) * self.channels + channel
         pixels: dict[Dim, Register] = {}
         for tap in range(self.taps):
-            weight = self.weights.load(first_weight + tap * self.channels, lanes.count, lanes.mask)
+            weight = self._load(self.weights, (*taps, tap, 0, channel), lanes)
             for offset in range(len(sums)):
                 at = (column + offset) * self.strides[-1] + tap * self.dilations[-1] - self.before[-1]
                 inside = 1 if is_inside else dims.at_most(0, at) * dims.less(at, self.x_shape[-2])
                 if inside != 0:
                     if at not in pixels:
-                        pixels[at] = self._pixel(
-                            dims.flatten_index((*source, at, channel), self.x_shape), lanes, inside
-                        )
+                        pixels[at] = self._pixel((*source, at, channel), lanes, inside)
                     sums[offset] = pixels[at].fma(weight, sums[offset])
         return sums
 
-    def _pixel(self, position: Dim, lanes: Lanes, inside: Dim) -> Register:
+    def _pixel(self, index: Shape, lanes: Lanes, inside: Dim) -> Register:
         zero = self.build.constant(0, self.x.dtype, lanes.count)
-        return self.build.branch(inside, lambda: [self.x.load(position, lanes.count, lanes.mask)], lambda: [zero])[0]
+        return self.build.branch(inside, lambda: [self._load(self.x, index, lanes)], lambda: [zero])[0]
+
+    def _load(self, source: Load, index: Shape, lanes: Lanes) -> Register:
+        return self.kernel.buffers[source.tensor].load(apply_map((source.position,), index)[0], lanes.count, lanes.mask)

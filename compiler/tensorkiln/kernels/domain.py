@@ -17,6 +17,10 @@ from tensorkiln.primitives.elementwise import POINTWISE
 ON_DEMAND = frozenset({"tk.constant", "tk.dims", "tk.iota", "tk.view", "tk.reshape", "tk.pad"})
 
 
+def is_on_demand(operation: Operation) -> bool:
+    return operation.name in ON_DEMAND or "tk.on_demand" in operation.attributes
+
+
 def aligned_operands(operation: Operation) -> list[Value]:
     """The operands that are read at the member's own index."""
     if operation.name in ("tk.gather", "tk.insert", "tk.scatter"):

@@ -14,10 +14,10 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import INT64, DType
-from tensorkiln.kernels.domain import ON_DEMAND, Domain, aligned_operands
+from tensorkiln.kernels.domain import Domain, aligned_operands, is_on_demand
 from tensorkiln.loops.registers import machine_dtype
 from tensorkiln.primitives import views
-from tensorkiln.primitives.definitions import apply_map
+from tensorkiln.primitives.definitions import apply_map, axis_symbols
 from tensorkiln.primitives.elementwise import ELEMENTWISE, POINTWISE
 from tensorkiln.primitives.graph import tensor_type
 
@@ -127,7 +127,7 @@ class Formulas:
     """The formulas of one fused body."""
 
     def __init__(self, body: Block) -> None:
-        members = [operation for operation in body.operations[:-1] if operation.name not in ON_DEMAND]
+        members = [operation for operation in body.operations[:-1] if not is_on_demand(operation)]
         self.first = members[0]
         self.domain = Domain(self.first)
         self.anchor = Anchor(tensor_type(self.first.result).dtype, ())
@@ -193,10 +193,18 @@ class Formulas:
             self._formulas[value, index] = self._read_on_demand(value, index)
         return self._formulas[value, index]
 
+    def in_memory(self, value: Value, index: Shape | None = None) -> Load:
+        """Where an operand of a product lies, in terms of its own axes unless `index` is given."""
+        formula = self.read(value, axis_symbols(views.shape_of(value)) if index is None else index)
+        assert isinstance(formula, Load), "a product reads its operands from memory"
+        return formula
+
     def _read_on_demand(self, value: Value, index: Shape) -> Formula:
         producer, type = value.producer, tensor_type(value)
         if producer is None:
             return _load(value, index)
+        if producer.name in POINTWISE:
+            return Apply(type.dtype, tuple(self.read(operand, index) for operand in producer.operands), producer.name)
         source = producer.operands[0] if producer.operands else value
         match producer.name:
             case "tk.reshape" if source.producer is None:

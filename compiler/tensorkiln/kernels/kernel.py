@@ -15,6 +15,7 @@ from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.definitions import axis_name
+from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.target import Target
 
 
@@ -85,6 +86,9 @@ class Kernel:
         self.formulas = formulas
         self.buffers = buffers
         self._begin, self._end = span
+        singles = (x for x in buffers if x.producer is None and tensor_type(x).count == 1)
+        # Read before any loop, so that what is computed from them leaves the loops too.
+        self.scalars = {x: buffers[x][0] for x in singles}
         self._lanes: dict[int, Lanes] = {1: Lanes()}
 
     @contextmanager

@@ -80,6 +80,8 @@ class Point:
         return dims.from_terms(shared), dims.from_terms({key: scale for key, scale in terms if key not in shared})
 
     def _load(self, load: Load) -> Register:
+        if load.tensor in self._kernel.scalars:
+            return self._kernel.scalars[load.tensor]
         buffer, lanes = self._kernel.buffers[load.tensor], self._lanes
         start, spread = self._split(load.position)
         if spread == 0:

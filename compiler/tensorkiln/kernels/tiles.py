@@ -18,6 +18,7 @@ _MAX_VECTORS = 8
 # Beyond this, rows that are not evenly spaced need more address registers than x86 has.
 MAX_SCATTERED_ROWS = 8
 MAX_ROWS = 14
+CACHE_LINE = 64
 
 
 def lanes_of(dtype: DType, target: Target) -> int:
@@ -43,19 +44,25 @@ def _panel_cycles(row_count: Dim, rows: int, vectors: int, target: Target) -> fl
     return full * _cycles(rows, vectors, target) + (_cycles(rest, vectors, target) if rest else 0)
 
 
-def tile_rows(row_count: Dim, vectors: int, target: Target, limit: int = MAX_ROWS) -> int:
+def tile_rows(
+    row_count: Dim, vectors: int, target: Target, limit: int = MAX_ROWS, temporaries: int | None = None
+) -> int:
     """The accumulators share the registers with a row of weights, a broadcast, and without FMA a product."""
-    spare = target.vector_registers - vectors - (1 if target.has_fma else 2)
+    spare = target.vector_registers - vectors - 1 - (int(not target.has_fma) if temporaries is None else temporaries)
     candidates = range(max(min(spare // vectors, limit), 1), 0, -1)
     return min(candidates, key=lambda rows: _panel_cycles(row_count, rows, vectors, target))
 
 
-def panel_width(row_count: Dim, columns: Dim, dtype: DType, target: Target, limit: int = MAX_ROWS) -> int:
+def panel_width(
+    row_count: Dim, columns: Dim, dtype: DType, target: Target, limit: int = MAX_ROWS, temporaries: int | None = None
+) -> int:
     """How many columns to pack together: a whole number of vectors, with little padding."""
     lanes = lanes_of(dtype, target)
 
     def cycles(vectors: int) -> float:
         panels = -(-columns // (vectors * lanes)) if isinstance(columns, int) else _TYPICAL_SIZE / (vectors * lanes) + 1
-        return panels * _panel_cycles(row_count, tile_rows(row_count, vectors, target, limit), vectors, target)
+        return panels * _panel_cycles(
+            row_count, tile_rows(row_count, vectors, target, limit, temporaries), vectors, target
+        )
 
     return lanes * min(range(1, min(_MAX_VECTORS, target.vector_registers // 3) + 1), key=cycles)

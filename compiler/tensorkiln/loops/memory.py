@@ -56,6 +56,11 @@ class Buffer:
             operands += [mask.value, self.build.constant(0, self._stored, lanes).value]
         return self.build.produce(name, operands, self._stored, lanes).convert(self.dtype)
 
+    def load_as(self, position: Position, dtype: DType) -> Register:
+        """The bytes from an element on, as one scalar of another type."""
+        values = [self.value, self.build.index(position).value]
+        return Buffer(self.build, self.build.emit("tk.offset", values, [memory_type(dtype)])[0], dtype).load(0)
+
     def gather(self, position: Position, offsets: Register, mask: Register | None = None) -> Register:
         build, lanes = self.build, offsets.lanes
         mask = build.constant(1, BOOL, lanes) if mask is None else mask

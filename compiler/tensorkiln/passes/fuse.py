@@ -13,6 +13,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.kernels.domain import ON_DEMAND, Domain, aligned_operands, iterated_shape
+from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.outlining import Group, Step, outline
 from tensorkiln.primitives import replace_at, views
@@ -22,6 +23,7 @@ from tensorkiln.primitives.graph import tensor_type
 
 # Bounds the size of one kernel, so that compile time stays linear in the length of a chain.
 _MAX_MEMBERS = 64
+_SMALL = 4096
 _FOLLOWERS = POINTWISE | {"tk.gather", "tk.insert", "tk.reduce"}
 
 
@@ -29,7 +31,7 @@ def fuse(module: Operation, context: Context) -> Operation:
     body = entry_function(module).body
     fusion = _Fusion(body.count_uses(), context.target.vector_bytes // 4, is_enabled=context.flags.opt_level > 0)
     _Schedule(fusion, body, ChainMap()).fill()
-    outline(fusion.schedules)
+    outline(fusion.schedules, body, set())
     return module
 
 
@@ -86,7 +88,11 @@ class _Schedule:
         group = self._last_needed(operands)
         index = None if group is None else self._fit(operation, operands, group)
         if group is None or index is None:
-            group = Group(len(self.growing), Domain(operation))
+            position: tuple[int, ...] = (len(self.growing),)
+            if operation.name in POINTWISE and typical(tensor_type(operation.result).count) <= _SMALL:
+                # A scale or a mask is made as early as it can be, so that it holds up no product's epilogue.
+                position = (*(group.position if group else (-1,)), *position)
+            group = Group(position, Domain(operation))
             self.growing.append(group)
             index = group.domain.index
         return group, index
@@ -167,7 +173,7 @@ class _Schedule:
     def _add_opaque(self, operation: Operation) -> None:
         aliases: list[Operation] = []
         operation.operands = [self._in_memory(operand, operation, aliases) for operand in operation.operands]
-        self.steps += [*self.growing, *aliases, operation]
+        self.steps += [*sorted(self.growing, key=lambda group: group.position), *aliases, operation]
         self.growing, self.latest = [], {}
         if operation.name == "tk.loop":
             self._append_in_place(operation)

@@ -7,7 +7,8 @@ import json
 from tensorkiln.diagnostics import Findings, RejectionError
 from tensorkiln.ir.operations import Block, Operation, entry_function, make_function, make_module
 from tensorkiln.lowering.boundary import Boundary
-from tensorkiln.lowering.nodes import FAILED, NodeLowering, Policy
+from tensorkiln.lowering.forks import FAILED
+from tensorkiln.lowering.nodes import NodeLowering, Policy
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.generate import declare_callees
 from tensorkiln.primitives.graph import Graph
@@ -17,6 +18,9 @@ def lower(module: Operation, context: Context) -> Operation:
     source, findings = entry_function(module), context.findings
     outputs = source.body.terminator.operands
     binding = dict(zip(outputs, source.attributes["tk.output_types"], strict=True))
+    # skl2onnx declares one column for a regressor of several targets, so such a model's outputs only earn a warning.
+    if any(node.name.startswith("onnx.ai.onnx.ml.") for node in source.body.operations):
+        binding = {}
     policy = Policy(binding, module.attributes.get("tk.strict_shapes", False), context.flags.demote_f64_to_f32)
     findings.stage = "verify"
     with Graph(Block(), source.location).activate() as graph:

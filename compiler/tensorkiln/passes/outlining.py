@@ -7,17 +7,24 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tensorkiln.diagnostics import Location
+from tensorkiln.ir.attributes import Unit
 from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.kernels.domain import ON_DEMAND, Domain
+from tensorkiln.primitives import views
 from tensorkiln.primitives.elementwise import POINTWISE
 from tensorkiln.primitives.graph import tensor_type
+
+_READ_MEMORY = ("tk.contract", "tk.conv")
+# Their numbers stay out of the code, so that layers which differ only in their scales share a kernel.
+_TAKE_PARAMETERS = ("tk.add", "tk.sub", "tk.mul", "tk.fma")
+_MAX_RECOMPUTED = 4
 
 
 @dataclass(eq=False)
 class Group:
     """`preamble` makes the memory that its members are the first to write into."""
 
-    position: int
+    position: tuple[int, ...]
     domain: Domain
     members: list[Operation] = field(default_factory=list)
     preamble: list[Operation] = field(default_factory=list)
@@ -26,61 +33,79 @@ class Group:
 Step: TypeAlias = Group | Operation
 
 
-def outline(schedules: Mapping[Block, list[Step]]) -> None:
-    steps = [step for schedule in schedules.values() for step in schedule]
-    copies = {step: _copy_body(step) for step in steps if isinstance(step, Group)}
-    needed = {operand for step in steps if isinstance(step, Operation) for operand in step.operands}
-    needed.update(operand for operands, _, _ in copies.values() for operand in operands)
-    for block, schedule in schedules.items():
-        block.operations = []
-        for step in schedule:
-            if isinstance(step, Group):
-                block.operations += [*step.preamble, _fused(step, *copies[step], needed)]
-            elif step.name != "tk.constant" or step.result in needed:
-                block.operations.append(step)
+def outline(schedules: Mapping[Block, list[Step]], block: Block, needed: set[Value]) -> None:
+    """Works backwards, so that a group stores just what some later step reads."""
+    operations = []
+    for step in reversed(schedules[block]):
+        if isinstance(step, Group):
+            fused = _fused(step, needed)
+            operations += [fused, *step.preamble] if fused else []
+            needed.update(fused.operands if fused else ())
+        elif step.name != "tk.constant" or step.result in needed:
+            for nested in step.blocks():
+                if nested in schedules:
+                    outline(schedules, nested, needed)
+            needed.update(step.operands)
+            operations.append(step)
+    block.operations = operations[::-1]
 
 
-def _copy_body(group: Group) -> tuple[list[Value], Block, dict[Value, Value]]:
-    operands: list[Value] = []
-    body = Block()
-    mapping: dict[Value, Value] = {}
-
-    def bring(value: Value, *, as_number: bool) -> None:
-        producer = value.producer
-        if value in mapping:
-            return
-        is_constant = producer is not None and producer.name == "tk.constant"
-        if (
-            producer is None
-            or producer.name not in ON_DEMAND
-            or (is_constant and not (as_number and tensor_type(value).count == 1))
-        ):
-            operands.append(value)
-            mapping[value] = Value(value.type)
-            body.arguments.append(mapping[value])
-            return
-        for operand in producer.operands:
-            bring(operand, as_number=as_number)
-        body.operations.append(producer.clone(mapping))
-
+def _fused(group: Group, needed: set[Value]) -> Operation | None:
+    results = [member.result for member in group.members if member.result in needed]
+    if not results:
+        return None
+    body = _Body()
     for member in group.members:
         for operand in member.operands:
-            bring(operand, as_number=member.name in POINTWISE or member.name in ("tk.insert", "tk.scatter"))
-        body.operations.append(member.clone(mapping))
-    return operands, body, mapping
-
-
-def _fused(
-    group: Group, operands: list[Value], body: Block, mapping: dict[Value, Value], needed: set[Value]
-) -> Operation:
-    results = [member.result for member in group.members if member.result in needed]
+            body.bring(operand, member.name)
+        body.block.operations.append(member.clone(body.mapping))
     location = Location.fuse(member.location for member in group.members)
-    body.operations.append(Operation("tk.yield", [mapping[result] for result in results], (), location))
-    fused = Operation("tk.fused", operands, (), location, regions=[Region(body)])
+    body.block.operations.append(Operation("tk.yield", [body.mapping[result] for result in results], (), location))
+    fused = Operation("tk.fused", body.operands, (), location, regions=[Region(body.block)])
     fused.results = results
     for result in results:
         result.producer = fused
     return fused
+
+
+class _Body:
+    def __init__(self) -> None:
+        self.block = Block()
+        self.operands: list[Value] = []
+        self.mapping: dict[Value, Value] = {}
+
+    def bring(self, value: Value, reader: str) -> None:
+        """Make a value from outside the group available: as an operand, or by a copy of what computes it."""
+        producer = value.producer
+        if value in self.mapping:
+            return
+        if producer is not None and producer.name == "tk.constant":
+            is_copied = reader not in (*_READ_MEMORY, *_TAKE_PARAMETERS) and tensor_type(value).count == 1
+        elif producer is not None and producer.name in POINTWISE:
+            is_copied = reader not in _READ_MEMORY and _widens(value)
+        else:
+            is_copied = producer is not None and producer.name in ON_DEMAND
+        if producer is None or not is_copied:
+            self.operands.append(value)
+            self.mapping[value] = Value(value.type)
+            self.block.arguments.append(self.mapping[value])
+            return
+        for operand in producer.operands:
+            self.bring(operand, producer.name if producer.name in POINTWISE else reader)
+        self.block.operations.append(producer.clone(self.mapping))
+        if producer.name in POINTWISE:
+            self.block.terminator.attributes["tk.on_demand"] = Unit()
+
+
+def _widens(value: Value, steps: int = _MAX_RECOMPUTED) -> bool:
+    """Whether a value is a few cheap steps from a narrower one, as when dequantised. Then it is not worth storing."""
+    producer = value.producer
+    if producer is None or not steps or producer.name not in ("tk.cast", "tk.sub", "tk.mul"):
+        return False
+    source, *others = producer.operands
+    if not all(x.producer and views.expands(x.producer.name, x.producer.operands, tensor_type(x)) for x in others):
+        return False
+    return tensor_type(source).dtype.size < tensor_type(value).dtype.size or _widens(source, steps - 1)
 
 
 def destination_of(result: Value) -> Value | None:

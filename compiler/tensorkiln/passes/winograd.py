@@ -16,7 +16,7 @@ from tensorkiln.ir.types import F32
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.fold import is_constant
-from tensorkiln.passes.pack import contract, stored
+from tensorkiln.passes.products import Packer, stored
 from tensorkiln.passes.rewriting import rewrite
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.functions import windows_at
@@ -65,7 +65,7 @@ def use_winograd(module: Operation, context: Context) -> Operation:
     return rewrite(module, partial(_rewrite, context.target))
 
 
-def choose_form(conv: Operation, target: Target) -> _Form | None:
+def _choose_form(conv: Operation, target: Target) -> _Form | None:
     x, weights = map(tensor_type, conv.operands)
     is_plain = conv.attributes["strides"] == conv.attributes["dilations"] == (1, 1) and conv.attributes["groups"] == 1
     if not (is_plain and x.dtype is F32 and weights.is_static and weights.shape[:2] == (3, 3)):
@@ -88,7 +88,7 @@ def _transform(x: Tensor, matrix: Matrix) -> Tensor:
 
 
 def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    form = choose_form(operation, target) if operation.name == "tk.conv" else None
+    form = _choose_form(operation, target) if operation.name == "tk.conv" else None
     if form is None or not is_constant(operands[1].value):
         return None
     (x, weights), before, shape = operands, operation.attributes["before"], tensor_type(operation.result).shape
@@ -97,6 +97,6 @@ def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Te
     after = [count * step + 2 - start - size for count, start, size in zip(counts, before, x.shape[1:3], strict=True)]
     patches = windows_at(stored(x.pad((0, *before, 0), (0, *after, 0))), counts, (span, span), (step, step), (1, 1))
     inputs = _transform(patches.transpose((3, 4, 0, 1, 2, 5)), form.inputs)
-    outputs = _transform(contract(inputs, _transform(weights, form.weights), 2, target), form.outputs)
+    outputs = _transform(Packer(target).contract(inputs, _transform(weights, form.weights), 2), form.outputs)
     image = outputs.transpose((2, 3, 0, 4, 1, 5)).reshape((shape[0], counts[0] * step, counts[1] * step, shape[3]))
     return image if image.shape == shape else stored(image).at(shape, lambda index: index)

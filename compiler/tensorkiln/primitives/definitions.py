@@ -15,7 +15,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.types import BOOL, F8E8M0, INT64, Kind, TensorType
+from tensorkiln.ir.types import BOOL, F8E8M0, INT32, INT64, Kind, TensorType
 from tensorkiln.primitives.elementwise import ELEMENTWISE, NUMBER, ORDERED, Elementwise
 
 Rule = Callable[..., TensorType]
@@ -232,9 +232,16 @@ def _transform(x: TensorType, *, matrix: Sequence[Sequence[float]], result: obje
 
 
 @_primitive("tk.contract")
-def _contract(a: TensorType, panels: TensorType, *, batch_rank: int, result: TensorType) -> TensorType:
-    """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width)."""
-    depth = panels.shape[batch_rank + 1 : -1]
-    expect(a.dtype is panels.dtype and depth and a.shape[-len(depth) :] == depth, "the depths must agree")
+def _contract(
+    a: TensorType, panels: TensorType, *, batch_rank: int, instruction: str | None = None, result: TensorType
+) -> TensorType:
+    """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width).
+
+    With an `instruction` the operands are small integers, with one more axis of depth last, a word long.
+    """
+    grouped = int(instruction is not None)
+    depth = (*panels.shape[batch_rank + 1 : -1 - grouped], *panels.shape[panels.rank - grouped :])
+    expect(grouped or a.dtype is panels.dtype, "the element types must agree")
+    expect(depth and a.shape[-len(depth) :] == depth, "the depths must agree")
     expect(a.shape[:batch_rank] == panels.shape[:batch_rank], "the batch axes must agree")
-    return TensorType(a.dtype, (*a.shape[: -len(depth)], result.shape[-1]))
+    return TensorType(INT32 if grouped else a.dtype, (*a.shape[: -len(depth)], result.shape[-1]))

@@ -59,6 +59,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.add": Elementwise(2, NUMBER, np.add, operator.add),
     "tk.sub": Elementwise(2, NUMBER, np.subtract, operator.sub),
     "tk.mul": Elementwise(2, NUMBER, np.multiply, operator.mul),
+    "tk.fma": Elementwise(3, REAL, lambda x, factor, addend: x.astype(np.float64) * factor + addend, Register.fma),
     "tk.div": Elementwise(2, NUMBER, _divide, operator.truediv, cost=8),
     "tk.rem": Elementwise(2, NUMBER, np.fmod, operator.mod, cost=LIBRARY_CALL),
     "tk.neg": Elementwise(1, NUMBER, np.negative, operator.neg),

@@ -235,7 +235,9 @@ def _transform(x: Array, *, matrix: Sequence[Sequence[float]], result: TensorTyp
 
 
 @evaluates("tk.contract")
-def _contract(a: Array, panels: Array, *, batch_rank: int, result: TensorType) -> Any:
+def _contract(a: Array, panels: Array, *, batch_rank: int, instruction: str | None = None, result: TensorType) -> Any:
+    if instruction is not None:
+        a, panels = a.astype(np.int32), panels.astype(np.int32).swapaxes(-1, -2)
     if result.count == 0:
         return np.zeros(result.static_shape, a.dtype)
     batch, (*leading, columns) = a.shape[:batch_rank], result.static_shape

@@ -8,7 +8,8 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64, DType, TensorType
-from tensorkiln.primitives.definitions import axis_symbols, window_count
+from tensorkiln.primitives import views
+from tensorkiln.primitives.definitions import axis_name, axis_symbols, window_count
 from tensorkiln.primitives.sizes import as_shape, broadcast_shapes, require, same_size
 from tensorkiln.primitives.tensor import (
     Operand,
@@ -77,6 +78,14 @@ def tabulate(shape: Sequence[Dim], value: Callable[[Shape], Dim]) -> Tensor:
 def arange(size: Dim, *, axis: int = 0, rank: int = 1) -> Tensor:
     """`range(size)` along one axis, ready to broadcast along the others."""
     return tabulate(replace_at((1,) * rank, axis % rank, size), lambda index: index[axis])
+
+
+def compact(x: Tensor) -> Tensor:
+    """`x` with size 1 along each axis that only repeats it."""
+    used = dims.symbols_of(*views.pull(x.value, axis_symbols(x.shape))[1])
+    sizes = [size if axis_name(axis) in used or size == 0 else 1 for axis, size in enumerate(x.shape)]
+    is_broadcast = x.value.producer is not None and x.value.producer.name == "tk.view"
+    return x.at(sizes, lambda index: index) if is_broadcast and tuple(sizes) != x.shape else x
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -3,6 +3,7 @@
 from tensorkiln.codegen.llvm import arithmetic as arithmetic
 from tensorkiln.codegen.llvm import bits as bits
 from tensorkiln.codegen.llvm import control as control
+from tensorkiln.codegen.llvm import dots as dots
 from tensorkiln.codegen.llvm import memory as memory
 from tensorkiln.codegen.llvm.writer import Translation, translate
 

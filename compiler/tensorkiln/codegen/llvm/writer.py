@@ -38,7 +38,7 @@ class Translation:
 
 
 def translate(module: Operation, target: Target, signature: Any) -> Translation:
-    shared = _ModuleWriter()
+    shared = _ModuleWriter(target)
     functions = [operation for operation in module.body.operations if operation.name == "func.func"]
     shared.defined = {function.attributes["sym_name"] for function in functions if function.blocks()}
     entry = module.attributes["tk.entry"]
@@ -56,7 +56,8 @@ def translate(module: Operation, target: Target, signature: Any) -> Translation:
 
 
 class _ModuleWriter:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.declarations: dict[str, str] = {}
         self.defined: set[str] = set()
         self.blob = Blob()

@@ -8,7 +8,7 @@ from typing import Any
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Elements, SymbolRef
 from tensorkiln.ir.definitions import define
-from tensorkiln.ir.dialects.rules import attribute, check_counts, check_type
+from tensorkiln.ir.dialects.rules import INTEGERS, attribute, check_counts, check_type, same_types
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import BOOL, I64, INDEX, MemRefType, Type
 
@@ -46,6 +46,8 @@ define("tk.memcpy", _signature((None, None, INDEX), ()))
 define("tk.prefetch", _signature((None, INDEX), (), locality=int))
 # The place of a constant in the library's blob of weights.
 define("tk.weights", _signature((), (None,), value=Elements))
+# Adds to each lane of the third vector the products of the small integers in that lane of the first two.
+define("tk.dot", same_types(3, INTEGERS))
 # Fails the run unless the condition holds. The further operands go between the message's texts.
 define("tk.assert", _signature((BOOL,), (), or_more=True, message=tuple))
 # A count of tasks, the cycles that one takes, and the arguments that follow a kernel's range of tasks and its worker.

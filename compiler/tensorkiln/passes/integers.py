@@ -1,0 +1,148 @@
+"""Products of 8-bit tensors run on the target's integer instructions, exactly.
+
+This finds them under their zero points and scales, whether the model wrote integer operators or QuantizeLinear and
+DequantizeLinear around float ones. Scales move to the result. So does the rows' zero point, if it has to.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.types import F32, INT8, INT16, INT32, UINT8, DType, TensorType
+from tensorkiln.kernels.dots import INSTRUCTIONS, Instruction
+from tensorkiln.passes.context import Context
+from tensorkiln.passes.products import Packer
+from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.primitives import Tensor, constant, views
+from tensorkiln.primitives.functions import compact
+from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.target import Target
+
+# 255 times two such weights is the most that a signed 16-bit sum holds.
+_SAFE_FROM_SATURATION = 64
+
+
+@dataclass(frozen=True)
+class _Quantised:
+    """`(values - zero) * scale`. The last two have size 1 along the axes that are summed."""
+
+    values: Tensor
+    zero: Tensor
+    scale: Tensor | None
+
+    def centred(self, dtype: DType) -> Tensor:
+        zero = self.zero.array()
+        return (
+            self.values if zero is not None and not zero.any() else self.values.cast(INT16) - self.zero.cast(INT16)
+        ).cast(dtype)
+
+    def range(self) -> tuple[int, int]:
+        """Of `values - zero`."""
+        (low, high), (zero_low, zero_high) = (
+            _range(self.values, self.values.dtype),
+            _range(self.zero, self.values.dtype),
+        )
+        return low - zero_high, high - zero_low
+
+
+def use_integer_instructions(module: Operation, context: Context) -> Operation:
+    return rewrite(module, partial(_rewrite, context.target))
+
+
+def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    if operation.name not in ("tk.matmul", "tk.conv"):
+        return None
+    (x, w), is_conv = operands, operation.name == "tk.conv"
+    depth_axes = range(w.rank - 1) if is_conv else [w.rank - 2]
+    if not all(isinstance(w.shape[axis], int) and w.shape[axis] != 0 for axis in depth_axes):
+        return None
+    rows = _match(x, range(x.rank) if is_conv else [x.rank - 1])
+    weights = rows and _match(w, depth_axes)
+    instruction = weights and _choose(target, *weights.range())
+    if rows is None or weights is None or instruction is None:
+        return None
+    if is_conv and operation.attributes["groups"] > 1 and w.shape[-2] % instruction.group != 0:
+        return None
+    packer, centred = Packer(target, instruction), weights.centred(instruction.weights)
+    values, zero = (rows.centred(INT16), None) if instruction.rows is INT16 else _as_bytes(rows, instruction.rows)
+    fill = 0 if zero is None or not is_conv else zero.cast(values.dtype)
+    total = packer.convolve(operation, values, centred, fill) if is_conv else packer.multiply(values, centred)
+    if zero is not None and (zero.array() is None or any(zero.dims())):
+        total = total - zero * centred.cast(INT32).sum(depth_axes, keepdims=True)
+    return total if rows.scale is None or weights.scale is None else total.cast(F32) * (rows.scale * weights.scale)
+
+
+def _choose(target: Target, low: int, high: int) -> Instruction | None:
+    for instruction in INSTRUCTIONS:
+        fits = instruction.weights.lowest <= low and high <= instruction.weights.highest
+        is_exact = not instruction.saturates or max(-low, high) <= _SAFE_FROM_SATURATION
+        if fits and is_exact and instruction.is_on(target):
+            return instruction
+    return None
+
+
+def _as_bytes(rows: _Quantised, dtype: DType) -> tuple[Tensor, Tensor]:
+    """Flipping the top bit moves a byte, and so its zero point, between the signed and the unsigned range."""
+    if rows.values.dtype is dtype:
+        return rows.values, rows.zero
+    return (rows.values.bitcast(UINT8) ^ 0x80).bitcast(dtype), rows.zero + (128 if dtype is UINT8 else -128)
+
+
+def _range(x: Tensor, dtype: DType) -> tuple[int, int]:
+    array = Tensor(views.beneath(x.value)[0]).array()
+    return (
+        (int(dtype.lowest), int(dtype.highest))
+        if array is None or not array.size
+        else (int(array.min()), int(array.max()))
+    )
+
+
+def _operands(x: Tensor, primitive: str) -> list[Tensor] | None:
+    """If `x` is a view of this primitive's result, the same view of each of its operands."""
+    source, chain = views.beneath(x.value)
+    if source.producer is None or source.producer.name != primitive:
+        return None
+    operands = source.producer.operands
+    for view in reversed(chain):
+        shape = views.shape_of(view.result)
+        operands = [
+            active_graph().emit(view.name, [x], TensorType(tensor_type(x).dtype, shape), **view.attributes)
+            for x in operands
+        ]
+    return [Tensor(operand) for operand in operands]
+
+
+def _shared_along(x: Tensor, axes: Iterable[int]) -> Tensor | None:
+    """`x` without the axes along which it is only broadcast, if `axes` are among them."""
+    small = compact(x)
+    return small if all(small.shape[axis] == 1 for axis in axes) else None
+
+
+def _match(x: Tensor, depth_axes: Iterable[int]) -> _Quantised | None:
+    shared: Callable[[Tensor], Tensor | None] = partial(_shared_along, axes=list(depth_axes))
+    scale = None
+    if x.dtype is F32:
+        factors = _operands(x, "tk.mul")
+        widened = factors and _operands(factors[0], "tk.cast")
+        if not factors or not widened or (scale := shared(factors[1])) is None:
+            return None
+        x = widened[0]
+    terms = _operands(x, "tk.sub")
+    narrow = _operands(terms[0] if terms else x, "tk.cast")
+    if x.dtype is not INT32 or not narrow or narrow[0].dtype not in (INT8, UINT8):
+        return None
+    zero = shared(terms[1]) if terms else constant(0, INT32)
+    return None if zero is None or not _is_a_byte(zero, narrow[0].dtype) else _Quantised(narrow[0], zero, scale)
+
+
+def _is_a_byte(zero: Tensor, dtype: DType) -> bool:
+    """Whether a zero point is within the range of its values' type, as one that an operator gave always is."""
+    source = Tensor(views.beneath(zero.value)[0])
+    narrow = _operands(source, "tk.cast")
+    if narrow is not None:
+        return narrow[0].dtype is dtype
+    low, high = _range(source, INT32)
+    return dtype.lowest <= low and high <= dtype.highest

@@ -1,0 +1,119 @@
+"""Computes a box of a tensor from boxes of the tensors that it is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Set
+from typing import TypeAlias
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim, Shape
+from tensorkiln.ir.operations import Operation, Value
+from tensorkiln.ir.types import TensorType
+from tensorkiln.primitives import Tensor, views
+from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
+from tensorkiln.primitives.elementwise import POINTWISE
+from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.tensor import emit
+
+# A start and a size for each axis.
+Box: TypeAlias = tuple[tuple[Dim, Dim], ...]
+
+
+def whole(shape: Shape) -> Box:
+    return tuple((0, size) for size in shape)
+
+
+def _sizes(box: Box) -> Shape:
+    return tuple(size for _, size in box)
+
+
+def _inside(start: Dim, size: Dim, extent: Dim) -> tuple[Dim, Dim]:
+    """A range moved to lie within `extent`. Its size stays the same for every tile, which keeps the kernels static."""
+    size = dims.minimum(size, extent)
+    return dims.clamp(start, 0, extent - size), size
+
+
+class Slicer:
+    """Operations in `region` are computed again for the box. Any other tensor is looked at through a view."""
+
+    def __init__(self, region: Set[Operation]) -> None:
+        self._region = region
+        self._done: dict[tuple[Value, Box], Tensor] = {}
+
+    def __call__(self, value: Value, box: Box) -> Tensor:
+        if (value, box) not in self._done:
+            operation, piece = value.producer, None
+            if operation in self._region:
+                outer, active_graph().location = active_graph().location, operation.location
+                piece = _RULES.get(operation.name, _pointwise)(self, operation, box)
+                active_graph().location = outer
+            if piece is None:
+                piece = Tensor(value).at(
+                    _sizes(box), lambda index: [at + start for at, (start, _) in zip(index, box, strict=True)]
+                )
+            self._done[value, box] = piece
+        return self._done[value, box]
+
+
+def _again(operation: Operation, operands: list[Tensor], box: Box, **changes: object) -> Tensor:
+    type = TensorType(tensor_type(operation.result).dtype, _sizes(box))
+    return emit(operation.name.removeprefix("tk."), operands, type, **operation.attributes | changes)
+
+
+def _pointwise(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
+    return _again(operation, [cut(operand, box) for operand in operation.operands], box)
+
+
+def _reduce(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
+    (x,), axes = operation.operands, operation.attributes["axes"]
+    source = tuple((0, size) if axis in axes else box[axis] for axis, size in enumerate(views.shape_of(x)))
+    return _again(operation, [cut(x, source)], box)
+
+
+def _view(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
+    shape = views.shape_of(operation.result)
+    map = views.source_index(operation, axis_symbols(shape))
+    strides = [dims.stride_along(entry, axis_name(axis)) for entry in map for axis in range(len(shape))]
+    if not all(isinstance(stride, int) and stride >= 0 for stride in strides):
+        return None
+    starts, origin = apply_map(map, [start for start, _ in box]), apply_map(map, [0] * len(box))
+    reaches = apply_map(map, [size - 1 for _, size in box])
+    source = tuple((start, reach - first + 1) for start, reach, first in zip(starts, reaches, origin, strict=True))
+    if not all(dims.never_negative(size) for _, size in source):
+        return None
+    piece = cut(operation.operands[0], source)
+    return piece.at(
+        _sizes(box), lambda index: [at - first for at, first in zip(apply_map(map, index), origin, strict=True)]
+    )
+
+
+def _contract(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
+    (a, panels), batch_rank = operation.operands, operation.attributes["batch_rank"]
+    if box[-1] != (0, views.shape_of(operation.result)[-1]):
+        return None
+    rows = cut(a, box[:-1] + whole(views.shape_of(a)[len(box) - 1 :]))
+    return _again(operation, [rows, cut(panels, box[:batch_rank] + whole(views.shape_of(panels)[batch_rank:]))], box)
+
+
+def _conv(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
+    (x, weights), attributes = operation.operands, operation.attributes
+    shape, result = views.shape_of(x), views.shape_of(operation.result)
+    if box[-2:] != whole(result[-2:]):
+        return None
+    source, before = [box[0], *whole(shape[1:])], list(attributes["before"])
+    for axis, (start, size) in enumerate(box[1:-2]):
+        stride, reach = attributes["strides"][axis], (views.shape_of(weights)[axis] - 1) * attributes["dilations"][axis]
+        wanted = start * stride - before[axis]
+        source[axis + 1] = _inside(wanted, (size - 1) * stride + reach + 1, shape[axis + 1])
+        before[axis] = source[axis + 1][0] - wanted
+    return _again(operation, [cut(x, tuple(source)), Tensor(weights)], box, before=tuple(before))
+
+
+_RULES: Mapping[str, Callable[[Slicer, Operation, Box], Tensor | None]] = {
+    "tk.reduce": _reduce,
+    "tk.view": _view,
+    "tk.reshape": _view,
+    "tk.contract": _contract,
+    "tk.conv": _conv,
+}
+SLICEABLE = POINTWISE | _RULES.keys()

@@ -1,0 +1,195 @@
+"""Runs a chain of kernels a tile at a time, where what passes between them is too large for the cache.
+
+Attention becomes, for each head and block of queries: scores, softmax, and the product with the values. An inverted
+bottleneck becomes, for each strip of rows: expansion, depthwise convolution, and projection. The tensors in between
+then exist only a tile at a time, in each thread's scratch memory.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.operations import Block, Operation, Region, Value, entry_function
+from tensorkiln.ir.types import TensorType
+from tensorkiln.kernels.tiles import typical
+from tensorkiln.passes.context import Context
+from tensorkiln.passes.fold import is_constant
+from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.passes.slicing import SLICEABLE, Box, Slicer, whole
+from tensorkiln.primitives import Tensor, views
+from tensorkiln.primitives.elementwise import POINTWISE
+from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.tensor import emit
+
+_HEAVY = ("tk.contract", "tk.conv")
+# Fewer rows than this do not pay for reading the other operand.
+_MIN_ROWS = 24
+# Enough strips of an image for several threads, though each computes again the rows that it shares.
+_MIN_STRIPS = 7
+_MAX_RECOMPUTED = 0.3
+_MAX_EPILOGUE = 40
+
+
+def tile(module: Operation, context: Context) -> Operation:
+    body, cache = entry_function(module).body, context.target.l2_bytes
+    chains = _Chains(body, cache)
+
+    def rule(operation: Operation, operands: list[Tensor]) -> Tensor | None:
+        region = chains.ending_at.get(operation)
+        return None if region is None else _tile(operation, region, chains.wanted_order(operation), cache)
+
+    return rewrite(module, rule)
+
+
+class _Chains:
+    """Finds the regions worth tiling, each by the operation that it ends in."""
+
+    def __init__(self, body: Block, cache: int) -> None:
+        self._cache = cache
+        self._operations = list(body.walk())
+        self._position = {operation: position for position, operation in enumerate(self._operations)}
+        self._block = {
+            operation: block
+            for parent in self._operations
+            for block in parent.blocks()
+            for operation in block.operations
+        }
+        self._users: dict[Value, list[Operation]] = defaultdict(list)
+        for operation in self._operations:
+            for operand in operation.operands:
+                self._users[operand].append(operation)
+        self.ending_at: dict[Operation, list[Operation]] = {}
+        taken: set[Operation] = set()
+        for operation in reversed(self._operations):
+            if operation.name in _HEAVY and operation not in taken:
+                epilogue = self._epilogue(operation)
+                if (feeding := self._feeding(operation, epilogue)) and taken.isdisjoint(epilogue):
+                    self.ending_at[epilogue[-1]] = feeding + epilogue
+                    taken.update(feeding + epilogue)
+
+    def wanted_order(self, last: Operation) -> Sequence[int]:
+        """The order of axes in which the result's only user wants it, so that it can be written that way."""
+        users, rank = self._users[last.result], tensor_type(last.result).rank
+        order = views.memory_order(users[0].result) if len(users) == 1 and users[0].name == "tk.view" else None
+        is_usable = order is not None and len(order) == rank and order[-1] == rank - 1
+        return [order.index(axis) for axis in range(rank)] if order and is_usable else range(rank)
+
+    def _epilogue(self, heavy: Operation) -> list[Operation]:
+        """`heavy` and the elementwise operations after it, up to the last point where one value holds all."""
+        chain, length, waiting = [heavy], 1, set(self._users[heavy.result])
+        while waiting and len(chain) < _MAX_EPILOGUE:
+            following = min(waiting, key=self._position.__getitem__)
+            if following.name not in POINTWISE or self._block.get(following) is not self._block.get(heavy):
+                break
+            waiting.remove(following)
+            chain.append(following)
+            length = length if waiting else len(chain)
+            waiting.update(self._users[following.result])
+        return chain[:length]
+
+    def _feeding(self, heavy: Operation, epilogue: list[Operation]) -> list[Operation]:
+        """What leads from earlier large products to the rows of `heavy`, and is needed for nothing else."""
+        region, has_halo = set(epilogue), heavy.name == "tk.conv"
+        pending = [-self._position[x.producer] for x in heavy.operands[:1] if x.producer]
+        while pending:
+            operation = self._operations[-heapq.heappop(pending)]
+            is_private = operation.name in SLICEABLE and region.issuperset(self._users[operation.result])
+            if operation in region or not is_private or self._block.get(operation) is not self._block.get(heavy):
+                continue
+            if operation.name in _HEAVY and not self._is_worth_including(operation):
+                continue
+            if operation.name == "tk.reduce" and operation.attributes["axes"] != (
+                tensor_type(operation.result).rank - 1,
+            ):
+                continue
+            region.add(operation)
+            # Rows that neighbouring strips share are computed twice, so only one product may come before a window.
+            if operation.name in _HEAVY and has_halo:
+                break
+            has_halo |= operation.name == "tk.conv"
+            for operand in operation.operands[:1] if operation.name in _HEAVY else operation.operands:
+                if operand.producer is not None:
+                    heapq.heappush(pending, -self._position[operand.producer])
+        kept: dict[Operation, None] = {}
+        for operation in sorted(region - {*epilogue}, key=self._position.__getitem__):
+            if operation.name in _HEAVY or any(operand.producer in kept for operand in operation.operands):
+                kept[operation] = None
+        return list(kept) if self._is_cheap_to_share([*kept, heavy]) else []
+
+    def _is_worth_including(self, heavy: Operation) -> bool:
+        """Its result is large, and what it multiplies by stays in the cache from one tile to the next."""
+        weights = tensor_type(heavy.operands[1])
+        per_batch = dims.product(weights.shape[heavy.attributes.get("batch_rank", 0) :]) * weights.dtype.size
+        is_attention = heavy.attributes.get("batch_rank", 0) > 0 and not is_constant(heavy.operands[1])
+        return typical(tensor_type(heavy.result).bytes) > self._cache // 2 and (
+            is_attention or typical(per_batch) <= self._cache // 4
+        )
+
+    def _is_cheap_to_share(self, region: list[Operation]) -> bool:
+        conv = next((operation for operation in region if operation.name == "tk.conv"), None)
+        if conv is None:
+            return (
+                len({operation.attributes["batch_rank"] for operation in region if operation.name == "tk.contract"})
+                == 1
+            )
+        rows = typical(views.shape_of(conv.result)[1]) // _MIN_STRIPS * conv.attributes["strides"][0]
+        shared = (
+            typical(views.shape_of(conv.operands[1])[0] - 1) * conv.attributes["dilations"][0]
+            + 1
+            - conv.attributes["strides"][0]
+        )
+        is_image = all(
+            tensor_type(x.result).rank == 4 and not x.attributes.get("batch_rank") for x in region if x.name in _HEAVY
+        )
+        return bool(is_image and shared <= _MAX_RECOMPUTED * rows)
+
+
+def _named(value: Dim) -> Dim:
+    if isinstance(value, int):
+        return value
+    name = active_graph().fresh_symbol()
+    active_graph().effect("tk.define", (), binds=(name,), value=value)
+    return name
+
+
+def _choose_rows(region: list[Operation], axis: int, cache: int) -> Dim:
+    """As many rows along `axis` as keep a tile's tensors in half the cache, shared out evenly."""
+    shape, heavy = views.shape_of(region[-1].result), [operation for operation in region if operation.name in _HEAVY]
+    is_image = any(operation.name == "tk.conv" for operation in heavy)
+    row_bytes = sum(tensor_type(operation.result).bytes for operation in heavy) // dims.product(shape[: axis + 1])
+    most = dims.maximum(cache // (2 if is_image else 4) // dims.maximum(row_bytes, 1), 2 if is_image else _MIN_ROWS)
+    count = dims.maximum(dims.ceildiv(shape[axis], most), _MIN_STRIPS if is_image else 1)
+    rows = dims.maximum(dims.ceildiv(shape[axis], count), 0)
+    if is_image and isinstance(rows, int) and isinstance(shape[axis], int):
+        return next((fewer for fewer in range(rows, rows * 2 // 3, -1) if shape[axis] % fewer == 0), rows)
+    return rows
+
+
+def _tile(last: Operation, region: list[Operation], order: Sequence[int], cache: int) -> Tensor:
+    graph, type = active_graph(), tensor_type(last.result)
+    heavy = next(operation for operation in reversed(region) if operation.name in _HEAVY)
+    axis = 1 if type.rank == 4 and not heavy.attributes.get("batch_rank") else max(type.rank - 2, 0)
+    extent, rows = type.shape[axis], _named(_choose_rows(region, axis, cache))
+    counts = (*type.shape[:axis], dims.ceildiv(extent, dims.maximum(rows, 1)))
+    filled = Operation("tk.empty", (), [TensorType(type.dtype, tuple(type.shape[at] for at in order))], graph.location)
+    graph.append(filled)
+    task = graph.fresh_symbol()
+    with graph.nested(Block()) as body:
+        *leading, block = (
+            0 if count == 1 else at for at, count in zip(dims.unflatten_index(task, counts), counts, strict=True)
+        )
+        # The last tile steps back to be as large as the others. What it then writes twice is the same both times.
+        start = _named(dims.minimum(block * rows, extent - rows))
+        box: Box = (*((_named(at), 1) for at in leading), (start, rows), *whole(type.shape[axis + 1 :]))
+        piece = Slicer(set(region))(last.result, box).transpose(order)
+        written = emit("insert", [Tensor(filled.result), piece], offsets=tuple(box[at][0] for at in order))
+        graph.effect("tk.yield", [written.value])
+    attributes = {"tasks": dims.product(counts), "task": task}
+    tiles = graph.append(
+        Operation("tk.tiles", filled.results, [filled.result.type], graph.location, attributes, [Region(body)])
+    )
+    return Tensor(tiles.result).transpose([order.index(at) for at in range(type.rank)])
