@@ -36,10 +36,13 @@ def find_cases(paths: Sequence[Path]) -> list[Case]:
     With several paths, each one's own name comes first. An archive counts as a folder where it is given itself.
     """
     cases: dict[Path, Case] = {}
-    for path in paths:
+    labels = [path.resolve().name for path in paths]
+    if len(set(labels)) < len(labels):
+        labels = [path.as_posix() for path in paths]
+    for path, label in zip(paths, labels, strict=True):
         if not path.exists():
             raise UsageError(f"'{path}' does not exist")
-        prefix = f"{path.absolute().name}/" if len(paths) > 1 else ""
+        prefix = f"{label}/" if len(paths) > 1 else ""
         unpacked = _unpack(path) if path.is_file() and is_archive(path) else None
         root = unpacked.folder if unpacked else path.absolute()
         found = list(_walk(root, frozenset())) if root.is_dir() else [(root, case_folder_of(root))]
@@ -48,7 +51,9 @@ def find_cases(paths: Sequence[Path]) -> list[Case]:
         for model, folder in found:
             place = folder or model
             name = prefix + place.relative_to(root).as_posix() if root in place.parents else None
-            cases.setdefault(model, Case(name or (path if unpacked else place.resolve()).name, model, folder, unpacked))
+            cases.setdefault(
+                model, Case(name or (model.parent.name if root == model and folder else label), model, folder, unpacked)
+            )
     return list(cases.values())
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import multiprocessing
 import signal
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -23,8 +25,9 @@ Result = TypeVar("Result")
 # A fork starts in milliseconds, with everything imported. Elsewhere than on Linux it is not safe.
 _CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 _HEARTBEAT_SECONDS = 0.2
-# A child whose parent was killed ends itself, this long after its time is up.
-_ORPHAN_GRACE_SECONDS = 10
+# Bounds what a child may leak.
+_MAX_ITEMS_PER_CHILD = 200
+_PR_SET_PDEATHSIG = 1
 
 _to_parent: Connection | None = None
 
@@ -75,44 +78,62 @@ def call_in_child(
 
 def map_in_children(
     function: Callable[[Item], Result],
-    items: Iterable[Item],
+    items: Sequence[Item],
     *,
     jobs: int,
     timeout: Callable[[Item], float | None],
     watch: Callable[[Stage], None] | None = None,
 ) -> Iterator[tuple[Item, Result | Death]]:
-    """Each item with its result, as it ends. `watch` hears the oldest child's stage several times a second."""
-    waiting = list(items)[::-1]
-    running: list[_Child[Item, Result]] = []
+    """Each item with its result, as it ends. `watch` hears a child's stage several times a second.
+
+    A child takes one item after another, since a fresh process doubles the cost of a small one. An item that dies in
+    a used child is tried again in a new one, so that no item is blamed for what an earlier one left behind.
+    """
+    waiting = list(range(len(items)))[::-1]
+    busy: list[_Child[Result]] = []
+
+    def begin(child: _Child[Result] | None, index: int) -> None:
+        busy.append(child or _Child(partial(_apply, function, items)))
+        busy[-1].begin(index, timeout(items[index]))
+
     try:
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                item = waiting.pop()
-                running.append(_Child(function, item, timeout(item)))
-            wait([child.connection for child in running], _HEARTBEAT_SECONDS)
-            for child in list(running):
-                if ending := child.poll():
-                    running.remove(child)
+        while waiting or busy:
+            while waiting and len(busy) < jobs:
+                begin(None, waiting.pop())
+            wait([child.connection for child in busy], _HEARTBEAT_SECONDS)
+            for child, (result,) in [(child, ending) for child in busy if (ending := child.poll())]:
+                busy.remove(child)
+                index = child.index
+                if waiting and child.taken < _MAX_ITEMS_PER_CHILD and not isinstance(result, Death):
+                    begin(child, waiting.pop())
+                else:
                     child.close()
-                    yield child.item, ending[0]
-            if watch and running:
-                watch(running[0].stage)
+                    if isinstance(result, Death) and child.taken > 1 and result.code != "time-limit":
+                        begin(None, index)
+                        continue
+                yield items[index], result
+            if watch and busy:
+                watch(busy[0].stage)
     finally:
-        for child in running:
+        for child in busy:
             child.close()
 
 
-class _Child(Generic[Item, Result]):
-    def __init__(self, function: Callable[[Item], Result], item: Item, timeout: float | None) -> None:
-        self.item, self.stage = item, Stage("parse")
-        self._timeout, self._start = timeout, time.monotonic()
+class _Child(Generic[Result]):
+    def __init__(self, work: Callable[[int], Result]) -> None:
+        self.taken = 0
         # The parent owns the child's temporary files, since a killed child cannot remove them.
         self._scratch = tempfile.TemporaryDirectory(prefix="tensorkiln-", ignore_cleanup_errors=True)
-        self.connection, theirs = _CONTEXT.Pipe(duplex=False)
-        arguments = (partial(function, item), theirs, self._scratch.name, timeout)
-        self._process = _CONTEXT.Process(target=_serve, args=arguments)
+        self.connection, theirs = _CONTEXT.Pipe()
+        self._process = _CONTEXT.Process(target=_serve, args=(work, theirs, self._scratch.name))
         self._process.start()
         theirs.close()
+
+    def begin(self, index: int, timeout: float | None) -> None:
+        self.index, self.stage, self.taken = index, Stage("parse"), self.taken + 1
+        self._timeout, self._start = timeout, time.monotonic()
+        with contextlib.suppress(OSError):  # It has died, and `poll` will say how.
+            self.connection.send(index)
 
     def poll(self) -> tuple[Result | Death] | None:
         while self.connection.poll():
@@ -151,19 +172,29 @@ def _call(function: Callable[[], Result]) -> Result:
     return function()
 
 
-def _serve(work: Callable[[], object], connection: Connection, scratch: str, timeout: float | None) -> None:
+def _apply(function: Callable[[Item], Result], items: Sequence[Item], index: int) -> Result:
+    return function(items[index])
+
+
+def _serve(work: Callable[[int], object], connection: Connection, scratch: str) -> None:
     global _to_parent
     _to_parent, tempfile.tempdir = connection, scratch
     # Ctrl-C reaches every process of the terminal. A child just ends, and the parent cleans up.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if timeout is not None and sys.platform != "win32":
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(min(int(timeout) + _ORPHAN_GRACE_SECONDS, 2**31 - 1))
-    try:
-        message: tuple[str, object] = ("result", work())
-    except Exception as error:
-        message = ("exception", (f"{type(error).__name__}: {error}", traceback.format_exc(limit=-6)))
-    # The parent kills a child as soon as it has answered.
-    sys.stdout.flush()
-    sys.stderr.flush()
-    connection.send(message)
+    _end_with_parent()
+    while True:
+        index = connection.recv()
+        try:
+            message: tuple[str, object] = ("result", work(index))
+        except Exception as error:
+            message = ("exception", (f"{type(error).__name__}: {error}", traceback.format_exc(limit=-6)))
+        # The parent may kill a child as soon as it has answered.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        connection.send(message)
+
+
+def _end_with_parent() -> None:
+    """Otherwise a hung child, or the child of a child that ran out of time, would run for ever."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -15,6 +15,10 @@ from tensorkiln.triage.values import DataError, Datum, parse_value, read_file
 
 _IO_FLAGS = "run_module_io_flags.txt"
 _IO_FLAG = re.compile(r"--(input|expected[_-]output)[=\s]\s*(['\"]?)(.*)\2", re.IGNORECASE)
+# Comments, and flags that only IREE has a use for. Any other may be a misspelling, and would leave an output unchecked.
+_IGNORED_LINE = re.compile(
+    r"\s*(#|//|--(function|module|device|parameters?|task|print|output|expected_\w+_threshold)(\b|_))", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ def _read_io_flags(folder: Path, interface: Interface) -> DataSet:
     for number, line in enumerate((folder / _IO_FLAGS).read_text("utf-8-sig", "replace").splitlines(), 1):
         flag = _IO_FLAG.fullmatch(line.strip().removesuffix("\\").strip())
         try:
-            if flag is None and line.strip() and not line.lstrip().startswith(("--", "#", "//")):
+            if flag is None and line.strip() and not _IGNORED_LINE.match(line):
                 raise DataError(f"'{line.strip()[:60]!s}' is not a flag such as --input=2x3xf32=@input_0.bin")
             if flag is not None:
                 is_input = flag[1].lower() == "input"

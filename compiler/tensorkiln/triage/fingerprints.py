@@ -22,7 +22,7 @@ MISMATCH_CODES = {
 }
 _MISMATCH_KINDS = {code: kind for kind, code in MISMATCH_CODES.items()}
 _OWN_FRAME = re.compile(r'tensorkiln[/\\][^"\n]*", line \d+, in (\w+)')
-_CAUSE = re.compile(r"\b(SIG[A-Z]{3,}|\w*(?:Error|Exception|Iteration))\b")
+_CAUSE = re.compile(r"\b(SIG[A-Z0-9]{3,}|\w*(?:Error|Exception|Iteration))\b")
 
 
 def fingerprint(outcome: Outcome, diagnostics: Iterable[Diagnostic]) -> str | None:

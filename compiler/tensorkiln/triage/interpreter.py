@@ -71,7 +71,9 @@ class _Interpreter:
                     if not np.all(operands[0]):
                         break
                     self._name([raw["trip"]], [trip])
-                    operands = self.run(operation.body, operands)
+                    before, operands = operands, self.run(operation.body, operands)
+                    for position in raw.get("appended", ()):
+                        operands[position] = np.concatenate([before[position], operands[position]])
                 return operands
         if not evaluator.can_evaluate(operation.name):
             raise NotInterpretableError(operation.name)

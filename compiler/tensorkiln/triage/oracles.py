@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class Oracle:
 
     def consult(self, model: Path | ModelProto, inputs: Sequence[Datum]) -> list[Datum]:
         """The outputs, computed in a child process, since an oracle may abort on an odd model."""
+        import_module(self.module)  # Once here, and not in every child.
         outputs = call_in_child(partial(self.run, model, inputs), timeout=_TIMEOUT_SECONDS)
         if isinstance(outputs, Death):
             reason = outputs.message.partition("\n")[0] if outputs.trace else outputs.code.replace("-", " ")
@@ -67,7 +69,7 @@ def _run_reference(model: Path | ModelProto, inputs: Sequence[Datum]) -> Sequenc
 
 
 ONNX_RUNTIME = Oracle("ONNX Runtime", "onnxruntime", _run_onnxruntime)
-REFERENCE = Oracle("onnx.reference", "onnx", _run_reference)
+REFERENCE = Oracle("onnx.reference", "onnx.reference", _run_reference)
 
 
 def installed_oracles() -> list[Oracle]:

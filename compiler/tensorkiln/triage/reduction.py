@@ -27,6 +27,7 @@ from tensorkiln.triage.specimens import Specimen, Trial, try_specimen
 from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.validation import Blame, Evidence, validate
 from tensorkiln.triage.values import DataError
+from tensorkiln.triage.warming import warm_up
 
 DEFAULT_SECONDS = 600.0
 DEFAULT_TIMEOUT_SECONDS = 120.0
@@ -62,6 +63,7 @@ def reduce(
 ) -> Reduction:
     """`folder` holds the case's test data. After `seconds` the smallest so far is given; one trial gets `timeout`."""
     deadline, subject = time.monotonic() + seconds, _read(split)
+    warm_up(split.flags)
     trial, evidence = _first_trial(split, folder, timeout)
     if trial.outcome is Outcome.OK:
         raise NotReducibleError("it compiles and no output is wrong, so there is nothing to reduce", trial.diagnostics)

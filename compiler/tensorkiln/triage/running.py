@@ -1,4 +1,4 @@
-"""Runs cases, each in a process of its own."""
+"""Runs cases, in child processes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
-from tensorkiln.driver import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.splits import compile_split, read_splits
 from tensorkiln.triage.case_validation import validate_case
@@ -26,9 +25,9 @@ from tensorkiln.triage.settings import (
     read_case_settings,
 )
 from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.warming import warm_up
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
-_EXAMPLE = Path(__file__).parents[1] / "examples" / "mlp.onnx"
 
 
 def run_cases(
@@ -42,7 +41,7 @@ def run_cases(
     watch: Callable[[Stage], None] | None = None,
 ) -> Iterator[tuple[Case, list[CaseResult]]]:
     """Each case with its results, as it ends."""
-    _warm_up(flags)
+    warm_up(flags)
     runnable: dict[str, CaseSettings] = {}
     for case in cases:
         try:
@@ -69,13 +68,6 @@ def run_case(case: Case, flags: Flags, *, blame: bool = True) -> list[CaseResult
     results = _run_mlir_test(case, flags) if case.is_mlir_test else [_run_model(case, flags, blame)]
     seconds = (time.perf_counter() - start) / max(len(results), 1)
     return [replace(result, seconds=seconds) for result in results]
-
-
-def _warm_up(flags: Flags) -> None:
-    """Children inherit what a first compilation imports and caches, which takes longer than a small case does."""
-    with tempfile.TemporaryDirectory() as scratch:
-        target = flags.model_dump(include={"target_triple", "target_cpu", "target_features"})
-        compile_model(_EXAMPLE, Path(scratch, "model.so"), Flags(**target))
 
 
 def _settings(case: Case) -> CaseSettings:
