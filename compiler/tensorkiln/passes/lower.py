@@ -10,7 +10,6 @@ from tensorkiln.lowering.boundary import Boundary
 from tensorkiln.lowering.forks import FAILED
 from tensorkiln.lowering.nodes import NodeLowering, Policy
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.generate import declare_callees
 from tensorkiln.primitives.graph import Graph
 
 
@@ -38,7 +37,7 @@ def lower(module: Operation, context: Context) -> Operation:
     name = source.attributes["sym_name"]
     attributes = {"tk.entry": name, "tk.signature": json.dumps(boundary.signature)}
     function = make_function(name, graph.block, source.location)
-    return make_module([*declare_callees([function]), function], module.location, attributes)
+    return make_module([function], module.location, attributes)
 
 
 def _read_inputs(source: Operation, boundary: Boundary, findings: Findings) -> list[object]:

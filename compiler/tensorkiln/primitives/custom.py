@@ -41,6 +41,9 @@ def kernel(
     buffers = [Buffer(build, value, type.dtype, type.shape) for value, type in zip(memory, operands, strict=True)]
     body(build, *([] if tasks is None else [Register(build, task, INDEX)]), *buffers)
     build.emit("tk.yield", [])
+    # MLIR looks up no symbol from inside an operation that it does not know, and so would refuse a `func.call` here.
+    for call in (each for each in block.walk() if each.name == "func.call"):
+        call.name = "tk.call"
     sizes = tuple(map(dims.symbol, build.captured))
     attributes = {"sizes": sizes} if tasks is None else {"sizes": sizes, "tasks": tasks, "cost": cost}
     operation = Operation("tk.kernel", [x.value for x in inputs], types, graph.location, attributes, [Region(block)])

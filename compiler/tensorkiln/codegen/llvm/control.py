@@ -91,7 +91,7 @@ def _if(out: FunctionWriter, operation: Operation) -> None:
     _merge(out, done, operation.results, edges)
 
 
-@translates("func.call")
+@translates("func.call", "tk.call")
 def _call(out: FunctionWriter, operation: Operation) -> None:
     results, type = operation.results, aggregate_text(result.type for result in operation.results)
     call = out.call(

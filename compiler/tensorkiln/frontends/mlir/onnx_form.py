@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from onnx.defs import OpSchema
 
-from tensorkiln.diagnostics import (
-    Diagnostic,
-    Findings,
-    InvalidError,
-    LimitError,
-    Location,
-    RejectionError,
-    UnsupportedError,
-)
+from tensorkiln.diagnostics import Diagnostic, Findings, InvalidError, Location, RejectionError, UnsupportedError
+from tensorkiln.frontends.mlir.inlining import check_inlining
 from tensorkiln.frontends.mlir.onnx_attributes import onnx_type, onnx_value
 from tensorkiln.frontends.mlir.onnx_opsets import find_domain, missing_opset, read_opsets
 from tensorkiln.frontends.mlir.program import Program, boundary_names, name_of
 from tensorkiln.frontends.onnx.attributes import constant_value
-from tensorkiln.frontends.onnx.limits import MAX_NESTING, MAX_NODES
 from tensorkiln.frontends.onnx.opsets import check_known, find_schema, split_name
 from tensorkiln.ir.operations import Block, Operation, Region, Value, make_function, make_module
 from tensorkiln.ir.types import NoneType, TorchType, Type, UnknownType
@@ -37,11 +28,12 @@ def is_onnx_form(function: Operation) -> bool:
 
 def convert_onnx_form(program: Program, findings: Findings) -> Operation:
     function = program.entry
+    check_inlining(program, findings)
     try:
         opsets = read_opsets(function, read_opsets(program.module, {}))
         _check_function(function, opsets)
         converter = _Converter(program, findings, opsets)
-        body = converter.convert_block(function.body, "func.return", opsets, ())
+        body = converter.convert_block(function.body, "func.return", opsets)
         if not body.terminator.operands:
             raise InvalidError("no-outputs", "the function returns nothing, so there is nothing to compute")
     except RejectionError as rejection:
@@ -74,31 +66,18 @@ class _Converter:
         self._uses = program.module.body.count_uses()
         self._values: dict[Value, Value] = {}
         self._blamed: set[Operation] = set()
-        self._count = 0
 
-    def convert_block(
-        self, source: Block, terminator: str, opsets: dict[str, int], within: Sequence[Operation]
-    ) -> Block:
+    def convert_block(self, source: Block, terminator: str, opsets: dict[str, int]) -> Block:
         block = Block(Value(onnx_type(argument.type), name=argument.name) for argument in source.arguments)
-        results = self._append(source, block.arguments, block, opsets, within)
+        results = self._append(source, block.arguments, block, opsets)
         block.operations.append(Operation(terminator, results, (), source.terminator.location))
         return block
 
-    def _append(
-        self, source: Block, arguments: list[Value], block: Block, opsets: dict[str, int], within: Sequence[Operation]
-    ) -> list[Value]:
-        """`within` holds the calls and the nodes that lead here."""
-        if len(within) > MAX_NESTING:
-            raise LimitError("nesting-limit", f"calls and graphs nest more than {MAX_NESTING} deep")
+    def _append(self, source: Block, arguments: list[Value], block: Block, opsets: dict[str, int]) -> list[Value]:
         self._values.update(zip(source.arguments, arguments, strict=True))
         for operation in source.operations[:-1]:
-            self._count += 1
-            if self._count > MAX_NODES:
-                message = f"with its calls inlined, the function has more than {MAX_NODES:,} operations"
-                self._findings.reject(LimitError("size-limit", message), operation.location)
-                self._findings.raise_errors()
             try:
-                results = self._convert(operation, block, opsets, within)
+                results = self._convert(operation, block, opsets)
             except RejectionError as rejection:
                 if operation not in self._blamed:
                     self._blamed.add(operation)
@@ -107,23 +86,19 @@ class _Converter:
             self._values.update(zip(operation.results, results, strict=True))
         return [self._values[value] for value in source.terminator.operands]
 
-    def _convert(
-        self, operation: Operation, block: Block, opsets: dict[str, int], within: Sequence[Operation]
-    ) -> list[Value]:
+    def _convert(self, operation: Operation, block: Block, opsets: dict[str, int]) -> list[Value]:
         operands = [self._values[operand] for operand in operation.operands]
         if operation.name == "func.call":
             callee = self._program.callee(operation)
-            if operation in within:
-                raise InvalidError("recursive-function", f"@{name_of(callee)} calls itself, which ONNX does not allow")
             opsets = read_opsets(callee, opsets)
             _check_function(callee, opsets)
-            return self._append(callee.body, operands, block, opsets, (*within, operation))
+            return self._append(callee.body, operands, block, opsets)
         node = Operation("onnx.None", operands, self._result_types(operation), _node_location(operation))
         if operation.name == "torch.vtensor.literal":
             node.name = "onnx.Constant"
             node.attributes["value"] = onnx_value(operation.attributes["value"], node.result.type)
         elif operation.name == "torch.operator":
-            self._fill_node(node, operation, read_opsets(operation, opsets), (*within, operation))
+            self._fill_node(node, operation, read_opsets(operation, opsets))
         elif operation.name != "torch.constant.none":
             raise UnsupportedError("unsupported-operation", f"'{operation.name}' cannot stand among ONNX operators")
         for new, old in zip(node.results, operation.results, strict=True):
@@ -140,9 +115,7 @@ class _Converter:
                 types[position] = UnknownType()
         return types
 
-    def _fill_node(
-        self, node: Operation, operation: Operation, opsets: dict[str, int], within: Sequence[Operation]
-    ) -> None:
+    def _fill_node(self, node: Operation, operation: Operation, opsets: dict[str, int]) -> None:
         name = operation.attributes["name"]
         if not name.startswith("onnx."):
             message = f'torch.operator "{name}" is not an ONNX operator; only torch-mlir\'s ONNX form is read'
@@ -161,9 +134,7 @@ class _Converter:
         if opsets != self._opsets:
             node.attributes["tk.opsets"] = opsets
         if operation.regions:
-            node.regions = [
-                Region(self.convert_block(each, "onnx.Yield", opsets, within)) for each in operation.blocks()
-            ]
+            node.regions = [Region(self.convert_block(each, "onnx.Yield", opsets)) for each in operation.blocks()]
             node.attributes["tk.regions"] = _graph_names(domain, op_type, opsets, len(node.regions))
 
     def _attributes(self, operation: Operation, declared: Type | None) -> dict[str, Any]:

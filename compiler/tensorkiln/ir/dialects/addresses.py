@@ -8,6 +8,7 @@ from typing import Any
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Elements, SymbolRef
 from tensorkiln.ir.definitions import define
+from tensorkiln.ir.dialects.func import verify_call
 from tensorkiln.ir.dialects.rules import INTEGERS, attribute, check_counts, check_type, same_types
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import BOOL, I64, INDEX, MemRefType, Type
@@ -44,6 +45,8 @@ define("tk.memory", _signature((I64,), (None,)))
 # Destination, source and bytes.
 define("tk.memcpy", _signature((None, None, INDEX), ()))
 define("tk.prefetch", _signature((None, INDEX), (), locality=int))
+# A call of the C runtime, which needs no declaration.
+define("tk.call", verify_call)
 # The place of a constant in the library's blob of weights.
 define("tk.weights", _signature((), (None,), value=Elements))
 # Adds to each lane of the third vector the products of the small integers in that lane of the first two.

@@ -58,7 +58,7 @@ def _verify_return(operation: Operation, surroundings: Surroundings) -> None:
     rules.check_types(role, operation.operands, function.attributes["function_type"].results)
 
 
-def _verify_call(operation: Operation) -> None:
+def verify_call(operation: Operation) -> None:
     rules.check_counts(operation, None, None)
     rules.attribute(operation, "callee", SymbolRef, "a symbol")
 
@@ -77,7 +77,7 @@ def verify_terminator(operation: Operation) -> None:
 define("builtin.module", _verify_module, isolated=True)
 define("func.func", _verify_function, isolated=True)
 define("func.return", verify_terminator, terminator=True, verify_placement=_verify_return)
-define("func.call", _verify_call, verify_placement=_verify_callee)
+define("func.call", verify_call, verify_placement=_verify_callee)
 # MLIR's own tests of segment sizes use these two, and users paste those tests.
 define("test.attr_sized_operands", operand_segments=4)
 define("test.attr_sized_results", result_segments=4)

@@ -28,19 +28,19 @@ class Aliases:
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
         self._defined: dict[str, _Alias] = {}
-        self._expansion = 0
+        self.expansion = 0
 
     def __contains__(self, name: str) -> bool:
         return name in self._defined
 
     def define(self, name: str, parse: Callable[[], Any]) -> None:
         scanner = self._scanner
-        start, expansion, scanner.deepest = scanner.start, self._expansion, 0
+        start, expansion, scanner.deepest = scanner.start, self.expansion, 0
         value = parse()
         if isinstance(value, Location):
             self._defined[name] = _Alias(value, len(value.fused), 0)
         else:
-            size = scanner.previous_end - start + self._expansion - expansion
+            size = scanner.previous_end - start + self.expansion - expansion
             self._defined[name] = _Alias(value, size, scanner.deepest)
 
     def use(self, name: str, offset: int) -> Any:
@@ -49,8 +49,8 @@ class Aliases:
             raise scanner.error(f"undefined symbol alias id '{name[1:]}'", offset, "undefined-alias")
         alias = self._defined[name]
         scanner.reach(scanner.depth + alias.depth)
-        self._expansion += alias.size
-        if self._expansion > MAX_EXPANSION * max(len(scanner.text), _SMALL_TEXT):
+        self.expansion += alias.size
+        if self.expansion > MAX_EXPANSION * max(len(scanner.text), _SMALL_TEXT):
             message = f"the aliases expand to more than {MAX_EXPANSION} times the size of the text"
             raise TextError(LimitError("size-limit", message), offset)
         return alias.value

@@ -19,6 +19,7 @@ from tensorkiln.ir.types import BOOL, F64, I64, DType, Kind, Type
 _CONSTANTS = ("dense", "sparse", "dense_resource")
 _OPAQUE_WORDS = ("affine_map", "affine_set", "strided", "opaque")
 _FLOAT = re.compile(r"-?[0-9]+[.eE]")
+_SIMPLE_DICTIONARY = re.compile(r"\{[^{}\n]{0,1000}\}")
 _EMPTY = Literal([], (0,))
 UNKNOWN_LOCATION = Location("")
 
@@ -61,9 +62,12 @@ class AttributeParser(TypeParser):
             raise self.expected("attribute value")
         return self.type()
 
-    def dictionary(self, entries: dict[str, Any] | None = None) -> dict[str, Any]:
-        """Adds to `entries`, if there are some already."""
-        found = {} if entries is None else entries
+    def dictionary(self) -> dict[str, Any]:
+        """The result may be shared, like any attribute, and must not be changed."""
+        return self.remembering(_SIMPLE_DICTIONARY, self._dictionary)
+
+    def _dictionary(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
 
         def entry() -> None:
             start, key = self.start, self.name("attribute name")

@@ -147,7 +147,11 @@ class Parser(AttributeParser):
         return name, count
 
     def _bind(self, operation: Operation, bindings: list[tuple[Use, int]], start: int) -> None:
-        results, bound = operation.results, sum(count for _, count in bindings)
+        results = operation.results
+        if len(results) == len(bindings) == bindings[0][1] == 1:
+            operation.results = self.scopes.define(bindings[0][0], results)
+            return
+        bound = sum(count for _, count in bindings)
         if bound != len(results):
             message = f"operation defines {len(results)} results but was provided {bound} to bind"
             raise self.error(message, start, "result-count")
@@ -163,7 +167,7 @@ class Parser(AttributeParser):
         if self.token == "[":
             draft.successors = self.delimited("[", lambda: self.scopes.block(self._label(), defining=False))
         if self.accept("<"):
-            self.dictionary(draft.attributes)
+            self._add_attributes(draft)
             self.expect(">", "to close properties")
         if self.accept("("):
             draft.regions = self.separated(self.region)
@@ -211,10 +215,11 @@ class Parser(AttributeParser):
             self._trailing_location(None)
 
     def use(self) -> Use:
-        if not self.token.startswith("%") or self.token == "%":
+        use = Use(self.token, self.start)
+        if self.token[:1] != "%" or self.token == "%":
             raise self.expected("SSA operand")
-        offset = self.start
-        return Use(self.advance(), offset)
+        self.advance()
+        return use
 
     def uses(self, count: int) -> list[Use]:
         found = [self.use()]
@@ -244,7 +249,13 @@ class Parser(AttributeParser):
     def extras(self, draft: Draft, keyword: str = "") -> None:
         """An attribute dictionary, if there is one."""
         if self.accept(keyword) if keyword else self.token == "{":
-            self.dictionary(draft.attributes)
+            self._add_attributes(draft)
+
+    def _add_attributes(self, draft: Draft) -> None:
+        start, entries = self.start, self.dictionary()
+        if not entries.keys().isdisjoint(draft.attributes):
+            raise self.error(f"duplicate key '{min(entries.keys() & draft.attributes.keys())}'", start)
+        draft.attributes |= entries
 
     def region(self, arguments: Sequence[tuple[Use, Type]] = ()) -> Region:
         """`arguments` are those of the first block, where a custom form has named them already."""

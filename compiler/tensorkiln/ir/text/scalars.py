@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -129,6 +129,12 @@ def format_scalar(value: Any, dtype: DType) -> str:
         return "true" if value else "false"
     if not dtype.is_float:
         return str(wrap_integer(int(value), dtype))
+    # Zeros of two signs are equal, and so would share an entry of the cache.
+    return (_format_float if value and math.isfinite(value) else _format_float.__wrapped__)(value, dtype)
+
+
+@lru_cache(maxsize=4096)
+def _format_float(value: float, dtype: DType) -> str:
     return format_scalars(pack_floats([value], dtype), dtype)[0]
 
 

@@ -17,10 +17,11 @@ from tensorkiln.ir.types import I64
 MAX_NESTING = 100
 NUMBER = r"-?(?:0x[0-9A-Fa-f]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)"
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-BLANK = r"(?:[\s\ufeff\u200b]++|//[^\n]*+)*+"
+BLANK = r"\s*+(?:(?://[^\n]*+|[\ufeff\u200b])\s*+)*+"
 
+_SHORT_STRING = r'"[^"\\\n]{0,100}+"'
 _TOKEN = re.compile(
-    rf"{BLANK}([%^][A-Za-z0-9_$.-]++(?:#[0-9]+)?|[@#!]?[A-Za-z_][A-Za-z0-9_$.]*+|{NUMBER}|->|\{{-#|#-\}}|.|)"
+    rf"{BLANK}([%^][A-Za-z0-9_$.-]++(?:#[0-9]+)?|[@#!]?[A-Za-z_][A-Za-z0-9_$.]*+|{NUMBER}|->|\{{-#|#-\}}|{_SHORT_STRING}|.|)"
 )
 _STRING = re.compile(STRING)
 _BRACKET = re.compile(rf"{STRING}|->|[<>]=|[<>()\[\]{{}}]")

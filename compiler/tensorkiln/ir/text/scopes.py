@@ -57,6 +57,9 @@ class Scopes:
         return region.blocks[label.name]
 
     def resolve(self, use: Use, type: Type) -> Value:
+        defined = self._values.get(use.name)
+        if defined is not None and defined[0][0].type is type:
+            return defined[0][0]
         name, _, suffix = use.name.partition("#")
         index = int(suffix[:9] or 0)
         if name not in self._values:
@@ -87,7 +90,7 @@ class Scopes:
             value.name = SsaName(name.name if len(values) == 1 else f"{name.name}#{index}")
         self._values[name.name] = values, name.offset
         self._regions[-1].names.append(name.name)
-        for index, (early, use) in self._early.pop(name.name, {}).items():
+        for index, (early, use) in self._early.pop(name.name).items() if name.name in self._early else ():
             if self.resolve(use, early.type).type is POISON:
                 early.type = POISON
             else:

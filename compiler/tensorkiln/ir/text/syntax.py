@@ -48,6 +48,8 @@ def define_form(
 
 def current_name(written: str) -> str:
     """An operation's name today. A function's body may leave out `func.`, and older MLIR left out more."""
+    if written in FORMS:
+        return written
     bare = written.removeprefix("std.").removeprefix("builtin.")
     if "." not in bare:
         return next((name for dialect in _IMPLIED_DIALECTS if (name := f"{dialect}.{bare}") in FORMS), written)

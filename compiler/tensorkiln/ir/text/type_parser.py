@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from tensorkiln.diagnostics import LimitError
 from tensorkiln.ir import types
@@ -16,31 +18,41 @@ from tensorkiln.ir.types import STRING, DType, Kind, OpaqueType, TorchType, Type
 
 # NumPy holds no more axes than this.
 MAX_RANK = 64
-# A type with no nested brackets and no alias, as nearly all are. Each such text is read once.
-_SIMPLE = re.compile(r"(?:!torch\.vtensor|tensor|vector|memref)<[\w?*, \[\]]{1,200}>")
+_SIMPLE_TYPE = re.compile(r"[!\w.]+<[^<>\n]{1,200}>")
+_SIGNATURE = re.compile(r"\([^()\n]{0,1000}\) -> (?:\([^()\n]{0,1000}\)|[!\w.]++(?:<[^<>\n]{1,200}>|(?!<)))")
 _SIZE = re.compile(r"\s*([0-9]{1,30}|\?|\*|\[[0-9]+\])\s*x")
 _FOREIGN_SCALARS = ("tf32", "f80", "f128")
+_Parsed = TypeVar("_Parsed")
 
 
 class TypeParser(Scanner):
     def __init__(self, text: str, file: str, first_line: int) -> None:
         super().__init__(text, file, first_line)
         self.aliases = Aliases(self)
-        self._simple_types: dict[str, Type] = {}
+        self._remembered: dict[tuple[re.Pattern[str], str], Any] = {}
+
+    def remembering(self, extent: re.Pattern[str], parse: Callable[[], _Parsed]) -> _Parsed:
+        """Models repeat a few types and attributes endlessly. Where `extent` finds the end of one, read it once."""
+        match = extent.match(self.text, self.start)
+        if match is None:
+            return parse()
+        key, expansion = (extent, match[0]), self.aliases.expansion
+        parsed: _Parsed | None = self._remembered.get(key)
+        if parsed is not None:
+            self.seek(match.end())
+            return parsed
+        parsed = parse()
+        if self.previous_end == match.end() and self.aliases.expansion == expansion:
+            self._remembered[key] = parsed
+        return parsed
 
     def type(self) -> Type:
         if dtype := types.DTYPES.get(self.token):
             self.advance()
             return dtype
-        simple = _SIMPLE.match(self.text, self.start)
-        if simple and (known := self._simple_types.get(simple[0])):
-            self.seek(simple.end())
-            return known
         self.descend()
-        type = self._any_type()
+        type = self.remembering(_SIMPLE_TYPE, self._any_type)
         self.depth -= 1
-        if simple:
-            self._simple_types[simple[0]] = type
         return type
 
     def colon_type(self) -> Type:
@@ -51,6 +63,9 @@ class TypeParser(Scanner):
         return self.delimited("(", self.type) if self.token == "(" else [self.type()]
 
     def function_type(self) -> types.FunctionType:
+        return self.remembering(_SIGNATURE, self._function_type)
+
+    def _function_type(self) -> types.FunctionType:
         inputs = self.delimited("(", self.type)
         self.expect("->", "in function type")
         return types.FunctionType(tuple(inputs), tuple(self.result_types()))
