@@ -123,10 +123,14 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    """What a `ceil_mode` window has beyond the padding never counts. A window with nothing to count gives 0."""
+    """What a `ceil_mode` window has beyond the padding does not count, as in PyTorch. With nothing to count it gives 0.
+
+    Dilated windows, which PyTorch lacks, follow ONNX's own tests instead: `count_include_pad` counts every tap.
+    """
     pool = _read_pool(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     total, window = pool.reduce("add", x, 0), pool.window
-    if not ceil_mode and (count_include_pad or all(amount == 0 for amount in (*window.before, *window.after))):
+    is_inside = not ceil_mode and all(amount == 0 for amount in (*window.before, *window.after))
+    if is_inside or (count_include_pad and (not ceil_mode or max(window.dilations) > 1)):
         return total / dims.product(window.shape)
     count = total.like(1)
     for axis in range(len(pool.space)):
