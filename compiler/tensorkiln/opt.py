@@ -11,7 +11,7 @@ from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome, 
 from tensorkiln.driver import STAGES, passes_left
 from tensorkiln.flag_parsing import RunLine
 from tensorkiln.flags import Flags
-from tensorkiln.frontends.mlir import prepare_module
+from tensorkiln.frontends import read_model
 from tensorkiln.frontends.mlir.checks import run_checks
 from tensorkiln.frontends.mlir.expectations import check_expectations
 from tensorkiln.frontends.sections import Section
@@ -67,7 +67,10 @@ class Overrides:
 def optimise_file(path: Path, overrides: Overrides, observer: Observer | None = None) -> Result:
     """Never raises. The outcome is the worst of the splits', and the text is that of those that have one."""
     try:
-        sections = [Section(find_model(path, path.name).read_text())]
+        file = find_model(path, path.name)
+        if file.suffix == ".onnx":
+            return _optimise(path, path.name, overrides.apply([]).request, observer or Observer())
+        sections = [Section(file.read_text())]
         if overrides.apply(read_runs(sections[0], path.name, PASS_NAMES)).request.split_input_file:
             sections = sections[0].split()
     except RejectionError as rejection:
@@ -109,15 +112,17 @@ def judge(result: Result, section: Section, name: str, request: RunLine) -> Resu
     return Result(Outcome.MISMATCH, (*result.diagnostics, *failures), result.text) if failures else result
 
 
-def _optimise(section: Section, name: str, request: RunLine, observer: Observer) -> Result:
+def _optimise(source: Section | Path, name: str, request: RunLine, observer: Observer) -> Result:
     flags, text = request.flags, ""
     manager = PassManager(name, flags, observer, STAGES)
     findings = manager.findings
     with manager.explaining():
         with manager.stage("parse"):
-            allow = request.allow_unregistered_dialect and not request.passes
-            module = parse_module(section.text, name, findings, first_line=section.line, allow_unregistered=allow)
-            module = prepare_module(module, flags, findings) if request.passes else module
+            if request.passes or isinstance(source, Path):
+                module = read_model(source, name, flags, findings)
+            else:
+                allow = request.allow_unregistered_dialect
+                module = parse_module(source.text, name, findings, first_line=source.line, allow_unregistered=allow)
         if request.passes:
             target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
             module = manager.run(module, _chosen(module, request.passes), Context(flags, target, findings))

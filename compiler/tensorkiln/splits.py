@@ -82,7 +82,7 @@ def read_splits(source: Path, explicit: Flags, name: str | None = None) -> list[
     for number, (section, runs) in enumerate(zip(sections, runs_by_section(sections, file.name), strict=True), 1):
         split = replace(whole, name=file.name, number=number, section=section)
         run = next((run for run in runs if run.request.mode == "compile"), None)
-        splits.append(split if run is None else under_run(split, run))
+        splits.append(split if run is None else _under_run(split, run))
     return splits
 
 
@@ -90,7 +90,7 @@ def _is_mlir(split: Split) -> bool:
     return ".mlir" in (Path(split.name).suffix.lower(), split.source.suffix.lower())
 
 
-def under_run(split: Split, run: Run) -> Split:
+def _under_run(split: Split, run: Run) -> Split:
     """The split with a RUN line's flags beneath its own."""
     refusal = None if run.error is None else (Outcome.INVALID, run.error)
     return replace(split, flags=run.request.flags.overridden_by(split.flags), warnings=run.warnings, refusal=refusal)

@@ -6,10 +6,10 @@ It runs after every pass, so it is one walk. An operation in error is blamed onc
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 from tensorkiln.diagnostics import Findings, InvalidError, Note, RejectionError
 from tensorkiln.ir import dialects as dialects
+from tensorkiln.ir.attributes import SymbolRef
 from tensorkiln.ir.definitions import Definition, Surroundings, definition_of
 from tensorkiln.ir.dominance import dominator_tree
 from tensorkiln.ir.operations import Block, Operation, Region, Value
@@ -18,6 +18,7 @@ from tensorkiln.ir.unsupported import complaint_key, undefined_operation
 
 # The parser leaves this in place of text that it has already complained of.
 UNREADABLE = "tk.unreadable"
+MAX_ERRORS = 100
 _MODULE = "builtin.module"
 
 
@@ -28,10 +29,17 @@ def verify(module: Operation, findings: Findings, *, allow_unregistered: bool = 
     verifier.check_placements()
 
 
+def about_operation(operation: Operation, rejection: RejectionError) -> RejectionError:
+    """The message of a verifier, made whole."""
+    rejection.message = f"'{operation.name}' op {rejection.message}"
+    return rejection
+
+
 class _Verifier:
     def __init__(self, findings: Findings, allow_unregistered: bool) -> None:
         self.findings = findings
         self.allow_unregistered = allow_unregistered
+        self.error_limit = len(findings.diagnostics) + MAX_ERRORS
         self.visible: set[Value] = set()
         self.beyond_isolation: list[set[Value]] = []
         self.broken: set[Operation] = set()
@@ -40,9 +48,11 @@ class _Verifier:
 
     def reject(self, operation: Operation, rejection: RejectionError) -> None:
         self.broken.add(operation)
-        diagnostic = rejection.at(operation.location)
-        message = f"'{operation.name}' op {diagnostic.message}"
-        self.findings.error(rejection.outcome, replace(diagnostic, message=message))
+        if self._has_room():
+            self.findings.reject(about_operation(operation, rejection), operation.location)
+
+    def _has_room(self) -> bool:
+        return len(self.findings.diagnostics) < self.error_limit
 
     def check_operations(self, operations: list[Operation], parent: Operation, symbols: dict[str, Operation]) -> None:
         visible = self.visible
@@ -79,7 +89,8 @@ class _Verifier:
     def check_placements(self) -> None:
         unsound = set(self.broken)
         for check, operation, surroundings in self.placements:
-            named = (surroundings.symbols.get(getattr(value, "name", "")) for value in operation.attributes.values())
+            references = (value for value in operation.attributes.values() if isinstance(value, SymbolRef))
+            named = (surroundings.symbols.get(reference.name) for reference in references)
             if operation not in unsound and surroundings.parent not in unsound and unsound.isdisjoint(named):
                 try:
                     check(operation, surroundings)
@@ -91,7 +102,7 @@ class _Verifier:
             self.broken.add(operation)
         elif not self.allow_unregistered:
             self.broken.add(operation)
-            if (key := complaint_key(operation.name)) not in self.complaints:
+            if (key := complaint_key(operation.name)) not in self.complaints and self._has_room():
                 self.complaints.add(key)
                 self.findings.reject(undefined_operation(operation.name), operation.location)
 

@@ -55,7 +55,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0, node: Node) -> Tens
     is_open = [dims.equal(size, -1) for size in given]
     require(dims.at_most(sum(is_open), 1), "the shape ", given, " has more than one -1")
     stated = requested_shape([dims.choose(flag, 1, size) for flag, size in zip(is_open, sizes, strict=True)])
-    rest = x.count // dims.product(stated)
+    rest = dims.floordiv(x.count, dims.product(stated))
     sizes = [dims.choose(flag, rest, size) for flag, size in zip(is_open, stated, strict=True)]
     require(dims.equal(x.count, dims.product(sizes)), "a tensor of shape ", x.shape, " cannot become ", given)
     return x.reshape(sizes)

@@ -14,11 +14,8 @@ from tensorkiln.ir.text import parse_module
 
 
 def read_mlir(section: Section, name: str, flags: Flags, findings: Findings) -> Operation:
-    return prepare_module(parse_module(section.text, name, findings, first_line=section.line), flags, findings)
-
-
-def prepare_module(module: Operation, flags: Flags, findings: Findings) -> Operation:
-    """A verified module as the pipeline takes it. Errors go to `findings`, and are then raised."""
+    """The module as the pipeline takes it. Errors go to `findings`, and are then raised."""
+    module = parse_module(section.text, name, findings, first_line=section.line)
     if is_dump(module):
         check_dump(module, findings)
         findings.raise_errors()

@@ -9,6 +9,7 @@ from tensorkiln.ir.dialects.rules import attribute
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.text.constants import elided_error
 from tensorkiln.ir.types import Type
+from tensorkiln.ir.verifier import about_operation
 
 
 def is_dump(module: Operation) -> bool:
@@ -31,8 +32,7 @@ def check_dump(module: Operation, findings: Findings) -> None:
             blamed = module
             attribute(module, "tk.signature", str, "a string")
     except RejectionError as rejection:
-        rejection.message = f"'{blamed.name}' op {rejection.message}"
-        findings.reject(rejection, blamed.location)
+        findings.reject(about_operation(blamed, rejection), blamed.location)
 
 
 def _check_onnx_function(function: Operation) -> None:

@@ -12,7 +12,7 @@ from tensorkiln.frontends.sections import Section
 
 _ANNOTATION = re.compile(
     r"expected-(?P<kind>error|warning|note|remark)(?P<regex>-re)?[^\S\n]*"
-    r"(?:@(?P<where>[+-][0-9]{1,9}|above|below|unknown))?[^\S\n]*\{\{(?P<text>[^\n]*)\}\}"
+    r"(?:@(?P<where>[+-][0-9]{1,9}|above|below|unknown))?[^\S\n]*\{\{(?P<text>[^\n]{0,2000})\}\}"
 )
 
 

@@ -16,9 +16,7 @@ from tensorkiln.ir.text.scopes import POISON, Scopes, Use
 from tensorkiln.ir.text.syntax import FORMS, NORMALISERS, current_name
 from tensorkiln.ir.types import Type
 from tensorkiln.ir.unsupported import complaint_key, undefined_operation
-from tensorkiln.ir.verifier import UNREADABLE
-
-MAX_ERRORS = 100
+from tensorkiln.ir.verifier import MAX_ERRORS, UNREADABLE
 
 
 @dataclass
@@ -49,7 +47,7 @@ class Parser(AttributeParser):
         self._findings = findings
         self._errors: list[TextError] = []
         self._has_skipped = False
-        self._unsupported: set[str] = set()
+        self._unsupported: dict[str, tuple[str, TextError]] = {}
         self._late_locations: list[tuple[Operation, Use]] = []
 
     def parse_file(self) -> Operation | None:
@@ -189,10 +187,16 @@ class Parser(AttributeParser):
             raise self.error(
                 f"'{draft.name}' has no custom form", offset, help=f'write "{draft.name}"(...) : (...) -> ...'
             )
-        if (key := complaint_key(draft.name)) in self._unsupported:
-            raise _KnownUnsupportedError
-        self._unsupported.add(key)
-        raise TextError(undefined_operation(draft.name), offset)
+        key = complaint_key(draft.name)
+        if key in self._unsupported:
+            first, error = self._unsupported[key]
+            # An operator says more of a PyTorch program than the constants that come before it.
+            if first.startswith(key) or not draft.name.startswith(key):
+                raise _KnownUnsupportedError
+            self._errors.remove(error)
+        error = TextError(undefined_operation(draft.name), offset)
+        self._unsupported[key] = draft.name, error
+        raise error
 
     def _trailing_location(self, operation: Operation | None) -> None:
         """Only here may an alias be used before it is defined: MLIR prints those of locations last."""

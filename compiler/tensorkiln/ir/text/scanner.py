@@ -24,7 +24,7 @@ _TOKEN = re.compile(
     rf"{BLANK}([%^][A-Za-z0-9_$.-]++(?:#[0-9]+)?|[@#!]?[A-Za-z_][A-Za-z0-9_$.]*+|{NUMBER}|->|\{{-#|#-\}}|{_SHORT_STRING}|.|)"
 )
 _STRING = re.compile(STRING)
-_BRACKET = re.compile(rf"{STRING}|->|[<>]=|[<>()\[\]{{}}]")
+_BRACKET = re.compile(rf'{STRING}|->|[<>]=|["<>()\[\]{{}}]')
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 _Item = TypeVar("_Item")
 
@@ -55,17 +55,19 @@ class Scanner:
         self.start, self.end = match.span(1)
         self.token = match[1]
         if self.token == '"':
-            self.end = self._string_end()
-            self.token = self.text[self.start : self.end]
+            end = self._string_end()
+            # A string that does not end is a lone quote, which takes the rest of its line with it.
+            self.end = end or max(self._line_end(self.start) - 1, self.end)
+            self.token = self.text[self.start : end] if end else '"'
         return passed
 
-    def _string_end(self) -> int:
+    def _string_end(self) -> int | None:
         # A string may hold a model's weights, and `find` is many times quicker than a regular expression.
         end = self.text.find('"', self.end, self._line_end(self.start))
         if end >= 0 and self.text[end - 1] != "\\":
             return end + 1
         match = _STRING.match(self.text, self.start)
-        return match.end() if match else self.end
+        return match.end() if match else None
 
     def _line_end(self, offset: int) -> int:
         line = bisect_right(self._line_starts, offset)
@@ -159,7 +161,7 @@ class Scanner:
             if bracket in _CLOSERS:
                 closers.append(_CLOSERS[bracket])
                 self.reach(self.depth + len(closers))
-            elif bracket in _CLOSERS.values():
+            elif bracket in ('"', *_CLOSERS.values()):
                 if bracket != closers.pop():
                     break
                 if not closers:

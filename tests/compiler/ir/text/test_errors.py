@@ -2,8 +2,8 @@ import pytest
 from tests.support.mlir import lines_and_codes, parse, parse_error
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.ir.text.parser import MAX_ERRORS
 from tensorkiln.ir.text.scanner import MAX_NESTING
+from tensorkiln.ir.verifier import MAX_ERRORS
 
 
 def test_independent_errors_come_at_once_and_nothing_follows_from_them():
@@ -89,7 +89,7 @@ func.func @f(%x: !torch.vtensor<[4],f32>) -> !torch.vtensor<[4],f32> {
 }""")
     (found,) = error.diagnostics
     assert error.outcome is Outcome.UNSUPPORTED
-    assert "torch.aten" in found.message
+    assert ("'torch.aten.relu'" in found.message, found.location.line) == (True, 3)
     assert "torch.onnx.export" in found.help
 
 
@@ -119,4 +119,5 @@ def test_nesting_up_to_the_limit_is_read():
 
 
 def test_errors_stop_at_a_stated_number():
-    assert len(parse_error("%x = arith.addf\n" * 1000).diagnostics) <= MAX_ERRORS
+    assert len(parse_error("arith.addf\n" * 1000).diagnostics) == MAX_ERRORS
+    assert len(parse_error('"arith.addf"() : () -> ()\n' * 1000).diagnostics) == MAX_ERRORS
