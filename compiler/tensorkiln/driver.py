@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -49,7 +51,7 @@ def compile_model(
     observer, target = observer or Observer(), None
     manager = PassManager(name, flags, observer, STAGES)
     companions: list[Path] = []
-    with manager.explaining():
+    with manager.explaining(), _without_cycle_collection():
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
         translation = _translate(manager, source, name, flags, target)
@@ -74,6 +76,18 @@ def passes_after(stage: object, flags: Flags) -> Sequence[Pass]:
 def passes_left(module: Operation, flags: Flags) -> Sequence[Pass]:
     stage = module.attributes["tk.stage"]
     return FUNCTION_PASSES if stage == "parse" and is_loop_form(module) else passes_after(stage, flags)
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Nearly all of the IR lives to the end, so looking through it for garbage only makes a large model slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -9,6 +12,8 @@ import llvmlite.binding as llvm
 
 from tensorkiln.codegen.llvm import Translation
 from tensorkiln.target import Target
+
+_OPTIONS_LOCK = threading.Lock()
 
 
 @cache
@@ -35,13 +40,26 @@ def _machine_for(target: Target, opt_level: int) -> Any:
     return target_machine(target, max(min(opt_level, 2), 1))
 
 
+@contextmanager
+def _without_strength_reduction() -> Iterator[None]:
+    """It takes more time than the rest of the back end. The option is the whole process's, so it is put back."""
+    with _OPTIONS_LOCK:
+        llvm.set_option("tensorkiln", "-disable-lsr=true")
+        try:
+            yield
+        finally:
+            llvm.set_option("tensorkiln", "-disable-lsr=false")
+
+
 def emit_object(translation: Translation, target: Target, opt_level: int) -> bytes:
     machine = _machine_for(target, opt_level)
-    code: bytes = machine.emit_object(_prepare(translation, machine))
+    with _without_strength_reduction():
+        code: bytes = machine.emit_object(_prepare(translation, machine))
     return code
 
 
 def emit_assembly(translation: Translation, target: Target, opt_level: int) -> str:
     machine = _machine_for(target, opt_level)
-    text: str = machine.emit_assembly(_prepare(translation, machine))
+    with _without_strength_reduction():
+        text: str = machine.emit_assembly(_prepare(translation, machine))
     return text

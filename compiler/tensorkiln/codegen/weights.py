@@ -29,7 +29,9 @@ class Blob:
     def write(self, path: Path) -> None:
         with path.open("wb") as file:
             for constant, offset in self._offsets.items():
-                file.seek(offset)
-                file.write(np.ascontiguousarray(constant.read()).reshape(-1).view(np.uint8).data)
+                # An empty constant may still be one of strings, which has no bytes to view.
+                if (array := constant.read()).size:
+                    file.seek(offset)
+                    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
             file.truncate(self.size)
         self._offsets.clear()

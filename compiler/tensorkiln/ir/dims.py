@@ -73,7 +73,7 @@ class Expr:
         return self._text
 
     def __hash__(self) -> int:
-        return hash(self._text)
+        return hash(frozenset(self.terms.items()))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.terms == other.terms
@@ -403,7 +403,12 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def map_atoms(dim: Dim, replace: Callable[[Atom], Dim]) -> Dim:
-    return sum(scale * product(map(replace, monomial)) for monomial, scale in terms_of(dim).items())
+    terms: dict[Monomial, int] = {}
+    for monomial, scale in terms_of(dim).items():
+        factor = replace(monomial[0]) if len(monomial) == 1 else product(map(replace, monomial))
+        for key, coefficient in terms_of(factor).items():
+            terms[key] = terms.get(key, 0) + scale * coefficient
+    return from_terms(terms)
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:

@@ -112,14 +112,14 @@ class Store:
     place: Load
 
 
-def walk(*roots: Formula) -> Iterator[Formula]:
+def walk(*roots: Formula, into_reductions: bool = True) -> Iterator[Formula]:
     """Each formula once, in a fixed order."""
     seen, pending = set(), list(roots)
     while pending:
         formula = pending.pop()
         if formula not in seen:
             seen.add(formula)
-            pending += formula.operands
+            pending += formula.operands if into_reductions or not isinstance(formula, Reduction) else ()
             yield formula
 
 

@@ -41,6 +41,7 @@ class Runs:
 
     def __init__(self, shape: Shape, axes: Sequence[int], expressions: Sequence[Dim]) -> None:
         self.runs: list[list[int]] = []
+        self._found: dict[Dim, dict[str, Dim]] = {}
         for axis in (axis for axis in axes if shape[axis] != 1):
             if self.runs and all(_continues(entry, self.runs[-1][-1], axis, shape[axis]) for entry in expressions):
                 self.runs[-1].append(axis)
@@ -58,8 +59,10 @@ class Runs:
 
     def at(self, position: Dim) -> dict[str, Dim]:
         """Values for the axes' symbols."""
-        places = zip(self.runs, dims.unflatten_index(position, self.extents), strict=True)
-        return {name: value for run, place in places for name, value in along(run, place).items()}
+        if position not in self._found:
+            places = zip(self.runs, dims.unflatten_index(position, self.extents), strict=True)
+            self._found[position] = {name: value for run, place in places for name, value in along(run, place).items()}
+        return self._found[position]
 
 
 def along(run: Sequence[int], position: Dim) -> dict[str, Dim]:

@@ -59,12 +59,15 @@ class _Rows:
         """Costly values that a later pass needs again, each with a result's memory to wait in."""
         formulas, stores = self.kernel.formulas, self.per_element
         last = max((store.formula.stage for store in stores), default=0)
-        kept = {store.formula: store.place for store in stores if store.formula.stage < last}
+        kept: dict[Formula, Load] = {}
+        stored = {store.formula for store in stores}
         spare = [store for store in stores if store.formula.stage == last]
         for user in (formula for formula in formulas.all if isinstance(formula, Apply)):
             for formula in user.operands:
                 is_costly = (
-                    formula.stage < user.stage and formula not in kept and _cost_in_stage(formula) > _WORTH_KEEPING
+                    formula.stage < user.stage
+                    and formula not in {*kept, *stored}
+                    and _cost_to_repeat(formula) > _WORTH_KEEPING
                 )
                 room = next((store for store in spare if store.formula.dtype is formula.dtype), None)
                 if is_costly and room is not None and self._is_read_by_a_reduction(formula):
@@ -73,11 +76,13 @@ class _Rows:
         return kept
 
     def _is_read_by_a_reduction(self, formula: Formula) -> bool:
-        return any(
-            formula in walk(*reduction.operands)
-            for reduction in self.reductions
-            if reduction.stage == formula.stage + 1
-        )
+        """And differs along the row, so that it is not simply in a register."""
+        is_read = any(formula in walk(*x.operands) for x in self.reductions if x.stage == formula.stage + 1)
+        return is_read and isinstance(formula, Apply) and self._varies(formula)
+
+    def _varies(self, formula: Formula) -> bool:
+        parts = walk(formula, into_reductions=False)
+        return any(self.kernel.formulas.domain.varies_with_reduced_axes(part.expressions) for part in parts)
 
     def generate(self) -> Work:
         kernel = self.kernel
@@ -110,8 +115,7 @@ class _Rows:
         for stage in range(max(store.formula.stage for store in stores) + 1):
             reductions = [reduction for reduction in self.reductions if reduction.stage == stage + 1]
             writes = [store for store in self.per_element if store.formula.stage == stage]
-            keeps = {formula: place for formula, place in self.kept.items() if formula.stage == stage}
-            writes += [Store(*entry) for entry in keeps.items() if all(x.place is not entry[1] for x in writes)]
+            writes += [Store(formula, place) for formula, place in self.kept.items() if formula.stage == stage]
             if reductions or writes:
                 width = self.width if self.reduces_lanes else lanes.count
                 start = [
@@ -120,7 +124,9 @@ class _Rows:
                 totals = self._sweep(0, at, lanes, partial(self._step, reductions, writes, dict(given)), start)
                 for reduction, total in zip(reductions, totals, strict=True):
                     given[reduction] = total.across(_combiner(reduction)) if self.reduces_lanes else total
-                given |= keeps
+                # Later passes read back what this one stored, and no longer what it stored over.
+                given = {x: held for x, held in given.items() if all(held is not store.place for store in writes)}
+                given |= {store.formula: store.place for store in writes if self._is_read_by_a_reduction(store.formula)}
         point = Point(self.kernel, at, lanes, given)
         for store in stores:
             if store not in self.per_element:
@@ -162,5 +168,5 @@ def _combiner(reduction: Reduction) -> Callable[..., Register]:
     return ELEMENTWISE[f"tk.{reduction.combine}"].emit
 
 
-def _cost_in_stage(formula: Formula) -> int:
-    return sum(part.cost for part in walk(formula) if part.stage == formula.stage and not isinstance(part, Reduction))
+def _cost_to_repeat(formula: Formula) -> int:
+    return sum(part.cost for part in walk(formula, into_reductions=False))

@@ -17,7 +17,7 @@ import numpy as np
 from tensorkiln.diagnostics import Location
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import DenseArray, Elements, Number, SymbolRef
-from tensorkiln.ir.dims import Atom, Dim, Expr, Shape
+from tensorkiln.ir.dims import Atom, Dim, Expr, Monomial, Shape
 from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.ir.types import BOOL, I32, INDEX, DType, MemRefType, Type, VectorType
 from tensorkiln.loops.memory import Buffer, Position, Variable, memory_type
@@ -152,13 +152,34 @@ class Builder:
             self._remember(position, register, self._depths.get(register.value, 0))
         return register
 
+    def address(self, memory: Value, position: Position) -> list[Value]:
+        """Memory and an index into it. What the innermost loop does not change is already added to the memory.
+
+        What is left is then one addressing mode, which spares us LLVM's slow strength reduction.
+        """
+        if isinstance(position, Expr):
+            depths = {key: self._variation(self._term(key, scale))[1] for key, scale in position.terms.items() if key}
+            innermost = max(depths.values())
+            settled = dims.from_terms({key: position.terms[key] for key, depth in depths.items() if depth < innermost})
+            if settled != 0:
+                assert isinstance(memory.type, MemRefType)
+                memory = self.shared(
+                    "tk.offset", [memory, self.index(settled).value], MemRefType(memory.type.dtype), {}
+                )
+                position -= settled
+        return [memory, self.index(position).value]
+
     def _variation(self, register: Register) -> tuple[int, int]:
         """Combining operands in this order lets the part that a loop does not change leave the loop."""
         return register.lanes, self._depths.get(register.value, 0)
 
-    def _term(self, monomial: Sequence[Atom], scale: int) -> Register:
-        factors = [self._atom(atom) for atom in monomial] + ([self.constant(scale, INDEX)] if scale != 1 else [])
-        return reduce(Register.__mul__, sorted(factors, key=self._variation))
+    def _term(self, monomial: Monomial, scale: int) -> Register:
+        register: Register | None = self._written.get((monomial, scale))
+        if register is None:
+            factors = [self._atom(atom) for atom in monomial] + ([self.constant(scale, INDEX)] if scale != 1 else [])
+            register = reduce(Register.__mul__, sorted(factors, key=self._variation))
+            self._remember((monomial, scale), register, self._depths.get(register.value, 0))
+        return register
 
     def _atom(self, atom: Atom) -> Register:
         if atom.kind == "symbol":

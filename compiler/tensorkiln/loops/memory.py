@@ -49,7 +49,7 @@ class Buffer:
 
     def load(self, position: Position, lanes: int = 1, mask: Register | None = None) -> Register:
         """Consecutive elements. Lanes that `mask` turns off touch no memory, and read as zero."""
-        operands = [self.value, self.build.index(position).value]
+        operands = self.build.address(self.value, position)
         name = "memref.load" if lanes == 1 else "vector.load"
         if mask is not None:
             name = "vector.maskedload"
@@ -58,7 +58,7 @@ class Buffer:
 
     def load_as(self, position: Position, dtype: DType) -> Register:
         """The bytes from an element on, as one scalar of another type."""
-        values = [self.value, self.build.index(position).value]
+        values = self.build.address(self.value, position)
         return Buffer(self.build, self.build.emit("tk.offset", values, [memory_type(dtype)])[0], dtype).load(0)
 
     def gather(self, position: Position, offsets: Register, mask: Register | None = None) -> Register:
@@ -70,7 +70,7 @@ class Buffer:
 
     def store(self, position: Position, value: Register, mask: Register | None = None) -> None:
         assert value.dtype is self.dtype, f"storing {value.dtype} among {self.dtype}"
-        address, stored = [self.value, self.build.index(position).value], value.convert(self._stored).value
+        address, stored = self.build.address(self.value, position), value.convert(self._stored).value
         if mask is None:
             self.build.emit("memref.store" if value.lanes == 1 else "vector.store", [stored, *address])
         else:
@@ -83,7 +83,7 @@ class Buffer:
 
     def prefetch(self, position: Position, locality: int) -> None:
         """Any position will do: a prefetch never faults. `locality` runs from 0 to 3, the nearest cache."""
-        self.build.emit("tk.prefetch", [self.value, self.build.index(position).value], locality=locality)
+        self.build.emit("tk.prefetch", self.build.address(self.value, position), locality=locality)
 
     def offset(self, position: Position, dtype: DType | None = None, shape: Shape = ()) -> Buffer:
         """The memory from `position` on, seen as `dtype`."""

@@ -100,7 +100,9 @@ class _Chains:
             is_private = operation.name in SLICEABLE and region.issuperset(self._users[operation.result])
             if operation in region or not is_private or self._block.get(operation) is not self._block.get(heavy):
                 continue
-            if operation.name in _HEAVY and not self._is_worth_including(operation):
+            if operation.name in _HEAVY and not (
+                _batch_rank(operation) == _batch_rank(heavy) and self._is_worth_including(operation)
+            ):
                 continue
             if operation.name == "tk.reduce" and operation.attributes["axes"] != (
                 tensor_type(operation.result).rank - 1,
@@ -123,8 +125,8 @@ class _Chains:
     def _is_worth_including(self, heavy: Operation) -> bool:
         """Its result is large, and what it multiplies by stays in the cache from one tile to the next."""
         weights = tensor_type(heavy.operands[1])
-        per_batch = dims.product(weights.shape[heavy.attributes.get("batch_rank", 0) :]) * weights.dtype.size
-        is_attention = heavy.attributes.get("batch_rank", 0) > 0 and not is_constant(heavy.operands[1])
+        per_batch = dims.product(weights.shape[_batch_rank(heavy) :]) * weights.dtype.size
+        is_attention = _batch_rank(heavy) > 0 and not is_constant(heavy.operands[1])
         return typical(tensor_type(heavy.result).bytes) > self._cache // 2 and (
             is_attention or typical(per_batch) <= self._cache // 4
         )
@@ -132,20 +134,19 @@ class _Chains:
     def _is_cheap_to_share(self, region: list[Operation]) -> bool:
         conv = next((operation for operation in region if operation.name == "tk.conv"), None)
         if conv is None:
-            return (
-                len({operation.attributes["batch_rank"] for operation in region if operation.name == "tk.contract"})
-                == 1
-            )
+            return True
         rows = typical(views.shape_of(conv.result)[1]) // _MIN_STRIPS * conv.attributes["strides"][0]
         shared = (
             typical(views.shape_of(conv.operands[1])[0] - 1) * conv.attributes["dilations"][0]
             + 1
             - conv.attributes["strides"][0]
         )
-        is_image = all(
-            tensor_type(x.result).rank == 4 and not x.attributes.get("batch_rank") for x in region if x.name in _HEAVY
-        )
+        is_image = all(tensor_type(x.result).rank == 4 for x in region if x.name in _HEAVY)
         return bool(is_image and shared <= _MAX_RECOMPUTED * rows)
+
+
+def _batch_rank(heavy: Operation) -> int:
+    return int(heavy.attributes.get("batch_rank", 0))
 
 
 def _named(value: Dim) -> Dim:
@@ -172,7 +173,7 @@ def _choose_rows(region: list[Operation], axis: int, cache: int) -> Dim:
 def _tile(last: Operation, region: list[Operation], order: Sequence[int], cache: int) -> Tensor:
     graph, type = active_graph(), tensor_type(last.result)
     heavy = next(operation for operation in reversed(region) if operation.name in _HEAVY)
-    axis = 1 if type.rank == 4 and not heavy.attributes.get("batch_rank") else max(type.rank - 2, 0)
+    axis = 1 if type.rank == 4 and not _batch_rank(heavy) else max(type.rank - 2, 0)
     extent, rows = type.shape[axis], _named(_choose_rows(region, axis, cache))
     counts = (*type.shape[:axis], dims.ceildiv(extent, dims.maximum(rows, 1)))
     filled = Operation("tk.empty", (), [TensorType(type.dtype, tuple(type.shape[at] for at in order))], graph.location)

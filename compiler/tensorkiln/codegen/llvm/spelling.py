@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir.spelling import format_type
@@ -57,5 +57,6 @@ def bytes_text(data: bytes) -> str:
     return "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in data)
 
 
+@lru_cache
 def global_name(name: str) -> str:
     return f'@"{bytes_text(name.encode(errors="replace"))}"'
