@@ -25,10 +25,12 @@ from tensorkiln.primitives import (
     matmul,
     minimum,
     take,
+    where,
 )
 
 # A product of this size costs about as much for each element as the transposition and the twiddles that it saves.
 _LARGEST_RADIX = 64
+_ROUNDING_NOISE = 1e-15
 
 
 class Complex(NamedTuple):
@@ -74,7 +76,9 @@ def inverse_fft(x: Complex, transform: Callable[[Complex], Complex] = fft) -> Co
 def _roots(powers: Tensor, order: Dim, dtype: DType) -> Complex:
     """`exp(-2πi / order)` to the given powers."""
     angles = powers.apply("rem", order).cast(F64) * -math.tau / order
-    return Complex(angles.apply("cos").cast(dtype), angles.apply("sin").cast(dtype))
+    # Exact zeros keep the mean and the highest frequency of a real signal real.
+    parts = angles.apply("cos"), angles.apply("sin")
+    return Complex(*(where(abs(part) < _ROUNDING_NOISE, 0, part).cast(dtype) for part in parts))
 
 
 def _radix(length: int) -> int | None:

@@ -7,9 +7,10 @@ from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F64
+from tensorkiln.operators.arguments import check_rank, read_axes
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.signal.fft import Complex, fft, inverse_fft, resize
-from tensorkiln.primitives import Tensor, arange, as_size, floor, minimum, require, stack, take, where
+from tensorkiln.primitives import Tensor, arange, as_size, branch, floor, minimum, require, stack, take, where
 
 
 def _positive(size: Dim, what: str) -> Dim:
@@ -34,17 +35,8 @@ def _mirrored(half: Complex, length: Dim) -> Complex:
     return Complex(real, where(bins <= length // 2, imaginary, -imaginary))
 
 
-def _transform(x: Tensor, given_length: Tensor | None, axis: Dim, inverse: int, onesided: int) -> Tensor:
-    is_signal_axis = dims.at_most(-x.rank, axis) * dims.less(axis, x.rank - 1) * (1 - dims.equal(axis, -1))
-    require(
-        is_signal_axis * (x.rank > 1), "axis ", axis, " is not a signal axis of ", x.shape, code="axis-out-of-range"
-    )
-    axis, sizes = axis % x.rank, list(enumerate(x.shape[:-1]))
-    before, size, after = (
-        dims.product(dims.choose(relation(at, axis), size, 1) for at, size in sizes)
-        for relation in (dims.less, dims.equal, lambda at, axis: dims.less(axis, at))
-    )
-    signal = _as_complex(x.reshape((before, size, after, x.shape[-1])).move_axis(1, 2))
+def _transform_axis(x: Tensor, given_length: Tensor | None, axis: int, inverse: int, onesided: int) -> Tensor:
+    signal, size = _as_complex(x.move_axis(axis, -2)), x.shape[axis]
     natural = 2 * (size - 1) if inverse and onesided else size
     length = _positive(natural if given_length is None else given_length.dim(), "the length of the transform")
     if inverse and onesided:
@@ -52,8 +44,22 @@ def _transform(x: Tensor, given_length: Tensor | None, axis: Dim, inverse: int, 
     else:
         signal = signal.map(lambda part: resize(part, length))
         parts = list(inverse_fft(signal) if inverse else _forward(signal, onesided))
-    shape = [dims.choose(dims.equal(at, axis), parts[0].shape[-1], size) for at, size in sizes]
-    return stack([part.move_axis(2, 1) for part in parts], -1).reshape((*shape, len(parts)))
+    return stack([part.move_axis(-1, axis) for part in parts], -1)
+
+
+def _transform(x: Tensor, length: Tensor | None, axis: Dim, inverse: int, onesided: int) -> Tensor:
+    check_rank(x, 2, or_more=True)
+    (axis,) = read_axes([axis], x.rank)
+    require(dims.less(axis, x.rank - 1), "the last axis holds the parts of each number", code="axis-out-of-range")
+
+    # A branch for each axis keeps its length known, and so keeps the faster method.
+    def from_axis(first: int) -> list[Tensor]:
+        is_chosen = dims.equal(axis, first) if first < x.rank - 2 else 1
+        return branch(
+            is_chosen, lambda: [_transform_axis(x, length, first, inverse, onesided)], lambda: from_axis(first + 1)
+        )
+
+    return from_axis(0)[0]
 
 
 @operator("DFT", since=17)
@@ -73,7 +79,7 @@ def stft(
 ) -> Tensor:
     """A signal of rank 2 is taken as real, as PyTorch exports it."""
     signal = signal.unsqueeze(2) if signal.rank == 2 else signal
-    require(int(signal.rank == 3), "the signal must have rank 3, but has shape ", signal.shape)
+    check_rank(signal, 3, "the signal")
     batch, samples, parts = signal.shape
     natural = samples if window is None else window.count
     length = _positive(natural if frame_length is None else frame_length.dim(), "the frame length")
