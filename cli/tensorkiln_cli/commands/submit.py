@@ -56,8 +56,9 @@ def command(
     library = None if output == Path(os.devnull) else prepare_output(model, output)
     choices = {"priority": "bulk" if bulk else "interactive", "cache": str(cache), **host_fields(flags)}
     asked = flags.overridden_by(Flags(emit_bundle=True)) if bundle else flags
+    files = files_of(model) | (_test_data_of(model) if asked.emit_bundle else {})
     with progress(f"Compiling {model.name}") as shown, connected(server, token, shown.update) as client:
-        job = _wait(client, client.submit(files_of(model), format_flags(asked), label=label or [], **choices))
+        job = _wait(client, client.submit(files, format_flags(asked), label=label or [], **choices))
         for artifact in job["artifacts"]:
             is_bundle = artifact["name"].endswith(ARCHIVE_SUFFIX)
             if is_bundle and bundle is not None:
@@ -94,6 +95,18 @@ def _path_of(artifact: str, library: Path) -> Path:
     if artifact.endswith(".whl"):
         return library.with_name(artifact)
     return library.with_name(library.stem + "".join(Path(artifact).suffixes).replace(".so", library.suffix, 1))
+
+
+def _test_data_of(model: Path) -> dict[str, Path]:
+    """For the bundle's self-test. A link is left out, since it could name any file on this machine."""
+    from tensorkiln.triage.cases import own_case_folder
+    from tensorkiln.triage.settings import CASE_SETTINGS
+
+    if (folder := own_case_folder(model)) is None:
+        return {}
+    folder = folder.resolve()
+    found = sorted([*folder.glob("test_data_set*/*.pb"), *folder.glob(CASE_SETTINGS)])
+    return {path.relative_to(folder).as_posix(): path for path in found if path.resolve() == path}
 
 
 def _download_bundle(client: Client, artifact: dict[str, Any], folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import re
 import shutil
 import tempfile
@@ -45,8 +46,9 @@ def link_shared(program: Program, output: Path) -> None:
                     "wasm-ld", *_WASM_OPTIONS, *_WASM_STACK, *options, *inputs, *system, "-o", library, folder=scratch
                 )
         if program.has_weights_file:
-            _write_weights_file(program, scratch / "weights").replace(f"{output}{WEIGHTS_SUFFIX}")
-        (scratch / library).replace(output)
+            shutil.move(_write_weights_file(program, scratch / "weights"), f"{output}{WEIGHTS_SUFFIX}")
+        # A rename, but for Landlock before Linux 5.19, which forbids that between folders.
+        shutil.move(scratch / library, output)
 
 
 def link_static(program: Program, output: Path) -> None:
@@ -54,7 +56,7 @@ def link_static(program: Program, output: Path) -> None:
         archive_format = "darwin" if program.platform.object_format == "macho" else "gnu"
         inputs = _write_objects(program, scratch)
         run_zig("ar", f"--format={archive_format}", "rcsD", "archive", *inputs, folder=scratch)
-        (scratch / "archive").replace(output)
+        shutil.move(scratch / "archive", output)
 
 
 def library_files(program: Program, library: Path) -> dict[str, Path]:
@@ -65,6 +67,8 @@ def library_files(program: Program, library: Path) -> dict[str, Path]:
 
 @contextmanager
 def _scratch_beside(output: Path) -> Iterator[Path]:
+    if output.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "the output is a folder", str(output))
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".link-", dir=output.parent) as scratch:
         yield Path(scratch)

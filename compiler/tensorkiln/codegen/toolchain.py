@@ -87,7 +87,7 @@ def _build(platform: Platform, folder: Path) -> None:
         layout = ("-ffunction-sections", "-fdata-sections", *(() if platform.object_format == "wasm" else ("-fPIC",)))
         source = ("-I", RUNTIME_SOURCES, "-cflags", *C_FLAGS, "--", "runtime.c")
         run_zig("build-obj", *platform.zig_options, *layout, *source, f"-femit-bin={RUNTIME_OBJECT}", folder=scratch)
-        (scratch / RUNTIME_OBJECT).rename(folder / RUNTIME_OBJECT)
+        shutil.move(scratch / RUNTIME_OBJECT, folder)
         # Zig builds the system's files in its cache when it links anything.
         (scratch / "empty.c").touch()
         if platform.object_format == "elf":
@@ -97,4 +97,4 @@ def _build(platform: Platform, folder: Path) -> None:
                 "build-exe", "-mexec-model=reactor", *platform.zig_options, "-fcompiler-rt", "empty.c", folder=scratch
             )
         for name in SYSTEM_FILES[platform.object_format]:
-            min(scratch.rglob(name)).rename(folder / name)
+            shutil.move(min(scratch.rglob(name)), folder)

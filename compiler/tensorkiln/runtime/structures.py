@@ -15,9 +15,12 @@ from .signature import ValueType
 from .tensors import to_array
 
 
-def flatten_sequence(name: str, value_type: ValueType, value: Any) -> list[NDArray[Any]]:
+def flatten_sequence(name: str, value_type: ValueType, value: Any) -> list[Any]:
     if not isinstance(value, list | tuple):
         raise RunError(f"input '{name}' has type {type(value).__name__}, but the model takes a list of tensors")
+    if value_type["element"]["kind"] == "map":
+        keys = list(value[0]) if value else []
+        return [keys, [[row[key] for key in keys] for row in value]]
     dtype = value_type["tensors"][0]["dtype"]
     arrays = [to_array(f"{name}[{position}]", dtype, item) for position, item in enumerate(value)]
     return [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from numpy.typing import NDArray
 from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.types import DTYPE_FROM_NUMPY, Kind
+from tensorkiln.runtime.errors import RunError
+from tensorkiln.runtime.signature import flatten
 from tensorkiln.runtime.strings import string_record
+from tensorkiln.runtime.tensors import to_array
 from tensorkiln.runtime.values import to_tensors
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.sources import render
@@ -101,11 +105,14 @@ def write_self_test(program: Program, self_test: SelfTest, folder: Path) -> None
         run_zig(
             "build-exe", *platform.zig_options, "selftest.c", "data.o", *library, "--name", SELF_TEST, folder=scratch
         )
-        (scratch / SELF_TEST).replace(folder / SELF_TEST)
+        shutil.move(scratch / SELF_TEST, folder)
 
 
 def flat_arrays(program: Program, side: str, values: Sequence[Any]) -> list[NDArray[Any]]:
+    """The "inputs" or the "outputs" of a data set, as they cross the C ABI."""
     ports = program.signature[side]
-    if len(values) != len(ports):
-        raise InvalidError("bad-test-data", f"the test data has {len(values)} {side}, but the model has {len(ports)}")
-    return [np.asarray(tensor) for tensor in to_tensors(ports, values)]
+    try:
+        tensors = zip(flatten(ports), to_tensors(ports, values), strict=True)
+        return [to_array(name, tensor["dtype"], value) for (name, tensor), value in tensors]
+    except RunError as error:
+        raise InvalidError("bad-test-data", f"the test data's {side} do not fit the model: {error}") from error

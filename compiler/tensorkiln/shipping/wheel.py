@@ -20,6 +20,7 @@ from tensorkiln.runtime.signature import flatten
 from tensorkiln.shipping.sources import render
 
 _VERSION = "1.0"
+_WHEEL_FIELDS = "Wheel-Version: 1.0\nGenerator: tensorkiln\nRoot-Is-Purelib: false\nTag: {tag}\n"
 
 
 def write_wheel(program: Program, library: Path, folder: Path) -> Path:
@@ -35,7 +36,7 @@ def write_wheel(program: Program, library: Path, folder: Path) -> Path:
         **{f"{name}/{file}": source for file, source in library_files(program, library).items()},
         **{f"{name}/_runtime/{source.name}": source for source in sorted(Path(runtime.__file__).parent.glob("*.py"))},
         f"{distribution}.dist-info/METADATA": _metadata(program),
-        f"{distribution}.dist-info/WHEEL": f"Wheel-Version: 1.0\nGenerator: tensorkiln\nRoot-Is-Purelib: false\nTag: {tag}\n",
+        f"{distribution}.dist-info/WHEEL": _WHEEL_FIELDS.format(tag=tag),
     }
     folder.mkdir(parents=True, exist_ok=True)
     wheel = folder / f"{distribution}-{tag}.whl"
