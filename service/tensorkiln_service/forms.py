@@ -33,7 +33,7 @@ class JobForm(BaseModel):
     flags: list[FlagsText] = Field([], max_length=100, description="Compiler flags, or a pasted command line.")
     label: list[LabelText] = Field([], max_length=MAX_LABELS, description="`KEY=VALUE`, to find the job by.")
     priority: PriorityName = "interactive"
-    cache: bool = Field(True, description="False compiles anew.")
+    cache: bool = Field(default=True, description="False compiles anew.")
     host_triple: PlainText = Field("", description="With the next two, the machine that `host` means.")
     host_cpu: PlainText = ""
     host_features: Annotated[str, StringConstraints(max_length=4096)] = ""
@@ -58,9 +58,9 @@ class Retry(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     flags: FlagsText | Annotated[list[FlagsText], Field(max_length=1000)] | None = Field(
-        None, description="They replace the first job's flags. Null keeps those."
+        default=None, description="They replace the first job's flags. Null keeps those."
     )
-    cache: bool = Field(True, description="False compiles anew.")
+    cache: bool = Field(default=True, description="False compiles anew.")
 
     def submit(self, deployment: Deployment, project: str, job_id: str, idempotency_key: str | None) -> Job:
         first = find_job(deployment.database, project, job_id)

@@ -28,6 +28,7 @@ FORBIDDEN = {
 ALLOWED = {
     "read an input": "Path('inputs/model').read_text()",
     "write an output": "Path('outputs/library').write_text('x')",
+    "move an output": "os.mkdir('outputs/inner'); os.rename('outputs/library', 'outputs/inner/library')",
     "import": "import lzma, ssl",
 }
 SCRIPT = """

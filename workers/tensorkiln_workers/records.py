@@ -11,6 +11,7 @@ from tensorkiln.target import Target
 
 # The child's word for these is not trusted, so none can name another folder.
 OutputName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,199}$")]
+PassName = Annotated[str, Field(alias="pass")]
 
 
 class Record(BaseModel):
@@ -43,7 +44,7 @@ class Request(Record):
 class Progress(Record):
     """`position` counts from 0, in each split."""
 
-    pass_name: str = Field(alias="pass")
+    pass_name: PassName
     position: int
     total: int
     split: int | None = None
@@ -51,14 +52,14 @@ class Progress(Record):
 
 class DumpRecord(Record):
     name: OutputName
-    pass_name: str = Field(alias="pass")
+    pass_name: PassName
     when: Literal["before", "after"]
     language: Literal["mlir", "llvm", "asm"]
     split: int | None = None
 
 
 class Timing(Record):
-    pass_name: str = Field(alias="pass")
+    pass_name: PassName
     seconds: float = Field(allow_inf_nan=False)
     split: int | None = None
 

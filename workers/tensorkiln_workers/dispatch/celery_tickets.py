@@ -50,7 +50,11 @@ class CeleryTickets:
             worker_cancel_long_running_tasks_on_connection_loss=False,
             worker_enable_remote_control=False,
         )
-        application.task(name=_TASK, ignore_result=True)(lambda: work())
+
+        @application.task(name=_TASK, ignore_result=True)
+        def redeem() -> None:
+            work()
+
         # Celery leaves logging alone if anyone listens for this.
         signals.setup_logging.connect(lambda **_: None, weak=False)
         signals.worker_shutting_down.connect(lambda **_: drain(), weak=False)

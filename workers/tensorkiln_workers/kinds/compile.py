@@ -78,7 +78,7 @@ class Compile(Kind[Request]):
                     line=split.line,
                     outcome=report.outcome,
                     diagnostics=report.diagnostics,
-                    target=report.target and Machine.of(report.target),
+                    target=Machine.of(report.target) if report.target else None,
                     artifact=library.name if library.name in artifacts else None,
                 )
             )

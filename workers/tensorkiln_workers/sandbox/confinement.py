@@ -6,6 +6,7 @@ import ctypes
 import errno
 import os
 import signal
+import struct
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -38,7 +39,8 @@ _IGNORED_CALLS = (
 )
 _PR_SET_PDEATHSIG = 1
 _CAPABILITY_VERSION_3 = 0x20080522
-_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF, _LANDLOCK_SCOPE_SIGNAL = 444, 446, 2
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
+_LANDLOCK_RULE_PATH_BENEATH, _LANDLOCK_SCOPE_SIGNAL = 1, 2
 
 
 def missing_protections() -> list[str]:
@@ -104,11 +106,18 @@ def _restrict_files(readable: Iterable[Path], writable: Iterable[Path]) -> None:
 
 def _scope_signals() -> bool:
     """From Linux 6.12, lets a job signal its own processes and no others. The landlock package lacks this."""
+    from landlock import FSAccess
+
     libc = ctypes.CDLL(None)
-    files_network_and_scopes = (ctypes.c_uint64 * 3)(0, 0, _LANDLOCK_SCOPE_SIGNAL)
-    size = ctypes.c_size_t(ctypes.sizeof(files_network_and_scopes))
-    ruleset = libc.syscall(_LANDLOCK_CREATE_RULESET, files_network_and_scopes, size, 0)
-    return bool(ruleset >= 0 and libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0) == 0)
+    # Every layer forbids moving a file between folders unless it grants that. The first layer still says where.
+    handled = struct.pack("=QQQ", FSAccess.REFER, 0, _LANDLOCK_SCOPE_SIGNAL)
+    moves_anywhere = struct.pack("=Qi", FSAccess.REFER, os.open("/", os.O_PATH))
+    ruleset = libc.syscall(_LANDLOCK_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0)
+    return bool(
+        ruleset >= 0
+        and libc.syscall(_LANDLOCK_ADD_RULE, ruleset, _LANDLOCK_RULE_PATH_BENEATH, moves_anywhere, 0) == 0
+        and libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0) == 0
+    )
 
 
 def _restrict_calls(are_signals_scoped: bool) -> None:

@@ -41,6 +41,9 @@ class Child:
 
 
 class Launcher:
+    _process: subprocess.Popen[bytes]
+    _is_ready: bool
+
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._lock = threading.Lock()

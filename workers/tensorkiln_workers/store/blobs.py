@@ -36,7 +36,7 @@ class Content:
     @staticmethod
     def of(source: Path | BinaryIO) -> Content:
         with _opened(source) as file:
-            digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+            digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
             return Content(digest.hexdigest(), file.seek(0, os.SEEK_END))
 
 
