@@ -44,7 +44,12 @@ def command(
     for warning in (warning for source in (pasted, parsed, chosen) if source for warning in source.warnings):
         warn(warning)
     overrides = Overrides(
-        parsed.flags, chosen and chosen.passes, split_input_file, verify_diagnostics, allow_unregistered_dialect, pasted
+        parsed.flags,
+        chosen.passes if chosen else None,
+        split_input_file,
+        verify_diagnostics,
+        allow_unregistered_dialect,
+        pasted,
     )
     with tempfile.TemporaryDirectory() as scratch:
         if file == Path("-"):

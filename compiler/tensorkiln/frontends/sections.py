@@ -28,7 +28,8 @@ class Section:
 
     def split(self) -> list[Section]:
         """Parts that hold only comments, such as a heading, join the part after them."""
-        sections, start, line, searched = [], 0, self.line, 0
+        sections: list[Section] = []
+        start, line, searched = 0, self.line, 0
         for marker in _MARKER.finditer(self.text):
             line_start = self.text.rfind("\n", 0, marker.start()) + 1
             if self.text[line_start : marker.start()].strip():

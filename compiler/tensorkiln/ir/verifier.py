@@ -61,9 +61,7 @@ class _Verifier:
             try:
                 if not visible.issuperset(operation.operands) and operation.name != UNREADABLE:
                     raise self._undefined_operand(operation)
-                if definition is None:
-                    self._note_unregistered(operation)
-                elif definition.terminator and operation is not operations[-1]:
+                if definition is not None and definition.terminator and operation is not operations[-1]:
                     raise InvalidError("terminator", "must be the last operation in the parent block")
                 if operation.successors and (definition is not None or operation is not operations[-1]):
                     raise InvalidError("terminator", "cannot branch to other blocks from here")
@@ -72,6 +70,8 @@ class _Verifier:
                 ):
                     segment_sizes(operation, "operand", definition.operand_segments if definition else 0)
                     segment_sizes(operation, "result", definition.result_segments if definition else 0)
+                if definition is None:
+                    self._note_unregistered(operation)
             except RejectionError as rejection:
                 self.reject(operation, rejection)
             if operation.regions:

@@ -10,13 +10,23 @@ from tensorkiln.ir.attributes import DenseArray, Elements, ElidedElements, Numbe
 from tensorkiln.ir.spelling import format_type
 from tensorkiln.ir.text.constants import elided_error
 from tensorkiln.ir.text.scalars import with_sign
-from tensorkiln.ir.types import DeclaredTensorType, DType, Kind, OpaqueType, TensorType, TorchType, Type
+from tensorkiln.ir.types import (
+    DeclaredTensorType,
+    DType,
+    Kind,
+    OpaqueType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    TorchType,
+    Type,
+)
 
 
 def onnx_type(type: Type) -> Type:
     meaning = type.meaning if isinstance(type, TorchType) else None
     innermost = meaning
-    while hasattr(innermost, "element"):
+    while isinstance(innermost, SequenceType | OptionalType):
         innermost = innermost.element
     if meaning is None or isinstance(innermost, OpaqueType | DType):
         raise UnsupportedError(

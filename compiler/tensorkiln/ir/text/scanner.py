@@ -154,7 +154,8 @@ class Scanner:
 
     def balanced(self) -> str:
         """The text from this opening bracket to its partner."""
-        start, closers = self.start, []
+        start = self.start
+        closers: list[str] = []
         for match in _BRACKET.finditer(self.text, start):
             # A comparison in an affine set is no bracket, but `memref<f32>= ...` ends with one.
             bracket = ">" if match[0] == ">=" and closers == [">"] else match[0]

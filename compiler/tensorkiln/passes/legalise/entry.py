@@ -95,7 +95,7 @@ def _write_output(out: Rewriter, position: int, value: Value) -> None:
     for axis, size in enumerate(sizes):
         out.build.call("tk_output_size", [position, axis, size])
     address = storage.runtime_memory(out, "tk_output", dtype, position, storage.bytes_of(out, dtype, sizes))
-    target = Memory(address, list(sizes), dtype)
+    target = Memory(address, sizes, dtype)
     if source is None:
         store(out, target, out.position(0), out[value])
     else:

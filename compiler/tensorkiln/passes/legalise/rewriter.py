@@ -38,7 +38,7 @@ def rewrites(*names: str) -> Callable[[Rule], Rule]:
 @dataclass(frozen=True)
 class Memory:
     address: Value
-    sizes: list[Position]
+    sizes: Sequence[Position]
     dtype: DType
 
 

@@ -38,7 +38,7 @@ def runtime_memory(out: Rewriter, function: str, dtype: DType, *arguments: Posit
 
 
 def _reserve(out: Rewriter, slot: Position, dtype: DType, sizes: Sequence[Position]) -> Memory:
-    return Memory(runtime_memory(out, "tk_reserve", dtype, slot, bytes_of(out, dtype, sizes)), list(sizes), dtype)
+    return Memory(runtime_memory(out, "tk_reserve", dtype, slot, bytes_of(out, dtype, sizes)), sizes, dtype)
 
 
 def _counter(out: Rewriter) -> Buffer:
@@ -86,14 +86,14 @@ def _initial_value(out: Rewriter, declaration: Operation) -> Memory:
 
     def read() -> Array:
         with np.errstate(over="ignore"):
-            return initial.read().astype(stored.numpy)
+            return np.asarray(initial.read(), stored.numpy)
 
     contents = TensorType(stored, type.shape)
     value = (
         Elements(contents, read) if isinstance(initial, Elements) else Elements.splat(0, stored, type.shape, contents)
     )
     value = out.plan.weights.setdefault(declaration, value)
-    return Memory(out.op("tk.weights", type=MemRefType(stored), value=value), list(type.shape), type.dtype)
+    return Memory(out.op("tk.weights", type=MemRefType(stored), value=value), type.shape, type.dtype)
 
 
 def copy(out: Rewriter, source: Memory, target: Memory) -> None:
