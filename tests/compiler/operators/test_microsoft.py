@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from tests.support.compiling import ONNX_RUNTIME, assert_matches_oracle, build, rejection_of
 from tests.support.models import node_model, random_array
 
@@ -173,6 +174,8 @@ WEIGHTS = octets(5, 6), np.linspace(0.001, 0.002, 6, dtype=np.float32), octets(6
         ("QLinearSigmoid", [*X, *RESULT], {}),
         ("QLinearLeakyRelu", [*X, *RESULT], {"alpha": 0.2}),
         ("QLinearGlobalAveragePool", [*X, *RESULT], {"channels_last": 1}),
+        ("QLinearAveragePool", [*X, *RESULT], {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]}),
+        ("QLinearSoftmax", [*X, np.float32(1 / 256), np.uint8(0)], {"axis": 2}),
         ("QLinearConcat", [*RESULT, *X, X[0], *RESULT], {"axis": 1}),
         ("QGemm", [octets(5, 3), *X[1:], *WEIGHTS, ints(np.arange(6) * 900), *RESULT], {"transA": 1, "alpha": 0.5}),
         ("QuantizeLinear", [random_array(3, 4), *RESULT], {}),
@@ -180,6 +183,8 @@ WEIGHTS = octets(5, 6), np.linspace(0.001, 0.002, 6, dtype=np.float32), octets(6
 )
 def test_integer_operators_are_within_a_step(op, operands, options):
     model, inputs = contributed(op, *operands, **options)
+    if op == "QLinearSoftmax":
+        model.graph.node[0].attribute.append(helper.make_attribute("opset", 12))
     (actual,), (expected,) = build(model).run(inputs), ONNX_RUNTIME.run(model, inputs)
     np.testing.assert_allclose(actual.astype(int), expected.astype(int), atol=1, strict=True)
     assert (actual == expected).mean() > 0.95
@@ -190,3 +195,4 @@ def test_integer_products_come_out_as_floats():
     check("MatMulIntegerToFloat", X[0], WEIGHTS[0], X[1], WEIGHTS[1], X[2], WEIGHTS[2], bias)
     check("DynamicQuantizeMatMul", random_array(3, 5), *WEIGHTS, bias, dynamic=True)
     check("DequantizeLinear", *X)
+    check("QAttention", X[0][0], WEIGHTS[0], bias, X[1], WEIGHTS[1], ints([4, 2, 1]), X[2], WEIGHTS[2], num_heads=2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorkiln.diagnostics import InvalidError, UnsupportedError
+from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64
@@ -12,19 +12,10 @@ from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
 from tensorkiln.operators.microsoft.layers import add_bias
-from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.operators.microsoft.schemas import contributed, refuse
 from tensorkiln.primitives import Tensor, arange, matmul, require, stack, where
 
-_MASK_FILTER = -10000.0
-
-
-def refuse(**features: object) -> None:
-    """Rejects the first of these operands and attributes that is in use."""
-    for name, given in features.items():
-        if isinstance(given, Tensor) or given:
-            raise UnsupportedError(
-                "unsupported-operator", f"'{name}' is not supported", help="export the model without it"
-            )
+MASK_FILTER = -10000.0
 
 
 def _unmasked(mask: Tensor, scores: Tensor) -> Tensor:
@@ -59,6 +50,35 @@ def _attend(
     return stages.merge_heads(stages.mix(stages.probabilities(scores), key, value)), scores
 
 
+def attend_to_self(
+    projected: Tensor,
+    stated_widths: Sequence[int],
+    mask: Tensor | None,
+    past: Tensor | None,
+    score_bias: Tensor | None,
+    heads: int,
+    scale: float,
+    is_causal: int,
+    penalty: float,
+) -> list[Tensor]:
+    """`projected` holds each token's query, key and value side by side. The cache is keys and values stacked."""
+    check_rank(projected, 3, "the projected input")
+    widths: Shape = tuple(stated_widths) or (projected.shape[2] // 3,) * 3
+    if len(widths) != 3 or min(stated_widths, default=1) < 1:
+        raise InvalidError("bad-attribute", f"qkv_hidden_sizes must be three positive sizes, not {list(widths)}")
+    projected = projected.conform((*projected.shape[:2], sum(widths)), "the projected input")
+    query, key, value = (
+        stages.split_heads(projected.slice(2, sum(widths[:part]), width), heads, "the projected input")
+        for part, width in enumerate(widths)
+    )
+    if past is not None:
+        past = past.conform((2, *past.shape[1:]), "past")
+        key, value = stages.extend_cache(past.pick(0, 0), past.pick(0, 1), key, value)
+    earlier = key.shape[2] - query.shape[2] if is_causal else None
+    y, _ = _attend(stages.score(query, key, scale or None), key, value, mask, score_bias, penalty, earlier)
+    return [y, stack([key, value], 0)] if widths[1] == widths[2] else [y]
+
+
 @contributed(
     "Attention",
     "input:T weights:T bias?:T mask_index?:int32 past?:T attention_bias?:T past_sequence_length?:int32 "
@@ -78,27 +98,15 @@ def attention(
     qkv_hidden_sizes: Sequence[int] = (),
     scale: float = 0,
     unidirectional: int = 0,
-    mask_filter_value: float = _MASK_FILTER,
+    mask_filter_value: float = MASK_FILTER,
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
 ) -> list[Tensor]:
     """Without `do_rotary` and shared buffers, which only ONNX Runtime's GPU kernels have."""
     refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    check_rank(weights, 2, "the weights")
-    widths: Shape = tuple(qkv_hidden_sizes) or (weights.shape[1] // 3,) * 3
-    if len(widths) != 3 or min(qkv_hidden_sizes, default=1) < 1:
-        raise InvalidError("bad-attribute", f"qkv_hidden_sizes must be three positive sizes, not {list(widths)}")
-    projected = add_bias(matmul(x, weights.conform((weights.shape[0], sum(widths)), "the weights")), bias)
-    query, key, value = (
-        stages.split_heads(projected.slice(-1, sum(widths[:part]), width), num_heads, "the projected input")
-        for part, width in enumerate(widths)
-    )
-    if past is not None:
-        past = past.conform((2, *past.shape[1:]), "past")
-        key, value = stages.extend_cache(past.pick(0, 0), past.pick(0, 1), key, value)
-    earlier = key.shape[2] - query.shape[2] if unidirectional else None
-    y, _ = _attend(stages.score(query, key, scale or None), key, value, mask, score_bias, mask_filter_value, earlier)
-    return [y, stack([key, value], 0)] if widths[1] == widths[2] else [y]
+    projected = add_bias(matmul(x, weights), bias)
+    options = num_heads, scale, unidirectional, mask_filter_value
+    return attend_to_self(projected, qkv_hidden_sizes, mask, past, score_bias, *options)
 
 
 def _unpack(packed: Tensor, count: int) -> list[Tensor]:
@@ -128,7 +136,7 @@ def multi_head_attention(
     num_heads: int,
     scale: float = 0,
     unidirectional: int = 0,
-    mask_filter_value: float = _MASK_FILTER,
+    mask_filter_value: float = MASK_FILTER,
 ) -> list[Tensor]:
     """Without shared buffers and beams. Keys and values that are already split into heads take no bias."""
     refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)

@@ -6,13 +6,15 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, INT64, UINT8
+from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.choices import check_choice
-from tensorkiln.operators.microsoft.attention import refuse
 from tensorkiln.operators.microsoft.layers import add_bias
-from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.operators.microsoft.schemas import contributed, refuse
 from tensorkiln.operators.quantised.bit_fields import split_fields
 from tensorkiln.operators.quantised.linear import dequantise, spread
-from tensorkiln.primitives import Tensor, check_indices, full, matmul, require, take, where
+from tensorkiln.ir.types import INT32
+from tensorkiln.primitives import tabulate
+from tensorkiln.primitives import Tensor, check_indices, full, matmul, replace_at, take, where
 
 
 def _check_packing(bits: int, block_size: int) -> None:
@@ -52,7 +54,10 @@ def matmul_n_bits(
     blocks = dims.ceildiv(K, block_size)
     if b.count == 0:
         return add_bias(full((*a.shape[:-1], N), 0, a.dtype), bias)
-    values = split_fields(b.reshape((N, blocks * block_size * bits // 8)), bits).slice(1, 0, K)
+    packed, per_byte = b.reshape((N, blocks * block_size * bits // 8)), 8 // bits
+    # Written elementwise, the fields can stay packed until the product's kernel reads them.
+    places = tabulate((1, K), lambda index: index[1] % per_byte * bits).cast(INT32)
+    values = packed.at((N, K), lambda index: (index[0], index[1] // per_byte)).cast(INT32) >> places & (1 << bits) - 1
 
     def per_weight(x: Tensor) -> Tensor:
         if groups is None:
@@ -82,8 +87,9 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Tensor:
     """An index out of range gives zeros, as the specification says."""
-    axis, indices = data.axis(gather_axis), indices.cast(INT64)
-    require(int(scales.rank == data.rank), "the scales ", scales.shape, " must have the rank of the data ", data.shape)
+    axis, blocked, indices = data.axis(gather_axis), data.axis(quantize_axis), indices.cast(INT64)
+    for given in (scales, scales if zeros is None else zeros):
+        check_rank(given, data.rank, "the scales and the zero points")
     if data.dtype is UINT8:
         _check_packing(bits, block_size)
         data = split_fields(data, bits)
@@ -92,12 +98,10 @@ def gather_block_quantized(
     positions = where(indices < 0, indices + size, indices)
 
     def gathered(parameter: Tensor) -> Tensor:
-        shared = parameter
         if block_size and parameter.rank:
-            blocks = list(data.shape)
-            blocks[data.axis(quantize_axis)] = parameter.shape[quantize_axis]
-            shared = spread(parameter.broadcast_to(blocks), data, quantize_axis, block_size)
-        return take(shared.broadcast_to(data.shape), positions, axis)
+            blocks = parameter.broadcast_to(replace_at(data.shape, blocked, parameter.shape[blocked]))
+            parameter = spread(blocks, data, blocked, block_size)
+        return take(parameter.broadcast_to(data.shape), positions, axis)
 
     rows = dequantise(
         take(data, positions, axis), gathered(scales.cast(F32)), None if zeros is None else gathered(zeros)

@@ -10,9 +10,8 @@ from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
 from tensorkiln.operators.choices import check_choice
-from tensorkiln.operators.microsoft.attention import refuse
 from tensorkiln.operators.microsoft.layers import simplified_layer_normalisation
-from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.operators.microsoft.schemas import contributed, refuse
 from tensorkiln.primitives import Tensor, arange, as_size, full, require, scatter, where
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import F32
 from tensorkiln.operators.activations import leaky_relu, sigmoid
 from tensorkiln.operators.arguments import check_rank
+from tensorkiln.operators.microsoft.attention import MASK_FILTER, attend_to_self
 from tensorkiln.operators.microsoft.layers import add_bias
-from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.operators.microsoft.schemas import contributed, refuse
+from tensorkiln.operators.pooling import average_pool
 from tensorkiln.operators.quantised import linear
 from tensorkiln.operators.quantised.products import matmul_integer, product_scale
 from tensorkiln.operators.softmax import softmax
@@ -78,6 +80,32 @@ def qlinear_global_average_pool(*operands: Tensor, channels_last: int = 0) -> Te
     )
 
 
+@contributed("QLinearAveragePool", _UNARY)
+def qlinear_average_pool(
+    *operands: Tensor,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    channels_last: int = 0,
+) -> Tensor:
+    def pool(x: Tensor) -> Tensor:
+        channels = -1 if channels_last else 1
+        return average_pool(
+            x.move_axis(channels, 1),
+            auto_pad=auto_pad,
+            kernel_shape=kernel_shape,
+            ceil_mode=ceil_mode,
+            count_include_pad=count_include_pad,
+            pads=pads,
+            strides=strides,
+        ).move_axis(1, channels)
+
+    return _through(pool, *operands)
+
+
 @contributed("QLinearConcat", "Y_scale:float Y_zero_point:A inputs*:Any -> Y:A")
 def qlinear_concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     if not triples or len(triples) % 3 or any(operand is None for operand in triples):
@@ -106,6 +134,34 @@ def dynamic_quantize_matmul(
 ) -> Tensor:
     a, a_scale, a_zero = linear.dynamic_quantize_linear(a)
     return matmul_integer_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@contributed(
+    "QAttention",
+    "input:A weight:B bias:T input_scale:T weight_scale:T mask_index?:int32 input_zero_point?:A weight_zero_point?:B "
+    "past?:T -> output:T present?:T",
+)
+def quantised_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0,
+    unidirectional: int = 0,
+    mask_filter_value: float = MASK_FILTER,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+) -> list[Tensor]:
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return attend_to_self(projected, (), mask, past, None, num_heads, scale, unidirectional, mask_filter_value)
 
 
 @contributed(

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping
 
 from onnx.defs import OpSchema
 
+from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.operators.registry import Function, operator, state_schema
+from tensorkiln.primitives import Tensor
 
 _REAL, _BYTE = "float float16 bfloat16 double", "int8 uint8"
 # Operands with one variable have one type. A variable that is not listed is the name of a type.
@@ -37,8 +39,17 @@ def _attribute(name: str, annotation: str, is_required: bool) -> OpSchema.Attrib
     return OpSchema.Attribute(name, kind, required=is_required)
 
 
+def refuse(**features: object) -> None:
+    """Rejects the first of these operands and attributes that is in use."""
+    for name, given in features.items():
+        if isinstance(given, Tensor) or given:
+            raise UnsupportedError(
+                "unsupported-operator", f"'{name}' is not supported", help="export the model without it"
+            )
+
+
 def contributed(
-    name: str, signature: str, *, hints: Mapping[str, str] = {}, domain: str = "com.microsoft", widens: bool = True
+    name: str, signature: str, *, hints: Mapping[str, str] = {}, domain: str = "com.microsoft"
 ) -> Callable[[Function], Function]:
     """Registers an operator with a `signature` such as "X:T bias?:T -> Y:T", where ? is optional and * is variadic.
 
@@ -58,6 +69,6 @@ def contributed(
         state_schema(
             OpSchema(name, domain, 1, inputs=inputs, outputs=outputs, type_constraints=used, attributes=attributes)
         )
-        return operator(name, domain=domain, widens=widens)(function)
+        return operator(name, domain=domain)(function)
 
     return register
