@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import tempfile
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +26,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         source, library = Path(scratch, "model.onnx"), Path(scratch, "model.so")
         onnx.save(onnx.parser.parse_model(_MODEL), source)
-        steps = {"compile": partial(tensorkiln.compile, source, library), "load": partial(tensorkiln.load, library)}
+        steps: dict[str, Callable[[], object]] = {
+            "compile": partial(tensorkiln.compile, source, library),
+            "load": partial(tensorkiln.load, library),
+        }
         for name, step in steps.items():
             print(f"{name}: {1e3 * statistics.median(timeit.repeat(step, number=1, repeat=_ROUNDS)):.1f} ms")
         ours = partial(tensorkiln.load(library).run, {"x": inputs[0]})

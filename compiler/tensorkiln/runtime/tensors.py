@@ -44,7 +44,7 @@ def to_array(name: str, dtype_name: str, value: Any) -> NDArray[Any]:
     if is_string or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder()) != dtype:
         given = type(value).__name__ if array.dtype == object and not has_dtype else array.dtype.name
         raise RunError(f"input '{name}' has type {given}, but the model takes {dtype_name}")
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ["C", "A"])
 
 
 def _takes_python_values(dtype: np.dtype[Any], array: NDArray[Any]) -> bool:
@@ -99,7 +99,7 @@ class OutputTensor:
         address, shape = place = tensor.data, tensor.shape[: self._rank]
         if place != self._place:
             memory = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(address)
-            view = np.ndarray(shape, self._dtype, memory)
+            view = np.frombuffer(memory, self._dtype).reshape(shape)
             if view.nbytes > _LARGEST_COPIED and not self._is_string:
                 library.on_release(memory, library.free, library.take_output(context, self._index))
                 return view
