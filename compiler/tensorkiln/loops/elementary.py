@@ -28,6 +28,10 @@ _LOG = (  # (log(1 + f) - f) / f², with 1 + f between √½ and √2
 _ERF_NUMERATOR = (2.05004843e-06, 0.000284883366, 0.00376571176, 0.0527490081, 0.190408871, 1.12837915)  # in x²
 _ERF_DENOMINATOR = (3.80913482e-05, 0.00116255579, 0.0149694067, 0.114110076, 0.502078209, 1.0)
 _ERF_IS_ONE = 3.92
+_LOG_ERFC = (  # on 0 to 4, and falling ever after
+    *(-8.27126769e-06, 0.000101869242, -0.000301188935, -0.00184238225),
+    *(0.0208288226, -0.10353376, -0.636459768, -1.12839019),
+)
 
 
 def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
@@ -107,3 +111,11 @@ def erf(x: Register) -> Register:
     square = x * x
     ratio = x * _polynomial(square, _ERF_NUMERATOR) / _polynomial(square, _ERF_DENOMINATOR)
     return (square > _ERF_IS_ONE**2).select(_with_sign_of(x.like(1.0), x), ratio)
+
+
+def erfc(x: Register) -> Register:
+    """Within 1e-6, and within 1e-4 of its own size up to 3, where `1 - erf(x)` has few digits left."""
+    if x.dtype is not F32:
+        return x.apply("math.erfc")
+    tail = exp(abs(x) * _polynomial(abs(x), _LOG_ERFC))
+    return (x < 0.0).select(2.0 - tail, tail)

@@ -7,7 +7,7 @@ import math
 from tensorkiln.operators.arithmetic import as_real
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, clip, erf, exp, maximum, minimum, where
+from tensorkiln.primitives import Tensor, clip, exp, maximum, minimum, where
 
 # From here on tanh(softplus(x)) rounds to 1 even in f64, and exp(2x) still fits in f32.
 _MISH_IS_LINEAR = 40
@@ -90,7 +90,8 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     check_choice("approximate", approximate, ("none", "tanh"))
     if approximate == "none":
-        return x * (erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+        # 1 + erf would cancel in the negative tail.
+        return x * 0.5 * (x * -math.sqrt(0.5)).apply("erfc")
     # (1 + tanh(u)) / 2 is sigmoid(2u), which is quicker and keeps its digits in the negative tail.
     slope = -2 * math.sqrt(2 / math.pi)
     return x / (1 + exp(x * (x * x * (0.044715 * slope) + slope)))

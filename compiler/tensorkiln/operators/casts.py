@@ -53,12 +53,16 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str =
         return _to_power_of_two(x, saturate, round_mode)
     if saturate and dtype.is_float and dtype.bits == 8:
         return saturating_cast(x if x.dtype.is_float else x.cast(F32), dtype)
+    if x.dtype.is_float and dtype.is_integer and dtype.is_storage_only:
+        x = where((widen(x) > dtype.lowest - 1) & (widen(x) < dtype.highest + 1), widen(x), 0)
     return x.cast(dtype)
 
 
 @operator("Cast", widens=False)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """Floats round once, to nearest even. A float becomes an integer by truncation, and an integer wraps."""
+    """Floats round once, to nearest even. A float becomes an integer by truncation, and an integer wraps. A float that
+    a 4- or 2-bit integer cannot hold gives 0, as in ml_dtypes. `saturate` holds infinities too, in every opset.
+    """
     return convert(x, read_dtype(to), saturate=bool(saturate), round_mode=round_mode)
 
 

@@ -8,16 +8,17 @@ from tensorkiln.ir.types import F64
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
+from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, kernel, require, same_size
+from tensorkiln.primitives import Tensor, kernel, same_size
 
 
 @operator("Det")
 def determinant(x: Tensor) -> Tensor:
     """Computed in f64, with partial pivoting."""
-    message = ("the input must hold square matrices, but has the shape ", x.shape)
-    require(int(x.rank >= 2), *message)
-    size, batch = same_size(*x.shape[-2:], *message), x.shape[:-2]
+    check_rank(x, 2, or_more=True)
+    *batch, rows, columns = x.shape
+    size = same_size(rows, columns, "the input must hold square matrices, but has the shape ", x.shape)
 
     def eliminate(build: Builder, task: Register, source: Buffer, result: Buffer, scratch: Buffer) -> None:
         start = task * size * size

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from tensorkiln.ir.types import BOOL, INT64
+from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.products import check_labels
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.softmax import log_softmax
-from tensorkiln.primitives import Tensor, full, require, take, where
+from tensorkiln.primitives import Tensor, full, take, where
 
 
 @operator("NegativeLogLikelihoodLoss")
@@ -16,7 +17,7 @@ def negative_log_likelihood(
 ) -> Tensor:
     """A label that is neither a class nor `ignore_index` is an error. The mean of no samples is NaN."""
     check_choice("reduction", reduction, ("none", "sum", "mean"))
-    require(int(x.rank >= 2), "the input must have a batch and classes, but has the shape ", x.shape)
+    check_rank(x, 2, or_more=True)
     batch, classes, *space = x.shape
     target = target.conform((batch, *space), "the labels").cast(INT64)
     is_ignored = full(target.shape, False, BOOL) if ignore_index is None else target.equal(ignore_index)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import BF16, F32, F64
+from tensorkiln.operators.arguments import check_at_least, check_rank
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, exp, log, replace_at, require, sqrt, where
@@ -26,10 +26,6 @@ def standardise(x: Tensor, axes: Iterable[int], epsilon: float) -> tuple[Tensor,
     mean, variance = moments(x, axes)
     inverse = 1 / sqrt(variance + epsilon)
     return (x - mean) * inverse, mean, inverse
-
-
-def _require_channels(x: Tensor) -> None:
-    require(int(x.rank >= 2), "the input must have a batch and channels, but has the shape ", x.shape)
 
 
 def _along_axis_1(values: Tensor, x: Tensor, what: str, axes: int = 1) -> Tensor:
@@ -57,7 +53,7 @@ def rms_normalisation(x: Tensor, scale: Tensor, *, axis: int, epsilon: float) ->
 
 @operator("InstanceNormalization")
 def instance_normalisation(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    _require_channels(x)
+    check_rank(x, 2, or_more=True)
     y, _, _ = standardise(x, range(2, x.rank), epsilon)
     return y * _along_axis_1(scale, x, "the scale") + _along_axis_1(bias, x, "the bias")
 
@@ -67,7 +63,7 @@ def group_normalisation(
     x: Tensor, scale: Tensor, bias: Tensor, *, node: Node, epsilon: float, num_groups: int
 ) -> Tensor:
     """Before opset 21 the scale and the bias hold one value for each group, and since then one for each channel."""
-    _require_channels(x)
+    check_rank(x, 2, or_more=True)
     batch, channels, *space = x.shape
     divides = dims.equal(channels % num_groups, 0) if num_groups > 0 else 0
     require(divides, "the ", channels, f" channels do not make {num_groups} equal groups")
@@ -88,7 +84,7 @@ def batch_normalisation(
     training_mode: int | None = None,
 ) -> list[Tensor]:
     """Before opset 14 a node is in training if it has further outputs, and `saved_var` is the batch's variance."""
-    require(int(x.rank > 0), "the input must not be a scalar")
+    check_rank(x, 1, or_more=True)
     data = x.unsqueeze(1) if x.rank == 1 else x
     data = data.cast(F64 if any(operand.dtype is F64 for operand in (x, *parameters)) else F32)
     feature_axes = 1 if spatial else data.rank - 1
@@ -123,9 +119,8 @@ def lp_normalisation(x: Tensor, *, axis: int, p: int) -> Tensor:
 
 @operator("LRN")
 def local_response_normalisation(x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tensor:
-    _require_channels(x)
-    if size < 1:
-        raise InvalidError("bad-attribute", f"size must be at least 1, not {size}")
+    check_rank(x, 2, or_more=True)
+    check_at_least("size", size, 1)
     before, after = (dims.minimum(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
     squares = (x * x).pad(*(replace_at((0,) * x.rank, 1, amount) for amount in (before, after)))
     neighbours = squares.at((before + 1 + after, *x.shape), lambda at: replace_at(at[1:], 1, at[2] + at[0]))

@@ -9,6 +9,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F64, INT32, INT64
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
+from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, branch, check_indices, concat, full, kernel, loop, matmul, require, take
 
@@ -30,8 +31,8 @@ def gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, node: Node, alpha: float, beta: float, transA: int, transB: int
 ) -> Tensor:
     """Integers are scaled by a fraction in f64, and the sum rounds towards zero."""
-    require(int(a.rank == 2 or node.opset >= 29), "A must be a matrix, but has the shape ", a.shape)
-    require(int(b.rank == 2), "B must be a matrix, but has the shape ", b.shape)
+    check_rank(a, 2 if node.opset < 29 else max(a.rank, 1), "A")
+    check_rank(b, 2, "B")
     product = matrix_product(_swap_last_axes(a, transA), _swap_last_axes(b, transB))
     addend = None if c is None else c.broadcast_to(product.shape)
     is_whole = all(factor.is_integer() and abs(factor) < 2**63 for factor in (alpha, beta))
@@ -43,8 +44,8 @@ def gemm(
 @operator("GroupedMatMul")
 def grouped_matmul(x: Tensor, weights: Tensor, chosen: Tensor, bias: Tensor | None = None, *, transB: int) -> Tensor:
     """Rows are sorted by group, and each group in use takes one product. A group out of range is an error."""
-    shapes = (x.shape, ", ", weights.shape, " and ", chosen.shape)
-    require(int((x.rank, weights.rank, chosen.rank) == (2, 3, 2)), "the ranks must be 2, 3 and 2 in ", *shapes)
+    check_rank(weights, 3, "the weights")
+    check_rank(chosen, 2, "the group indices")
     weights = _swap_last_axes(weights, transB)
     group_count, depth, width = weights.shape
     x = x.conform((chosen.shape[0], depth), "the input")

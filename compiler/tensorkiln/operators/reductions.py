@@ -9,7 +9,8 @@ from typing import TypeAlias
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.types import INT64, DeclaredTensorType
+from tensorkiln.ir.types import INT64
+from tensorkiln.operators.arguments import declared_shape
 from tensorkiln.operators.arithmetic import as_real
 from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import Node, operator
@@ -71,9 +72,8 @@ def _reduce_where(compute: Reduction, x: Tensor, gone: Shape) -> Tensor:
 def _rank_left(x: Tensor, listed: Tensor, node: Node) -> int:
     if isinstance(listed.count, int):
         return max(x.rank - listed.count, 0)
-    declared = node.declared[0]
-    if isinstance(declared, DeclaredTensorType) and declared.shape is not None:
-        return len(declared.shape)
+    if (declared := declared_shape(node)) is not None:
+        return len(declared)
     message = "the number of axes, and so the result's rank, is not known until run time"
     raise UnsupportedError("dynamic-rank", message, help="declare the result's shape, or set keepdims")
 

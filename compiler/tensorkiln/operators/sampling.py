@@ -14,6 +14,7 @@ from tensorkiln.ir.types import BF16, BOOL, F16, F32, F64, INT32, INT64, UINT64,
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
+from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.casts import convert
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.logic import widen
@@ -99,7 +100,7 @@ def bernoulli(probability: Tensor, *, dtype: int | None = None, seed: float | No
 @operator("Multinomial")
 def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float | None = None) -> Tensor:
     check_choice("dtype", dtype, (INT32.onnx, INT64.onnx))
-    require(int(logits.rank == 2), "the input must be a matrix, but has the shape ", logits.shape)
+    check_rank(logits, 2)
     batch, classes = logits.shape
     require(dims.less(0, classes), "there must be a class to choose, but the input has the shape ", logits.shape)
     totals = cumulative("add", exp(logits - logits.max(1, keepdims=True)).cast(F64), 1)

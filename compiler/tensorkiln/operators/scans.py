@@ -12,8 +12,9 @@ from tensorkiln.ir.types import INT32
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
+from tensorkiln.operators.arguments import check_rank, read_axes
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, kernel, require
+from tensorkiln.primitives import Tensor, kernel
 from tensorkiln.primitives.elementwise import ELEMENTWISE
 from tensorkiln.primitives.evaluator import identity_of
 
@@ -25,9 +26,8 @@ _LANES = 16
 
 
 def _scan(x: Tensor, axis: Dim, initial: Sequence[float], step: Step, *, reverse: bool = False) -> Tensor:
-    is_axis = dims.at_most(-x.rank, axis) * dims.less(axis, x.rank)
-    require(is_axis, "axis ", axis, f" is out of range for a tensor of rank {x.rank}", code="axis-out-of-range")
-    axis = axis % x.rank
+    check_rank(x, 1, or_more=True)
+    (axis,) = read_axes([axis], x.rank)
 
     def span(includes: Callable[[int], Dim]) -> Dim:
         return dims.product(dims.choose(includes(position), size, 1) for position, size in enumerate(x.shape))

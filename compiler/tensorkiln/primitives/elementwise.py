@@ -79,6 +79,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.log": Elementwise(1, REAL, np.log, elementary.log, cost=28),
     "tk.tanh": Elementwise(1, REAL, np.tanh, elementary.tanh, cost=40),
     "tk.erf": Elementwise(1, REAL, np.vectorize(math.erf, otypes=[float]), elementary.erf, cost=24),
+    "tk.erfc": Elementwise(1, REAL, np.vectorize(math.erfc, otypes=[float]), elementary.erfc, cost=30),
     "tk.sqrt": _maths("sqrt", np.sqrt, cost=12),
     "tk.floor": _maths("floor", np.floor, cost=1),
     "tk.ceil": _maths("ceil", np.ceil, cost=1),

@@ -1,0 +1,61 @@
+"""Writes docs/operators.md from the registry of operators: python -m docs.generate_operators"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from onnx.defs import OpSchema, get_all_schemas_with_history
+
+from tensorkiln.operators.registry import OPERATORS, Operator
+
+PAGE = Path(__file__).with_name("operators.md")
+
+_INTRODUCTION = """\
+# Operators
+
+<!-- Written by `python -m docs.generate_operators`. The notes are the operators' docstrings. -->
+
+Each operator is compiled in every version listed, with all of its attributes and types, unless its note says otherwise.
+A model older than opset 7 is [upgraded](onnx.md#opsets) to it first. An operator marked *function* has no code of
+its own here, and is compiled from the function body that its specification gives.
+
+f16 and bf16 are computed in f32, and rounded once for each operator. Sizes may be 0 or unknown until run time, and
+axes, pads and the like may be inputs, so long as each tensor's rank is fixed.
+"""
+
+
+def render() -> str:
+    schemas: dict[tuple[str, str], list[OpSchema]] = defaultdict(list)
+    for schema in get_all_schemas_with_history():
+        schemas[schema.domain, schema.name].append(schema)
+    keys = sorted({*schemas, *OPERATORS}, key=lambda key: (key[0], key[1].lower()))
+    lines = [_INTRODUCTION]
+    for domain in dict.fromkeys(domain for domain, _ in keys):
+        lines += _section(domain, {name: schemas[domain, name] for where, name in keys if where == domain})
+    return "\n".join(lines)
+
+
+def _section(domain: str, schemas: dict[str, list[OpSchema]]) -> Iterator[str]:
+    yield f"## {domain or 'The default domain'}\n\n| operator | versions | notes |\n| --- | --- | --- |"
+    absent = []
+    for name, versions in schemas.items():
+        written = OPERATORS.get((domain, name), [])
+        if written or any(schema.has_function or schema.has_context_dependent_function for schema in versions):
+            numbers = sorted({schema.since_version for schema in versions} or {entry.since for entry in written})
+            yield f"| {name} | {', '.join(map(str, numbers))} | {_notes(written) if written else '*function*'} |"
+        else:
+            absent.append(name)
+    yield f"\nNot supported: {', '.join(absent)}.\n" if absent else ""
+
+
+def _notes(written: Sequence[Operator]) -> str:
+    # A partial application has only its class's docstring, which says nothing of the operator.
+    functions = [getattr(entry.function, "func", entry.function) for entry in written]
+    notes = dict.fromkeys(" ".join((function.__doc__ or "").split()) for function in functions)
+    return " ".join(filter(None, notes)).replace("|", r"\|")
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

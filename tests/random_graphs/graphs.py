@@ -1,0 +1,90 @@
+"""A random graph is an opening and some moves. Most openings are a bare input; the others are what few graphs would
+come to by chance: the shapes and patterns for which the compiler has kernels of their own.
+"""
+
+import contextlib
+import math
+import random
+
+import numpy as np
+from tests.random_graphs.draft import Draft, RefusedError
+from tests.random_graphs.moves import MOVES, attend
+from tests.random_graphs.operands import LARGE, SMALL, any_size, any_window, varying, weights_of
+
+_MAX_INPUT_ELEMENTS = 30_000
+
+
+def random_graph(seed):
+    """The model, and its inputs and expected outputs as `Value`s."""
+    choices = random.Random(seed)
+    draft = Draft(choices, choices.choice((1, 1, 3)))
+    while not draft.values:
+        with contextlib.suppress(RefusedError):
+            choices.choices(list(_OPENINGS), list(_OPENINGS.values()))[0](draft)
+    wanted = choices.randint(3, 12)
+    for move in choices.choices(list(MOVES), list(MOVES.values()), k=40):
+        if len(draft.values) <= wanted:
+            with contextlib.suppress(RefusedError):
+                move(draft)
+    return draft.finish()
+
+
+def _bare_input(d):
+    rank = d.random.choice((1, 2, 2, 3, 3, 4, 4, 4, 5))
+    shape = [any_size(d, large=0.7 if axis == 1 else 1.2 / rank, may_vary=axis != 1) for axis in range(rank)]
+    while math.prod(int(np.max(size)) for size in shape) > _MAX_INPUT_ELEMENTS:
+        shape[d.random.randrange(rank)] = d.random.choice(SMALL)
+    d.values.append(d.fresh(shape, constant=0))
+
+
+def _image(d, channels, least, most, dtype=np.float32, **bounds):
+    sizes = [varying(d, lambda: d.random.randint(least, most)) for _ in "hw"]
+    return d.fresh([d.random.choice((1, 1, 2)), channels, *sizes], dtype, constant=0, **bounds)
+
+
+def _convolve(d, x, width, taps, group=1, **attributes):
+    shape = [width, x.shape[1] // group, taps, taps]
+    weights = weights_of(d, shape, math.prod(shape[1:]), x.dtype, constant=1)
+    return d.add("Conv", x, weights, d.fresh([width]), group=group, rounds=True, **attributes)
+
+
+def _three_by_threes(d):
+    x = _image(d, d.random.choice(LARGE[2:10]), 5, 30)
+    for width in d.random.sample(LARGE[2:10], 2):
+        x = _convolve(d, x, width, 3, pads=[d.random.randint(0, 1)] * 4)
+
+
+def _bottleneck(d):
+    x, width = _image(d, d.random.choice(SMALL), 50, 75), d.random.choice((24, 33, 47))
+    x = d.add("Relu", _convolve(d, x, width, 1))
+    x = d.add("Relu", _convolve(d, x, width, 3, width, pads=[1] * 4, strides=[d.random.randint(1, 2)] * 2))
+    _convolve(d, x, d.random.choice(SMALL), 1)
+
+
+def _long_attention(d):
+    length = varying(d, lambda: d.random.randint(200, 400))
+    d.values.append(d.fresh([d.random.randint(1, 3), length, d.random.choice(SMALL)], constant=0))
+    attend(d)
+
+
+def _quantised(d):
+    """Integer operators, or float ones between DequantizeLinear nodes. Small weights allow an instruction more."""
+    dtype, low = d.random.choice(((np.uint8, 0), (np.int8, -128)))
+    depth, width, bound = d.random.choice(SMALL + LARGE), d.random.choice(SMALL + LARGE), d.random.choice((60, 128))
+    if d.chance(0.5):
+        op, window = "Conv", any_window(d, _image(d, depth, 1, 1), (1, 2))
+        x, shape = _image(d, depth, 7, 20, dtype, low=low, high=low + 256), [width, depth, *window["kernel_shape"]]
+    else:
+        op, window, shape = "MatMul", {}, [depth, width]
+        x = d.fresh([any_size(d, 0.1), any_size(d, 0.9), depth], dtype, low=low, high=low + 256, constant=0)
+    operands = x, d.fresh(shape, np.int8, low=-bound, high=bound, constant=0.8)
+    zeros = d.fresh([], dtype, low=low, high=low + 256), d.given(d.random.choice((0, 0, 3)), np.int8)
+    if d.chance(0.5):
+        d.add(f"{op}Integer", *operands, *zeros, **window)
+        return
+    scale = d.given(2**-7, np.float32)
+    reals = [d.add("DequantizeLinear", y, scale, zero) for y, zero in zip(operands, zeros, strict=True)]
+    d.add(op, *reals, **window, rounds=True)
+
+
+_OPENINGS = {_bare_input: 20, _three_by_threes: 1.5, _bottleneck: 1, _long_attention: 1, _quantised: 3}

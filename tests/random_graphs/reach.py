@@ -1,0 +1,46 @@
+"""Which kernels a compilation generated, and which of their hard cases, read from its loop-level IR."""
+
+from tensorkiln.kernels import library
+
+_GENERATED = {generate.__module__.rpartition(".")[2] for generate in library._GENERATORS.values()}
+_KERNELS = _GENERATED | {"rows", "tiles", "integer contraction"}
+_WITH_REGISTER_TILES = ("contraction", "integer contraction", "depthwise")
+# From this many cycles on, the runtime's pool shares a kernel's tasks between threads.
+_SHARED_CYCLES = 16000
+
+
+def reached_by(module):
+    """(kernel, case) for each launch of a kernel."""
+    functions = {function.attributes["sym_name"]: function for function in module.body.operations}
+    for launch in (operation for operation in module.walk() if operation.name == "tk.launch"):
+        name = launch.attributes["callee"].name
+        callees = [call.attributes["callee"].name for call in functions[name].walk() if call.name == "func.call"]
+        operations = [operation for function in (name, *callees) for operation in functions[function].walk()]
+        instructions = {operation.attributes["instruction"] for operation in operations if operation.name == "tk.dot"}
+        kernel = "integer contraction" if instructions and not callees else name.rpartition("_")[0]
+        tasks, cost = map(_static_value, launch.operands[:2])
+        is_masked = any(operation.name == "vector.maskedstore" for operation in operations)
+        cases = {
+            "all": True,
+            "partial vector": is_masked,
+            "partial vector on two threads": is_masked and tasks > 1 and tasks * cost >= _SHARED_CYCLES,
+            "partial tile": len({len(loop.results) for loop in operations if _accumulates(loop)}) > 1,
+        }
+        yield from ((kernel, case) for case in (*instructions, *filter(cases.get, cases)))
+
+
+def missed(reached):
+    """What a run should have reached and did not. Scatter always takes one thread."""
+    wanted = {(kernel, "partial vector" + " on two threads" * (kernel != "scatter")) for kernel in _KERNELS}
+    wanted |= {(kernel, "partial tile") for kernel in _WITH_REGISTER_TILES}
+    return sorted(case for case in wanted if not reached[case])
+
+
+def _static_value(value):
+    is_constant = value.producer is not None and value.producer.name == "arith.constant"
+    return value.producer.attributes["value"].value if is_constant else 0
+
+
+def _accumulates(loop):
+    """Whether this loop carries a tile of sums. A kernel with tiles of two sizes has a partial one."""
+    return loop.name == "scf.for" and loop.results and any(x.name in ("math.fma", "tk.dot") for x in loop.walk())

@@ -1,0 +1,85 @@
+"""Compiles one random graph at -O0 and at -O3, runs both on two threads, and holds them to the oracles' answer."""
+
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
+
+from tests.random_graphs.graphs import random_graph
+from tests.random_graphs.reach import reached_by
+from tests.support.compiling import ONNX_RUNTIME, REFERENCE, assert_matches_oracle
+from tests.support.models import node_model, random_array
+
+import tensorkiln
+from tensorkiln import driver
+from tensorkiln.rendering import render_text
+from tensorkiln.target import resolve_target
+from tensorkiln.triage.children import Death, Stage, announce, map_in_children
+from tensorkiln.triage.comparison import compare
+
+_TIMEOUT_SECONDS = 120
+
+
+@dataclass
+class Trial:
+    seed: int
+    cpu: str
+    faults: list = field(default_factory=list)
+    reached: Counter = field(default_factory=Counter)
+
+
+def runnable_cpus():
+    """CPUs with different vectors, whose code runs on this machine."""
+    host = resolve_target()
+    levels = ("x86-64", "x86-64-v3") if host.triple.startswith("x86_64") else ()
+    return ["host", *(cpu for cpu in levels if {*resolve_target(cpu=cpu).enabled_features} < {*host.enabled_features})]
+
+
+def run_trials(seeds, cpus, jobs=1):
+    """Each seed's trial, made in a child process. The CPUs take turns."""
+
+    def attempt(seed):
+        return run_trial(seed, cpus[seed % len(cpus)])
+
+    # Children inherit what is loaded by now, which saves each of them most of its time.
+    for oracle in (ONNX_RUNTIME, REFERENCE):
+        assert_matches_oracle(*node_model("Relu", random_array(3)), oracle=oracle)
+    for seed, result in map_in_children(attempt, seeds, jobs=jobs, timeout=lambda _: _TIMEOUT_SECONDS):
+        if isinstance(result, Death):
+            result = Trial(seed, cpus[seed % len(cpus)], [f"{result.message}\n{result.trace or ''}"])
+        yield result
+
+
+def run_trial(seed, cpu):
+    announce(Stage("drawing the graph"))
+    model, inputs, outputs = random_graph(seed)
+    trial = Trial(seed, cpu)
+    trial.reached.update(("operator", node.op_type) for node in model.graph.node)
+    trial.reached["graph", "dynamic"] += any(isinstance(size, tuple) for x in inputs for size in x.shape)
+    trial.reached["graph", "empty"] += any(sample.size == 0 for x in (*inputs, *outputs) for sample in x.samples)
+    for level in ("-O0", "-O3"):
+        announce(Stage(level))
+        try:
+            compiled, loops = _compile(model, [level, f"--target-cpu={cpu}"])
+            trial.reached.update(reached_by(loops) if level == "-O3" else ())
+            trial.faults += [f"{level}: {fault}" for fault in _mismatches(compiled, inputs, outputs)][:1]
+        except tensorkiln.CompileError as error:
+            trial.faults.append(f"{level}: {render_text(error.diagnostics)}")
+        except tensorkiln.RunError as error:
+            trial.faults.append(f"{level}: {error}")
+    return trial
+
+
+def _compile(model, flags):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(driver, "translate", wraps=driver.translate) as spy:
+        tensorkiln.compile(model, Path(folder, "model.so"), flags=flags)
+        return tensorkiln.load(Path(folder, "model.so"), threads=2), spy.call_args.args[0]
+
+
+def _mismatches(compiled, inputs, outputs):
+    for run in range(len(outputs[0].samples)):
+        for actual, expected in zip(compiled.run([x.samples[run] for x in inputs]), outputs, strict=True):
+            check = compare(expected.name, actual, expected.samples[run], expected.tolerance)
+            if check.kind:
+                yield f"on inputs {run}, {check.name}: {check.message}"
