@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT32
-from tensorkiln.kernels import dots, tiles
+from tensorkiln.kernels import dots, expansion, tiles
 from tensorkiln.kernels.formulas import Load
 from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work, along
 from tensorkiln.kernels.point import Point
@@ -47,7 +47,6 @@ class _Task:
     first_row: Dim
     row_count: Dim
     tile_count: Dim
-    weights: Buffer
     valid_columns: Dim
 
 
@@ -64,11 +63,12 @@ class _Contraction:
         self.column_axis, self.columns = len(shape) - 1, shape[-1]
         # The axes of `a` are the result's, but for the depth in place of the columns.
         self.a = formulas.in_memory(a, (*axis_symbols(a_shape), *[0] * grouped))
-        self.panels = formulas.in_memory(
-            panels, (*formulas.domain.index[:batch_rank], *[0] * (tensor_type(panels).rank - batch_rank))
-        )
+        batch_index = (*formulas.domain.index[:batch_rank], *[0] * (tensor_type(panels).rank - batch_rank))
+        first = formulas.read(panels, batch_index)
+        self.panels = first if isinstance(first, Load) else None
+        self.narrow = None if self.panels else formulas.read(panels, axis_symbols(panels_shape))
         expressions, row_axes = [self.a.position, *formulas.expressions], range(batch_rank, self.column_axis)
-        self.batch = Runs(shape, range(batch_rank), [self.panels.position, *expressions])
+        self.batch = Runs(shape, range(batch_rank), [*first.expressions, *expressions])
         self.rows = Runs(shape, row_axes, expressions)
         self.depth = Runs(a_shape, range(self.column_axis, len(a_shape)), [self.a.position])
         self.lanes = tiles.lanes_of(self.dtype, self.target)
@@ -99,6 +99,8 @@ class _Contraction:
     def _choose_slab(self) -> int | None:
         """How many steps of the innermost depth axis to take at a time, or None for the whole depth."""
         extent, step_bytes = (self.depth.extents or [1])[-1], self.width * self.dtype.size
+        if self.narrow is not None:
+            return expansion.SLAB_STEPS
         if not isinstance(extent, int) or dims.at_most(self.rows.count, self.height) == 1:
             return None
         if tiles.typical(self.depth.count) * step_bytes <= K("WHOLE", 128) * 1024:
@@ -128,11 +130,7 @@ class _Contraction:
             batch, block, panel = map(self._named, dims.unflatten_index(number, named_counts), named_counts)
             at, first_row = self.batch.at(batch), block * per_block * self.height
             row_count = self._named(dims.minimum(self.rows.count - first_row, per_block * self.height))
-            start = self.kernel.buffers[self.panels.tensor].offset(
-                dims.substitute(self.panels.position, at), self.dtype
-            )
-            weights = start.offset(panel * self.panel_size)
-            self._run(_Task(at, panel, first_row, row_count, per_block, weights, self._valid_columns(panel)))
+            self._run(_Task(at, panel, first_row, row_count, per_block, self._valid_columns(panel)))
         steps = self.depth.count + self.kernel.formulas.cost
         return Work(
             dims.product(counts), dims.minimum(tile_count * self.height, self.rows.count) * self.vectors * steps // 2
@@ -149,10 +147,12 @@ class _Contraction:
             else self.build.stack(self.dtype, (_MAX_BLOCK_ROWS + 8 * self.height) * self.width)
         )
         with self.build.loop(1 if self.slab is None else self.depth.count // self.slab) as slabs:
-            row, left = 0, task.row_count
+            weights = self._weights(task, slabs.index)
+            row: Dim = 0
+            left = task.row_count
             for height in self._tile_heights():
                 with self.build.loop(left // height) as loop:
-                    self._tile(task, row + loop.index * height, height, slabs.index, loop.index, totals)
+                    self._tile(task, weights, row + loop.index * height, height, slabs.index, loop.index, totals)
                 row, left = self._named(row + left // height * height), left % height
         if totals is not None:
             with self.build.loop(task.row_count) as loop:
@@ -164,6 +164,16 @@ class _Contraction:
                     return carried
 
                 self.kernel.vector_loop(task.valid_columns, self.lanes, vector)
+
+    def _weights(self, task: _Task, slab: Dim) -> Buffer:
+        """Where a slab of the task's panel starts."""
+        if self.panels is None:
+            assert self.narrow is not None
+            return expansion.expand_slab(self.kernel, self.narrow, task.panel, slab, self.width)
+        batch = self.kernel.buffers[self.panels.tensor].offset(
+            dims.substitute(self.panels.position, task.batch), self.dtype
+        )
+        return batch.offset(task.panel * self.panel_size + slab * (self.slab or 0) * self.width)
 
     def _tile_heights(self) -> list[int]:
         """The full tile, and then what takes up the rows left over."""
@@ -177,7 +187,9 @@ class _Contraction:
         at[axis_name(self.column_axis)] = task.panel * self.width + column + lanes.symbol
         return Point(self.kernel, at, lanes, {} if value is None else {self.kernel.formulas.anchor: value})
 
-    def _tile(self, task: _Task, row: Dim, height: int, slab: Dim, number: Dim, totals: Buffer | None) -> None:
+    def _tile(
+        self, task: _Task, weights: Buffer, row: Dim, height: int, slab: Dim, number: Dim, totals: Buffer | None
+    ) -> None:
         places = [(row + offset, column) for offset in range(height) for column in range(0, self.width, self.lanes)]
         rows = [
             dims.substitute(self.a.position, task.batch | self.rows.at(task.first_row + row + at))
@@ -189,7 +201,7 @@ class _Contraction:
             sums = self.build.branch(slab, resume, lambda: sums)
         if height == self.height and K("PFE", 1):
             self._prefetch_epilogue(task, places, slab)
-        sums = _Depth(self, task, rows, number).sweep(slab, sums)
+        sums = _Depth(self, task, weights, rows, number).sweep(slab, sums)
         for (at, column), total in zip(places, sums, strict=True):
             if totals is not None:
                 totals.store(at * self.width + column, total)
@@ -220,6 +232,7 @@ class _Depth:
 
     product: _Contraction
     task: _Task
+    weights: Buffer
     rows: Sequence[Dim]
     number: Dim
 
@@ -233,7 +246,7 @@ class _Depth:
             for run, place in zip(depth.runs, outer, strict=False)
             for name, value in along(run, place).items()
         }
-        return self._loops([(depth.runs[-1], steps)], at, part * steps, slab, sums)
+        return self._loops([(depth.runs[-1], steps)], at, part * steps, 0, sums)
 
     def _loops(
         self, axes: list[tuple[list[int], Dim]], at: Symbols, origin: Dim, step: Dim, sums: list[Register]
@@ -261,12 +274,12 @@ class _Depth:
         return sums
 
     def _multiply(self, at: Symbols, step: Dim, sums: list[Register]) -> list[Register]:
-        product, weights = self.product, self.task.weights
+        product, weights = self.product, self.weights
         vectors = [
             weights.load(step * product.width + start, product.lanes)
             for start in range(0, product.width, product.lanes)
         ]
-        if not product.weights_are_cached and len(self.rows) == product.height:
+        if product.panels and not product.weights_are_cached and len(self.rows) == product.height:
             self._prefetch_weights(step)
         source, updated = product.kernel.buffers[product.a.tensor], []
         for row in self.rows:
@@ -283,8 +296,8 @@ class _Depth:
         product, line = self.product, tiles.CACHE_LINE // self.product.dtype.size
         steps = product.slab or product.depth.count
         share = dims.ceildiv(product.width, self.task.tile_count)
-        start = (step // steps + 1) * steps * product.width + (self.number * steps + step % steps) * share
+        start = steps * product.width + (self.number * steps + step) * share
         if dims.at_most(product.rows.count, product.height) == 1:
             start = step * product.width + K("AHEAD", 512)
         for offset in range(0, share if isinstance(share, int) else 1, line):
-            self.task.weights.prefetch(start + offset, _TO_L2)
+            self.weights.prefetch(start + offset, _TO_L2)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INDEX, INT64, DType
-from tensorkiln.kernels.formulas import Apply, Formula, Guard, Index, Literal, Load, Lookup
+from tensorkiln.kernels.formulas import Apply, Formula, Guard, Index, Literal, Load, Lookup, Store
 from tensorkiln.kernels.kernel import Kernel, Lanes
 from tensorkiln.loops import conversions
 from tensorkiln.loops.registers import Register
@@ -108,10 +108,11 @@ class Point:
         else:
             buffer.scatter(start, self._build.index(spread), value.splat(lanes.count), lanes.mask)
 
-    def store_all(self) -> None:
-        """Every result of a group without reductions."""
-        stores = self._kernel.formulas.stores
-        for store, value in [(store, self.value(store.formula)) for store in stores]:
+    def store_all(self, stores: Sequence[Store] | None = None) -> None:
+        """By default, every result of the group. All are computed first, because one may be stored over an operand."""
+        for store, value in [
+            (x, self.value(x.formula)) for x in (self._kernel.formulas.stores if stores is None else stores)
+        ]:
             self.store(store.place, value)
 
     def _guard(self, guard: Guard) -> Register:

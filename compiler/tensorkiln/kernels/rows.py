@@ -1,48 +1,55 @@
 """Elementwise work and reductions: maps, softmax, normalisations and pools.
 
-The vectors lie along the last axis, whether it is reduced or kept. Reductions that wait for one another take a pass
-each over a row, which is then in the nearest cache.
+The vectors lie along the last axis, whether it is reduced or kept.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.kernels.formulas import Apply, Formula, Load, Reduction, Store, walk
+from tensorkiln.kernels import transposition
+from tensorkiln.kernels.formulas import Formula, Reduction
 from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work, along
 from tensorkiln.kernels.point import Point
+from tensorkiln.kernels.stages import Stage, plan_stages
+from tensorkiln.kernels.tiles import typical
+from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.elementwise import ELEMENTWISE
 from tensorkiln.primitives.evaluator import identity_of
 
 # A long row is cut into tasks of this many vectors, so that threads can share it.
 _TASK_VECTORS = 256
-# A value that costs more instructions than this is stored for a later pass rather than computed again.
-_WORTH_KEEPING = 12
+# Short rows go through each pass together, up to this many rows or elements. One row's sum across its lanes then
+# overlaps the next row's work, and they are all still in the nearest cache for the next pass.
+_BLOCK_ROWS, _BLOCK_ELEMENTS = 8, 2048
 
-Body = Callable[[dict[str, Dim], Lanes, list[Register]], list[Register]]
+Symbols = dict[str, Dim]
+Totals = Mapping[Formula, Register]
 
 
 def generate(kernel: Kernel) -> Work:
-    return _Rows(kernel).generate()
+    axis = transposition.contiguous_axis(kernel)
+    if axis is not None:
+        return transposition.generate(kernel, axis)
+    rows = _Rows(kernel)
+    return rows.reduce_along_lanes() if rows.reduces_lanes else rows.keep_lanes()
 
 
 class _Rows:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+        self.kernel, self.build = kernel, kernel.build
         formulas, domain = kernel.formulas, kernel.formulas.domain
-        self.reductions = [formula for formula in formulas.all if isinstance(formula, Reduction)]
+        self.stages, self.row_results = plan_stages(formulas)
         kept = [axis for axis in range(len(domain.shape)) if axis not in domain.reduced]
         self.outer = Runs(domain.shape, kept, formulas.expressions)
         self.inner = Runs(domain.shape, domain.reduced, formulas.expressions)
         self.reduces_lanes = bool(self.inner.runs) and self.inner.runs[-1] > (self.outer.runs or [[]])[-1]
         self.run, self.extent = (self.inner if self.reduces_lanes else self.outer).pop()
-        self.per_element = [x for x in formulas.stores if domain.varies_with_reduced_axes(x.place.expressions)]
         self.width = self._choose_width()
-        self.kept = self._choose_kept()
+        self.vector_cost = formulas.cost * self.inner.count * max(self.width * 4 // kernel.target.vector_bytes, 1)
 
     def _choose_width(self) -> int:
         """A reduction takes several registers at a time, so that its additions need not wait for one another."""
@@ -50,123 +57,86 @@ class _Rows:
         width = self.kernel.target.vector_bytes // min(max(formula.dtype.size for formula in formulas.all), 4)
         if not isinstance(extent, int):
             return width
-        for unroll in (4, 2) if self.reductions else ():
+        for unroll in (4, 2) if formulas.domain.reduced else ():
             if extent % (unroll * width) == 0 or extent >= 8 * unroll * width:
                 return unroll * width
         return min(width, 1 << max(extent - 1, 0).bit_length())
 
-    def _choose_kept(self) -> dict[Formula, Load]:
-        """Costly values that a later pass needs again, each with a result's memory to wait in."""
-        formulas, stores = self.kernel.formulas, self.per_element
-        last = max((store.formula.stage for store in stores), default=0)
-        kept: dict[Formula, Load] = {}
-        stored = {store.formula for store in stores}
-        spare = [store for store in stores if store.formula.stage == last]
-        for user in (formula for formula in formulas.all if isinstance(formula, Apply)):
-            for formula in user.operands:
-                is_costly = (
-                    formula.stage < user.stage
-                    and formula not in {*kept, *stored}
-                    and _cost_to_repeat(formula) > _WORTH_KEEPING
-                )
-                room = next((store for store in spare if store.formula.dtype is formula.dtype), None)
-                if is_costly and room is not None and self._is_read_by_a_reduction(formula):
-                    spare.remove(room)
-                    kept[formula] = room.place
-        return kept
-
-    def _is_read_by_a_reduction(self, formula: Formula) -> bool:
-        """And differs along the row, so that it is not simply in a register."""
-        is_read = any(formula in walk(*x.operands) for x in self.reductions if x.stage == formula.stage + 1)
-        return is_read and isinstance(formula, Apply) and self._varies(formula)
-
-    def _varies(self, formula: Formula) -> bool:
-        parts = walk(formula, into_reductions=False)
-        return any(self.kernel.formulas.domain.varies_with_reduced_axes(part.expressions) for part in parts)
-
-    def generate(self) -> Work:
-        kernel = self.kernel
-        row_cost = kernel.formulas.cost * self.inner.count * max(self.width * 4 // kernel.target.vector_bytes, 1)
-        if self.reduces_lanes:
-            with kernel.tasks(self.outer.count) as task:
-                self._row(self.outer.at(task), Lanes())
-            return Work(self.outer.count, row_cost * dims.ceildiv(self.extent, self.width))
-        span = (
-            self.width * max(_TASK_VECTORS // dims.bounds(self.inner.count)[1], 1)
-            if self.inner.count != 0
-            else self.width
-        )
+    def keep_lanes(self) -> Work:
+        """Each lane is a row of its own."""
+        span = self.width * max(_TASK_VECTORS // max(typical(self.inner.count), 1), 1)
         pieces = dims.ceildiv(self.extent, span)
-        with kernel.tasks(self.outer.count * pieces) as task:
+        with self.kernel.tasks(self.outer.count * pieces) as task:
             row, piece = dims.unflatten_index(task, (self.outer.count, pieces))
 
             def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
-                self._row(self.outer.at(row) | along(self.run, piece * span + start + lanes.symbol), lanes)
+                at = self.outer.at(row) | along(self.run, piece * span + start + lanes.symbol)
+                totals: dict[Formula, Register] = {}
+                for stage in self.stages:
+                    totals |= self._pass(stage, at, lanes, totals)
+                self._finish(at, lanes, totals)
                 return carried
 
-            is_even = self.extent % span == 0
-            kernel.vector_loop(span if is_even else dims.minimum(self.extent - piece * span, span), self.width, vector)
-        return Work(self.outer.count * pieces, row_cost * dims.ceildiv(dims.minimum(self.extent, span), self.width))
-
-    def _row(self, at: dict[str, Dim], lanes: Lanes) -> None:
-        """Everything for one index of the kept axes."""
-        given: dict[Formula, Register | Load] = {}
-        stores = self.kernel.formulas.stores
-        for stage in range(max(store.formula.stage for store in stores) + 1):
-            reductions = [reduction for reduction in self.reductions if reduction.stage == stage + 1]
-            writes = [store for store in self.per_element if store.formula.stage == stage]
-            writes += [Store(formula, place) for formula, place in self.kept.items() if formula.stage == stage]
-            if reductions or writes:
-                width = self.width if self.reduces_lanes else lanes.count
-                start = [
-                    self.kernel.build.constant(identity_of(x.combine, x.dtype), x.dtype, width) for x in reductions
-                ]
-                totals = self._sweep(0, at, lanes, partial(self._step, reductions, writes, dict(given)), start)
-                for reduction, total in zip(reductions, totals, strict=True):
-                    given[reduction] = total.across(_combiner(reduction)) if self.reduces_lanes else total
-                # Later passes read back what this one stored, and no longer what it stored over.
-                given = {x: held for x, held in given.items() if all(held is not store.place for store in writes)}
-                given |= {store.formula: store.place for store in writes if self._is_read_by_a_reduction(store.formula)}
-        point = Point(self.kernel, at, lanes, given)
-        for store in stores:
-            if store not in self.per_element:
-                point.store(store.place, point.value(store.formula))
-
-    def _sweep(self, depth: int, at: dict[str, Dim], lanes: Lanes, body: Body, carry: list[Register]) -> list[Register]:
-        """The loops over the reduced axes."""
-        if depth < len(self.inner.runs):
-            with self.kernel.build.loop(self.inner.extents[depth], carry) as loop:
-                inside = at | along(self.inner.runs[depth], loop.index)
-                loop.carried = self._sweep(depth + 1, inside, lanes, body, loop.carried)
-            return loop.carried
-        if not self.reduces_lanes:
-            return body(at, lanes, carry)
-        return self.kernel.vector_loop(
-            self.extent,
-            self.width,
-            lambda start, lanes, carried: body(at | along(self.run, start + lanes.symbol), lanes, carried),
-            carry,
+            length = span if self.extent % span == 0 else dims.minimum(self.extent - piece * span, span)
+            self.kernel.vector_loop(length, self.width, vector)
+        return Work(
+            self.outer.count * pieces, self.vector_cost * dims.ceildiv(dims.minimum(self.extent, span), self.width)
         )
 
-    def _step(
-        self,
-        reductions: list[Reduction],
-        writes: list[Store],
-        given: dict[Formula, Register | Load],
-        at: dict[str, Dim],
-        lanes: Lanes,
-        totals: list[Register],
-    ) -> list[Register]:
-        point = Point(self.kernel, at, lanes, given)
-        terms = [point.masked(point.value(x.operands[0]), identity_of(x.combine, x.dtype)) for x in reductions]
-        for store, value in [(store, point.value(store.formula)) for store in writes]:
-            point.store(store.place, value)
-        return [_combiner(x)(total, term) for x, total, term in zip(reductions, totals, terms, strict=True)]
+    def reduce_along_lanes(self) -> Work:
+        count, fitting = self.outer.count, _BLOCK_ELEMENTS // max(typical(self.inner.count * self.extent), 1)
+        block = max(min(fitting, _BLOCK_ROWS, dims.bounds(count)[1]), 1)
+        saved: dict[Formula, Buffer] = {}
+        with self.kernel.tasks(dims.ceildiv(count, block)) as task:
+            for stage in [*self.stages, *([None] if self.row_results else [])]:
+                with self.build.loop(
+                    block if count % block == 0 else dims.minimum(count - task * block, block)
+                ) as loop:
+                    at = self.outer.at(task * block + loop.index)
+                    totals = {reduction: cells[loop.index] for reduction, cells in saved.items()}
+                    if stage is None:
+                        self._finish(at, Lanes(), totals)
+                        continue
+                    for reduction, total in self._pass(stage, at, Lanes(), totals).items():
+                        saved[reduction] = self.build.stack(reduction.dtype, _BLOCK_ROWS)
+                        saved[reduction][loop.index] = total
+        return Work(dims.ceildiv(count, block), block * self.vector_cost * dims.ceildiv(self.extent, self.width))
+
+    def _finish(self, at: Symbols, lanes: Lanes, totals: Totals) -> None:
+        Point(self.kernel, at, lanes, totals).store_all(self.row_results)
+
+    def _pass(self, stage: Stage, at: Symbols, lanes: Lanes, totals: Totals) -> dict[Formula, Register]:
+        """One pass over the reduced axes. Gives the totals of its reductions."""
+
+        def step(at: Symbols, lanes: Lanes, sums: list[Register]) -> list[Register]:
+            point = Point(self.kernel, at, lanes, {**totals, **stage.reloads})
+            terms = [point.masked(point.value(x.operands[0]), _identity(x)) for x in stage.reductions]
+            point.store_all(stage.writes)
+            return [_combiner(x)(total, term) for x, total, term in zip(stage.reductions, sums, terms, strict=True)]
+
+        def sweep(depth: int, at: Symbols, sums: list[Register]) -> list[Register]:
+            if depth < len(self.inner.runs):
+                with self.build.loop(self.inner.extents[depth], sums) as loop:
+                    loop.carried = sweep(depth + 1, at | along(self.inner.runs[depth], loop.index), loop.carried)
+                return loop.carried
+            if not self.reduces_lanes:
+                return step(at, lanes, sums)
+            return self.kernel.vector_loop(
+                self.extent,
+                self.width,
+                lambda start, lanes, sums: step(at | along(self.run, start + lanes.symbol), lanes, sums),
+                sums,
+            )
+
+        width = self.width if self.reduces_lanes else lanes.count
+        sums = sweep(0, at, [self.build.constant(_identity(x), x.dtype, width) for x in stage.reductions])
+        pairs = zip(stage.reductions, sums, strict=True)
+        return {x: total.across(_combiner(x)) if self.reduces_lanes else total for x, total in pairs}
+
+
+def _identity(reduction: Reduction) -> float:
+    return identity_of(reduction.combine, reduction.dtype)
 
 
 def _combiner(reduction: Reduction) -> Callable[..., Register]:
     return ELEMENTWISE[f"tk.{reduction.combine}"].emit
-
-
-def _cost_to_repeat(formula: Formula) -> int:
-    return sum(part.cost for part in walk(formula, into_reductions=False))

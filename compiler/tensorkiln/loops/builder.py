@@ -265,6 +265,9 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Position) -> Iterator[None]:
+        if condition == 1:
+            yield
+            return
         test = self.condition(condition)
         with self.block() as body:
             yield

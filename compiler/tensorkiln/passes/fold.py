@@ -63,7 +63,7 @@ def fold(module: Operation, context: Context) -> Operation:
     def rule(operation: Operation, operands: list[Tensor]) -> Tensor | None:
         type, ingredients = tensor_type(operation.result), [_recipe_of(x.value, recipes) for x in operands]
         known = tuple(recipe for recipe in ingredients if recipe is not None)
-        if len(known) < len(operands) or not _is_foldable(operation):
+        if len(known) < len(operands) or "tk.on_demand" in operation.attributes or not _is_foldable(operation):
             return None
         count = dims.bounds(type.count)[0]
         information = sum(recipe.information for recipe in known)

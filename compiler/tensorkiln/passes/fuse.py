@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
-from tensorkiln.kernels.domain import ON_DEMAND, Domain, aligned_operands, iterated_shape
+from tensorkiln.kernels.domain import ON_DEMAND, Domain, aligned_operands, is_on_demand, iterated_shape
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.outlining import Group, Step, outline
@@ -58,7 +58,7 @@ class _Schedule:
         for operation in self.block.operations:
             if operation.name in ("tk.constant", "tk.empty"):
                 self.steps.append(operation)
-            elif operation.name in ON_DEMAND:
+            elif is_on_demand(operation):
                 self._note_dependence(operation)
             elif operation.name in ("tk.require", "tk.define"):
                 # They need only symbols, so they run ahead of the groups that can still grow.

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tensorkiln.diagnostics import Location
 from tensorkiln.ir.attributes import Unit
 from tensorkiln.ir.operations import Block, Operation, Region, Value
-from tensorkiln.kernels.domain import ON_DEMAND, Domain
+from tensorkiln.kernels.domain import ON_DEMAND, Domain, is_on_demand
 from tensorkiln.primitives import views
 from tensorkiln.primitives.elementwise import POINTWISE
 from tensorkiln.primitives.graph import tensor_type
@@ -82,7 +82,7 @@ class _Body:
         if producer is not None and producer.name == "tk.constant":
             is_copied = reader not in (*_READ_MEMORY, *_TAKE_PARAMETERS) and tensor_type(value).count == 1
         elif producer is not None and producer.name in POINTWISE:
-            is_copied = reader not in _READ_MEMORY and _widens(value)
+            is_copied = is_on_demand(producer) or (reader not in _READ_MEMORY and _widens(value))
         else:
             is_copied = producer is not None and producer.name in ON_DEMAND
         if producer is None or not is_copied:

@@ -14,6 +14,7 @@ from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import INT32, TensorType
 from tensorkiln.kernels import tiles
 from tensorkiln.kernels.dots import Instruction
+from tensorkiln.passes.narrow_weights import narrow_panels
 from tensorkiln.primitives import Tensor, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.functions import windows_at
@@ -76,6 +77,8 @@ class Packer:
             *steps, last, lane, member = index[batch_rank + 1 :]
             return (*index[:batch_rank], *steps, last * group + member, index[batch_rank] * width + lane)
 
+        if instruction is None and (narrow := narrow_panels(b, width)) is not None:
+            return emit("contract", [a, narrow], result, batch_rank=0)
         shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)
         panels = _pad_axis(b, -1, width).at((*shape, group), source)
         if instruction is None:

@@ -18,7 +18,7 @@ from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import tensor_type
 
-_APPROXIMATE = ("tk.matmul", "tk.conv", "tk.exp", "tk.erf", "tk.tanh")
+_APPROXIMATE = ("tk.matmul", "tk.conv", "tk.exp", "tk.erf", "tk.erfc", "tk.tanh")
 # Constants of ordinary size, whose products and reciprocals are ordinary too.
 _SMALLEST, _LARGEST = 1e-15, 1e15
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import F32, INT64, UINT8
+from tensorkiln.ir.types import F32, INT32, INT64, UINT8
 from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.microsoft.layers import add_bias
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
 from tensorkiln.operators.quantised.bit_fields import split_fields
 from tensorkiln.operators.quantised.linear import dequantise, spread
-from tensorkiln.ir.types import INT32
-from tensorkiln.primitives import tabulate
-from tensorkiln.primitives import Tensor, check_indices, full, matmul, replace_at, take, where
+from tensorkiln.primitives import Tensor, check_indices, full, matmul, replace_at, tabulate, take, where
 
 
 def _check_packing(bits: int, block_size: int) -> None:

@@ -1,0 +1,75 @@
+"""Groups that read along one axis and write along another. A square of vectors is transposed in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.kernels.formulas import Load, walk
+from tensorkiln.kernels.kernel import Kernel, Runs, Work, along
+from tensorkiln.kernels.point import Point
+from tensorkiln.kernels.tiles import typical
+from tensorkiln.loops.registers import Register
+from tensorkiln.primitives.definitions import axis_name
+
+# Below this many elements along the axis that is read, gathering them is as quick.
+_MIN_EXTENT = 8
+_MIN_ELEMENTS = 1024
+
+
+def contiguous_axis(kernel: Kernel) -> int | None:
+    """The axis along which the group's operands lie, if its one result lies along another."""
+    formulas, shape = kernel.formulas, kernel.formulas.domain.shape
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    if (
+        formulas.domain.reduced
+        or len(formulas.stores) > 1
+        or len(axes) < 2
+        or typical(dims.product(shape)) < _MIN_ELEMENTS
+    ):
+        return None
+    positions = [part.position for part in walk(formulas.stores[0].formula) if isinstance(part, Load)]
+
+    def strides(axis: int) -> set[Dim | None]:
+        return {dims.stride_along(position, axis_name(axis)) for position in positions} - {0}
+
+    if strides(axes[-1]) <= {1} or None in strides(axes[-1]):
+        return None
+    return next((axis for axis in axes[:-1] if strides(axis) == {1} and typical(shape[axis]) >= _MIN_EXTENT), None)
+
+
+def generate(kernel: Kernel, read_axis: int) -> Work:
+    build, formulas = kernel.build, kernel.formulas
+    (store,), shape = formulas.stores, formulas.domain.shape
+    width = kernel.target.vector_bytes // max(store.formula.dtype.size, 4)
+    outer = Runs(shape, range(read_axis), formulas.expressions)
+    inner = Runs(shape, range(read_axis + 1, len(shape)), formulas.expressions)
+    run, length = inner.pop()
+    counts = (outer.count, inner.count, dims.ceildiv(length, width))
+    with kernel.tasks(dims.product(counts)) as task, build.loop(dims.ceildiv(shape[read_axis], width)) as loop:
+        before, after, strip = dims.unflatten_index(task, counts)
+        at, first, start = outer.at(before) | inner.at(after), loop.index * width, strip * width
+        across, down = kernel.lanes(width, length - start), kernel.lanes(width, shape[read_axis] - first)
+        at_first = at | {axis_name(read_axis): first + down.symbol}
+        # Past the end, the last line is read again. Its lanes are masked off when they are stored.
+        lines = [dims.minimum(start + line, length - 1) for line in range(width)]
+        values = {line: Point(kernel, at_first | along(run, line), down).value(store.formula) for line in lines}
+        for offset, vector in enumerate(_transposed([values[line].splat(width) for line in lines])):
+            place = at | {axis_name(read_axis): first + offset} | along(run, start + across.symbol)
+            with build.when(dims.less(first + offset, shape[read_axis])):
+                Point(kernel, place, across).store(store.place, vector)
+    return Work(dims.product(counts), shape[read_axis] * (formulas.cost + 6))
+
+
+def _transposed(vectors: Sequence[Register]) -> list[Register]:
+    """Swaps the off-diagonal blocks, at each size of block from the largest down."""
+    result, width, block = list(vectors), len(vectors), len(vectors) // 2
+    while block:
+        low = tuple(width + lane - block if lane & block else lane for lane in range(width))
+        high = tuple(width + lane if lane & block else lane + block for lane in range(width))
+        for row in (row for row in range(width) if not row & block):
+            upper, lower = result[row], result[row + block]
+            result[row], result[row + block] = upper.shuffle(lower, low), upper.shuffle(lower, high)
+        block //= 2
+    return result

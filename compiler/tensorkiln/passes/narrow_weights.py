@@ -1,0 +1,85 @@
+"""Weights that a model stores narrow stay narrow in the library, and in the memory traffic of every run.
+
+Such weights are an elementwise formula over constants: a cast, or a dequantisation. Each constant is packed on its
+own, and the formula is left for the product's kernel to evaluate.
+"""
+
+from __future__ import annotations
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.attributes import Unit
+from tensorkiln.ir.dims import Shape
+from tensorkiln.ir.operations import Value
+from tensorkiln.ir.types import TensorType
+from tensorkiln.kernels.expansion import SLAB_STEPS
+from tensorkiln.passes.fold import is_constant
+from tensorkiln.primitives import Tensor, replace_at, tabulate, views
+from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
+from tensorkiln.primitives.elementwise import POINTWISE
+from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.tensor import emit
+
+# Smaller weights stay in the cache however they are stored.
+_MIN_BYTES = 1 << 16
+_MAX_OPERATIONS = 12
+
+
+def narrow_panels(b: Tensor, width: int) -> Tensor | None:
+    """The panels of a matrix as a formula over packed constants, if those take at most half its memory."""
+    depth, columns = b.shape[0], b.shape[-1]
+    if (
+        b.rank != 2
+        or not is_constant(b.value)
+        or depth % SLAB_STEPS != 0
+        or dims.bounds(b.count)[0] * b.dtype.size < _MIN_BYTES
+    ):
+        return None
+    packing = _Packing((dims.ceildiv(columns, width), depth, width), columns)
+    panels = packing.of(b.value, axis_symbols(b.shape))
+    return (
+        panels
+        if panels is not None and 0 < 2 * packing.bytes <= dims.bounds(b.count)[0] * b.dtype.size + _MIN_BYTES // 16
+        else None
+    )
+
+
+class _Packing:
+    def __init__(self, shape: Shape, columns: dims.Dim) -> None:
+        self.shape, self.columns = shape, columns
+        self.bytes = self.operations = 0
+
+    def of(self, value: Value, index: Shape) -> Tensor | None:
+        """The packed form of `value`, whose element at `index` belongs to depth `d0` and column `d1`."""
+        source, index = views.pull(value, index)
+        producer, is_whole = source.producer, tensor_type(source).count == self.shape[1] * self.columns
+        if producer is not None and producer.name == "tk.iota":
+            (entry,) = apply_map((producer.attributes["value"],), index)
+            return tabulate(self.shape, lambda at: apply_map((entry,), (at[1], at[0] * self.shape[2] + at[2]))[0])
+        if producer is None or producer.name not in POINTWISE - {"tk.copy"} or not is_whole:
+            return self._constant(Tensor(source), index)
+        self.operations += 1
+        operands = (
+            [self.of(operand, index) for operand in producer.operands] if self.operations <= _MAX_OPERATIONS else [None]
+        )
+        if any(operand is None for operand in operands):
+            return None
+        type = TensorType(tensor_type(source).dtype, self.shape)
+        packed = active_graph().emit(producer.name, [x.value for x in operands if x is not None], type)
+        if packed.producer is not None:
+            packed.producer.attributes["tk.on_demand"] = Unit()
+        return Tensor(packed)
+
+    def _constant(self, x: Tensor, index: Shape) -> Tensor | None:
+        """A constant with an axis for the columns becomes (panel, its other axes, column). Any other stays as it is."""
+        panels, _, width = self.shape
+        axes = [axis for axis, entry in enumerate(index) if axis_name(1) in dims.symbols_of(entry)]
+        if not axes:
+            return x.at(self.shape, lambda at: apply_map(index, (at[1], 0)))
+        if len(axes) > 1 or dims.symbol_name(index[axes[0]]) is None or x.shape[axes[0]] != self.columns:
+            return None
+        self.bytes += dims.bounds(x.count)[0] * x.dtype.size
+        moved, rest = x.move_axis(axes[0], -1), index[: axes[0]] + index[axes[0] + 1 :]
+        nothing = (0,) * x.rank
+        padded = moved.pad(nothing, replace_at(nothing, x.rank - 1, panels * width - self.columns))
+        packed = emit("copy", [padded.reshape((*moved.shape[:-1], panels, width)).move_axis(-2, 0)])
+        return packed.at(self.shape, lambda at: (at[0], *apply_map(rest, (at[1], 0)), at[2]))
