@@ -92,8 +92,8 @@ class Boundary:
                 return self._content(name, type, is_optional=False)
             case MapType(key, DeclaredTensorType(shape=None | () | (1,)) as value):
                 keys, values = self._list(name, key), self._list(name, self._dtype(name, value))
-                message = (f"the map '{name}' has ", keys.count, " keys and ", values.count, " values")
-                require(dims.equal(keys.count, values.count), *message)
+                agree = dims.equal(keys.count, values.count)
+                require(agree, f"the map '{name}' has ", keys.count, " keys and ", values.count, " values")
                 return Map(keys, values.conform(keys.shape))
         message = f"the input '{name}' must be a tensor, a sequence of tensors, an optional one, or a map of scalars"
         raise UnsupportedError("unsupported-type", message)

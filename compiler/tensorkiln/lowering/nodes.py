@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from tensorkiln.diagnostics import Findings, InvalidError, Location, Note, RejectionError, UnsupportedError
 from tensorkiln.frontends.onnx import expand_function, function_opsets, schema_function
@@ -14,13 +15,12 @@ from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import BF16, F16, F32, NoneType, Type
 from tensorkiln.lowering import declarations, schemas
 from tensorkiln.lowering.demotion import demote
+from tensorkiln.lowering.forks import FAILED, lower_nodes
 from tensorkiln.lowering.schemas import Schema
 from tensorkiln.operators.registry import Node, Operator, find_operator
 from tensorkiln.operators.structures.values import type_of
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.graph import Graph
-
-FAILED = object()
 
 
 class _ReportedError(Exception):
@@ -71,39 +71,46 @@ class _Subgraph:
 class NodeLowering:
     def __init__(self, graph: Graph, findings: Findings, policy: Policy) -> None:
         self.graph = graph
-        self._findings = findings
+        self.findings = findings
         self._policy = policy
-        self.values: dict[Value, Any] = {}
+        self.values: MutableMapping[Value, Any] = {}
         # A loop's body may be lowered more than once, and a function's body has its call's location.
         self._reported: set[tuple[Location, str]] = set()
 
     def lower_block(self, block: Block, arguments: Sequence[Any], opsets: Mapping[str, int]) -> list[Any]:
         """The values that the block's terminator gives, with `FAILED` for any that depend on an error."""
         self.values.update(zip(block.arguments, arguments, strict=True))
-        for node in block.operations[:-1]:
-            self.graph.location = node.location
-            results = [FAILED] * len(node.results)
-            with self._reporting(node.location):
-                results = self._lower_node(node, opsets)
-            self.values.update(zip(node.results, results, strict=True))
+        lower_nodes(self, block, opsets)
         return [self.values[result] for result in block.terminator.operands]
 
+    def lower_node(self, node: Operation, opsets: Mapping[str, int]) -> None:
+        self.graph.location = node.location
+        results = [FAILED] * len(node.results)
+        with self.reporting(node.location):
+            results = self._results_of(node, opsets)
+        self.values.update(zip(node.results, results, strict=True))
+
+    def aside(self) -> Self:
+        lowering = type(self)(self.graph, Findings(self.findings.stage), self._policy)
+        lowering.values = ChainMap({}, self.values)
+        return lowering
+
     @contextmanager
-    def _reporting(self, location: Location) -> Iterator[None]:
+    def reporting(self, location: Location) -> Iterator[None]:
         try:
             yield
         except _ReportedError:
             pass
         except RejectionError as rejection:
             if self._is_news(location, rejection):
-                self._findings.reject(rejection, location)
+                self.findings.reject(rejection, location)
 
     def _is_news(self, location: Location, rejection: RejectionError) -> bool:
         count = len(self._reported)
         self._reported.add((location, rejection.code))
         return len(self._reported) > count
 
-    def _lower_node(self, node: Operation, opsets: Mapping[str, int]) -> list[Any]:
+    def _results_of(self, node: Operation, opsets: Mapping[str, int]) -> list[Any]:
         if node.name == "onnx.None":
             return [None] * len(node.results)
         if node.name == "onnx.Constant":
@@ -177,7 +184,7 @@ class NodeLowering:
         except InvalidError as stale:
             if self._is_news(self.graph.location, stale):
                 note = Note("the declaration is ignored")
-                self._findings.warn(replace(stale.at(self.graph.location), code="stale-declaration", notes=(note,)))
+                self.findings.warn(replace(stale.at(self.graph.location), code="stale-declaration", notes=(note,)))
         return value
 
 

@@ -22,6 +22,16 @@ from tensorkiln.primitives.graph import active_graph
 
 _ENDLESS = 2**63 - 1
 
+# The primitives of a branch, and its results.
+Side = tuple[Block, list[Any]]
+
+
+class RanksDifferError(Exception):
+    """Asks the lowering of the enclosing graph to follow each branch by itself."""
+
+    def __init__(self, holds: Dim) -> None:
+        self.holds = holds
+
 
 def _check_results(body: Subgraph, name: str, count: int) -> None:
     if len(body.result_types) != count:
@@ -32,8 +42,7 @@ def _check_results(body: Subgraph, name: str, count: int) -> None:
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, node: Node) -> list[Any]:
     """Only the live branch of a known condition is compiled.
 
-    A rank must be known at compile time. If the branches of an unknown condition differ in one, the branch that has
-    the declared ranks is compiled, and a run that needs the other fails.
+    If the branches differ in rank, what depends on them is compiled for each until the ranks agree again.
     """
     _check_results(then_branch, "then_branch", len(node.wanted))
     _check_results(else_branch, "else_branch", len(node.wanted))
@@ -41,33 +50,32 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, node
     if isinstance(holds, int):
         return then_branch() if holds else else_branch()
     # How the results leave depends on both sides, so each is written aside first.
-    (then_block, if_true), (else_block, if_false) = _aside(then_branch), _aside(else_branch)
-    true_fits, false_fits = _has_ranks(if_true, node.declared), _has_ranks(if_false, node.declared)
-    if true_fits != false_fits:
-        require(holds if true_fits else 1 - holds, "the condition picks a branch whose ranks are not those declared")
-        active_graph().block.operations += (then_block if true_fits else else_block).operations
-        return if_true if true_fits else if_false
-    forms = [common_form(form_of(one), form_of(other)) for one, other in zip(if_true, if_false, strict=True)]
-
-    def side(block: Block, results: list[Any]) -> list[Tensor]:
-        active_graph().block.operations += block.operations
-        return take_apart(forms, results)
-
-    passed = branch(holds, partial(side, then_block, if_true), partial(side, else_block, if_false))
-    return put_together(forms, iter(passed))
+    if_true, if_false = _aside(then_branch), _aside(else_branch)
+    if not ranks_agree(if_true[1], if_false[1]):
+        raise RanksDifferError(holds)
+    return join_branches(holds, if_true, if_false)
 
 
-def _aside(subgraph: Subgraph) -> tuple[Block, list[Any]]:
+def _aside(subgraph: Subgraph) -> Side:
     with active_graph().nested(Block()) as block:
         return block, subgraph()
 
 
-def _has_ranks(values: Sequence[Any], declared: Sequence[Type]) -> bool:
-    return all(
-        value.rank == len(type.shape)
-        for value, type in zip(values, declared, strict=True)
-        if isinstance(value, Tensor) and isinstance(type, DeclaredTensorType) and type.shape is not None
-    )
+def ranks_agree(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    """Any other difference is an error, which joining the branches reports."""
+    pairs = zip(one, other, strict=True)
+    tensors = ((a, b) for a, b in pairs if isinstance(a, Tensor) and isinstance(b, Tensor))
+    return all(a.rank == b.rank for a, b in tensors if a.dtype is b.dtype)
+
+
+def join_branches(holds: Dim, if_true: Side, if_false: Side) -> list[Any]:
+    forms = [common_form(form_of(one), form_of(other)) for one, other in zip(if_true[1], if_false[1], strict=True)]
+
+    def write(block: Block, results: list[Any]) -> list[Tensor]:
+        active_graph().block.operations += block.operations
+        return take_apart(forms, results)
+
+    return put_together(forms, iter(branch(holds, partial(write, *if_true), partial(write, *if_false))))
 
 
 @operator("Loop", widens=False)

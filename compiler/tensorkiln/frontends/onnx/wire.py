@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from mmap import mmap
 from typing import NamedTuple
 
-from onnx import ModelProto, TensorProto
+from onnx import AttributeProto, ModelProto, TensorProto
 
 # The location of external data that lies in the model's own file. No real path holds this character.
 OWN_FILE = "\0"
@@ -29,6 +29,12 @@ _CHILDREN = {
     "attribute": {5: "tensor", 6: "graph", 22: "sparse"},
     "sparse": {1: "tensor", 2: "tensor"},
 }
+# An attribute that is such a list holds no tensor, and in a forest it has a field for each of a million items.
+_LIST_FIELDS = (
+    AttributeProto.FLOATS_FIELD_NUMBER,
+    AttributeProto.INTS_FIELD_NUMBER,
+    AttributeProto.STRINGS_FIELD_NUMBER,
+)
 # Packed floats and doubles are the same bytes as raw data.
 _RAW_FIELDS = {
     TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,
@@ -64,6 +70,8 @@ def _strip(file: mmap, message: str, start: int, end: int, depth: int) -> bytes:
         return _strip_tensor(file, start, end)
     children, pieces, copied = _CHILDREN[message], [], start
     for field in _fields(file, start, end, is_model=message == "model"):
+        if message == "attribute" and field.number in _LIST_FIELDS:
+            break
         if field.end - field.payload >= _LARGE_BYTES and field.number in children and depth < _MAX_DEPTH:
             child = _strip(file, children[field.number], field.payload, field.end, depth + 1)
             tag = _encode_varint(field.number << 3 | _LENGTH_DELIMITED)

@@ -78,20 +78,17 @@ def _as_ranges(forest: Forest, dtype: np.dtype[Any]) -> list[Array]:
     """For each split: its feature, its range's start and span, and its children for keys inside and outside."""
     modes, thresholds = forest.modes, forest.thresholds.astype(dtype)
     key = _keys(thresholds)
-    is_swapped = np.isin(modes, (Mode.BRANCH_GTE, Mode.BRANCH_GT, Mode.BRANCH_NEQ))
+    # No number is below, above or equal to a threshold of NaN. Its range ends at 1, which is no number's key.
+    is_void = np.isnan(thresholds)
+    is_swapped = (modes == Mode.BRANCH_NEQ) | (np.isin(modes, (Mode.BRANCH_GTE, Mode.BRANCH_GT)) & ~is_void)
     inside, outside = np.where(is_swapped, [forest.if_false, forest.if_true], [forest.if_true, forest.if_false])
     nan_is_inside = forest.nan_is_true != is_swapped
-    # The key just below a number's is never NaN's, nor that of a number that a comparison could confuse with it.
-    low = (~nan_is_inside).astype(key.dtype)
-    high = key - np.isin(modes, (Mode.BRANCH_LT, Mode.BRANCH_GTE)).astype(key.dtype)
-    is_point = np.isin(modes, (Mode.BRANCH_EQ, Mode.BRANCH_NEQ))
-    low, high = np.where(is_point, key, low), np.where(is_point, key, high)
-    # No number passes a comparison with NaN, and only NaN has a key below 2.
-    is_void = np.isnan(thresholds) & (modes != Mode.BRANCH_MEMBER)
-    low[is_void], high[is_void] = ~forest.nan_is_true[is_void], 1
-    inside[is_void], outside[is_void] = forest.if_true[is_void], forest.if_false[is_void]
-    sets = dict(zip(np.flatnonzero(modes == Mode.BRANCH_MEMBER), forest.members, strict=True))
-    sets |= {split: thresholds[[split]] for split in np.flatnonzero(is_point & nan_is_inside & ~is_void)}
+    is_point = np.isin(modes, (Mode.BRANCH_EQ, Mode.BRANCH_NEQ)) & ~is_void
+    is_strict = np.isin(modes, (Mode.BRANCH_LT, Mode.BRANCH_GTE))
+    low = np.where(is_point, key, ~nan_is_inside)
+    high = np.where(is_void, 1, key - is_strict)
+    sets = dict(zip(np.flatnonzero(modes == Mode.BRANCH_MEMBER).tolist(), forest.members, strict=True))
+    sets |= {split: thresholds[[split]] for split in np.flatnonzero(is_point & nan_is_inside).tolist()}
     columns, added = [forest.features.copy(), low, high - low, inside, outside], []
 
     def search(split: int, keys: list[int]) -> tuple[int, ...]:

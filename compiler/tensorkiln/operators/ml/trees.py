@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def _read_by_ids(attributes: Attributes, prefix: str, target_count: int) -> tupl
 
     def ids(trees: str, nodes: str, length: int, chosen: Array | slice = slice(None)) -> Array:
         tree, node = (check_range(name, _column(attributes, name, length)[chosen], _MAX_ID) for name in (trees, nodes))
-        return tree * _MAX_ID + node
+        return np.asarray(tree * _MAX_ID + node)
 
     known, places = np.unique(ids("nodes_treeids", "nodes_nodeids", count), return_index=True)
     if len(known) < count:
@@ -60,7 +61,7 @@ def _read_by_ids(attributes: Attributes, prefix: str, target_count: int) -> tupl
         found = np.minimum(np.searchsorted(known, wanted), count - 1)
         if (missing := wanted[known[found] != wanted]).size:
             raise InvalidError("bad-attribute", f"tree {missing[0] // _MAX_ID} has no node {missing[0] % _MAX_ID}")
-        return numbers[places[found]]
+        return np.take(numbers, places[found])
 
     forest = Forest(
         roots=numbers[np.sort(np.unique(_column(attributes, "nodes_treeids", count), return_index=True)[1])],
@@ -151,17 +152,16 @@ def tree_classifier(
     post_transform: str,
     node: Node,
 ) -> tuple[Tensor, Tensor]:
-    """If there are two labels and all votes go to one class, they score the second.
+    """If there are two labels and all votes go to class 0, they score the second.
 
     That score is a probability if no weight is negative and there is no `post_transform`, and otherwise a margin.
     """
     labels = one_of(classlabels_int64s=classlabels_int64s, classlabels_strings=classlabels_strings)
     forest, votes = _read_by_ids(node.attributes, "class", len(labels))
     bases = _column(node.attributes, "base_values", 0, 1, len(labels))
-    is_binary = len(labels) == 2 and len(voted := np.unique(votes.targets)) == 1
+    is_binary = len(labels) == 2 and not votes.targets.any()
     if is_binary:
-        votes = Votes(votes.leaves, np.zeros_like(votes.targets), votes.weights, votes.leaf_count, 1)
-        bases = bases[voted] if len(bases) == 2 else bases
+        votes, bases = replace(votes, target_count=1), bases[:1]
     scores = _aggregate(x, forest, votes, "SUM")
     scores = scores + table(bases, scores.dtype) if bases.size else scores
     if is_binary:

@@ -17,7 +17,7 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.lookup import NOT_FOUND, bisect, find
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, constant, kernel, require
+from tensorkiln.primitives import Tensor, constant, full, kernel, require, scatter
 
 _CYCLES_PER_TOKEN = 60
 
@@ -71,7 +71,7 @@ def vectorise_ngrams(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Tensor:
-    """As in ONNX Runtime, a weight belongs to a column of the output, and 1-grams count once whatever the skips."""
+    """A 1-gram counts once, whatever the skips."""
     check_choice("mode", mode, ("TF", "IDF", "TFIDF"))
     require(int(x.rank in (1, 2)), "the input must have rank 1 or 2, but has the shape ", x.shape)
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
@@ -84,8 +84,8 @@ def vectorise_ngrams(
         message = f"the pool for {x.dtype} has {len(ngrams)} n-grams, and ngram_indexes must give each a column"
         raise InvalidError("bad-attribute", message)
     width = max(ngram_indexes) + 1
-    if weights and len(weights) < width:
-        raise InvalidError("bad-attribute", f"there are {len(weights)} weights for {width} columns")
+    if weights and len(weights) != len(ngram_indexes):
+        raise InvalidError("bad-attribute", f"there are {len(weights)} weights for {len(ngram_indexes)} n-grams")
     trie = _build_trie(ngrams, len(numbers))
     columns = [
         NOT_FOUND
@@ -98,7 +98,10 @@ def vectorise_ngrams(
     )
     counts = _count(tokens, trie, columns, width, 0 if max_gram_length == 1 else max_skip_count)
     counts = (counts > 0).cast(F32) if mode == "IDF" else counts
-    counts = counts * constant(weights[:width], F32) if weights and mode != "TF" else counts
+    if weights and mode != "TF":
+        counts = counts * scatter(
+            full([width], 0, F32), constant(weights, F32), lambda _: [constant(ngram_indexes, INT64)]
+        )
     return counts if x.rank == 2 else counts.pick(0, 0)
 
 
