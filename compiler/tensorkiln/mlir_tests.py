@@ -37,12 +37,12 @@ def run_mlir_test(path: Path, explicit: Flags, name: str | None = None) -> list[
     if not sections:
         result = _compile(splits[0])
         return [SplitResult(file, result.outcome, result.diagnostics)]
-    results = []
+    results, expects_something = [], any(has_checks(each) or has_expectations(each) for each in sections)
     for number, (section, runs) in enumerate(
         zip(sections, runs_by_section(sections, file, PASS_NAMES), strict=True), 1
     ):
         split = Split(path, file, explicit, number, section)
-        outcomes = [_run(split, section, run, runs) for run in runs or [_implied_run(section)]]
+        outcomes = [_run(split, section, run, runs) for run in runs or [_implied_run(section, expects_something)]]
         failed = next((result for result in outcomes if result.outcome is not Outcome.OK), outcomes[0])
         results.append(
             SplitResult(file if len(splits) == 1 else f"{file}#{number}", failed.outcome, failed.diagnostics)
@@ -50,9 +50,9 @@ def run_mlir_test(path: Path, explicit: Flags, name: str | None = None) -> list[
     return results
 
 
-def _implied_run(section: Section) -> Run:
-    """Without a RUN line, text that says what it expects goes through `opt`, and a plain function is compiled."""
-    is_plain = not has_checks(section) and not has_expectations(section) and _FUNCTION.search(section.text)
+def _implied_run(section: Section, expects_something: bool) -> Run:
+    """Without a RUN line, a file that says what it expects goes through `opt`, and a plain function is compiled."""
+    is_plain = not expects_something and _FUNCTION.search(section.text)
     return Run(RunLine("compile" if is_plain else "opt", Flags(), []))
 
 

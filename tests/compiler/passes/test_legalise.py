@@ -226,3 +226,19 @@ def test_what_cannot_be_compiled_is_named_at_its_line(tmp_path):
     )
     error = compile_error(applying(["arith.addf"], 2, "vector<2x2xf32>"), tmp_path)
     assert lines_and_codes(error) == [(1, "unsupported-type")]
+
+
+@pytest.mark.parametrize("part", ["f32", "f64"])
+def test_a_sparse_complex_global_is_read_and_moved(part, tmp_path):
+    type = f"memref<3xcomplex<{part}>>"
+    text = f"""memref.global "private" constant @g : {type} = sparse<[[1]], [(1.0, -2.0)]>
+    func.func @f(%i: index) -> ({type}, complex<{part}>) {{
+      %g = memref.get_global @g : {type}
+      %x = memref.load %g[%i] : {type}
+      return %g, %x : {type}, complex<{part}>
+    }}"""
+    assert run(compile_text(text, tmp_path), 1) == [[0, 1 - 2j, 0], 1 - 2j]
+
+
+def test_a_function_may_give_nothing(tmp_path):
+    assert run(compile_text("func @f() { return }", tmp_path)) == []

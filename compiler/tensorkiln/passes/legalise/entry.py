@@ -30,8 +30,6 @@ def write_main(entry: Operation, plan: Plan, flags: Flags) -> tuple[Operation, d
     outputs = list(zip(output_names, results, strict=True)) or [
         (name, argument) for name, argument in inputs.items() if argument in plan.aliasing.written
     ]
-    if not outputs:
-        raise InvalidError("no-outputs", "the function returns nothing and writes to no argument")
     shapes = _input_shapes(inputs, flags)
     signature = {
         "inputs": [_describe(plan, name, value.type, shapes[name]) for name, value in inputs.items()],
@@ -67,7 +65,7 @@ def _input_shapes(inputs: dict[str, Value], flags: Flags) -> dict[str, _Shape]:
 
 def _describe(plan: Plan, name: str, type: Type, shape: _Shape) -> dict[str, Any]:
     dtype = element_of(type)
-    if dtype is not BOOL and dtype.bits not in (8, 16, 32, 64):
+    if dtype is not BOOL and dtype.bits not in (8, 16, 32, 64, 128):
         raise UnsupportedError("unsupported-type", f"'{name}' cannot be passed: no tensor has elements of '{dtype}'")
     numpy = (plan.scalar(dtype) if dtype.is_float else dtype).numpy
     return {"name": name, "type": {"kind": "tensor", "dtype": numpy.name, "shape": list(shape)}}

@@ -11,7 +11,22 @@ from tensorkiln.ir.dialects.rules import types_of
 from tensorkiln.ir.dims import MAX_SIZE
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.spelling import format_type
-from tensorkiln.ir.types import BF16, BOOL, DTYPES, F16, F32, F64, INDEX, DType, Kind, MemRefType, Type, VectorType
+from tensorkiln.ir.types import (
+    BF16,
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    DTYPES,
+    F16,
+    F32,
+    F64,
+    INDEX,
+    DType,
+    Kind,
+    MemRefType,
+    Type,
+    VectorType,
+)
 from tensorkiln.passes.legalise.aliasing import Aliasing
 
 MAX_LANES = 256
@@ -42,7 +57,8 @@ class Plan:
         return self._names[function]
 
     def scalar(self, dtype: DType) -> DType:
-        if dtype.kind in (Kind.SIGNED, Kind.UNSIGNED):
+        """A complex number is only ever moved, and travels as its bits."""
+        if dtype.kind in (Kind.SIGNED, Kind.UNSIGNED, Kind.COMPLEX):
             return DTYPES[f"i{dtype.bits}"]
         return F32 if dtype is F64 and self._demotes else dtype
 
@@ -85,6 +101,7 @@ def _is_supported(type: Type) -> bool:
         return False
     dtype = element_of(type)
     is_whole = dtype in (BOOL, F16, BF16, F32, F64) or (dtype.is_integer and dtype.bits in (8, 16, 32, 64))
+    is_whole |= dtype in (COMPLEX64, COMPLEX128) and not isinstance(type, VectorType)
     if isinstance(type, MemRefType):
         return is_whole and math.prod(size or 1 for size in type.shape) <= MAX_SIZE
     is_number = is_whole or (dtype.kind is Kind.SIGNLESS and dtype.bits < 64)

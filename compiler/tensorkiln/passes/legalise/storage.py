@@ -86,7 +86,7 @@ def _initial_value(out: Rewriter, declaration: Operation) -> Memory:
 
     def read() -> Array:
         with np.errstate(over="ignore"):
-            return np.asarray(initial.read(), stored.numpy)
+            return np.asarray(initial.read(), stored.numpy if stored.is_float else type.dtype.numpy).view(stored.numpy)
 
     contents = TensorType(stored, type.shape)
     value = (
