@@ -22,6 +22,8 @@ from tensorkiln.primitives.tensor import emit
 
 _SINKS = (POINTWISE - {"tk.copy"}) | {"tk.reduce", "tk.pad", "tk.concat", "tk.gather"}
 _HAVE_NO_LAYOUT = ("tk.constant", "tk.iota", "tk.dims")
+# With this many, a window's taps fill a vector by themselves.
+_MANY_TAPS = 16
 
 
 def choose_layout(module: Operation, context: Context) -> Operation:
@@ -35,6 +37,8 @@ def _sink(operation: Operation, operands: list[Tensor]) -> Tensor | None:
     order = _agreed_order(operands[:1] if operation.name in ("tk.pad", "tk.gather") else operands)
     if order is None:
         return None
+    if operation.name == "tk.reduce":
+        order = _places_last(order, operands[0], operation.attributes["axes"])
     moved = [x.transpose(order) if x.rank else x for x in operands]
     type = TensorType(result.dtype, tuple(result.shape[axis] for axis in order))
     inner = emit(operation.name.removeprefix("tk."), moved, type, **_reordered(operation, order, type))
@@ -51,6 +55,15 @@ def _agreed_order(operands: Sequence[Tensor]) -> list[int] | None:
             orders.append(order)
     agreed = orders[0] if orders else None
     return agreed if agreed and agreed != sorted(agreed) and all(order == agreed for order in orders) else None
+
+
+def _places_last(order: list[int], x: Tensor, reduced: Sequence[int]) -> list[int]:
+    """Where a window slides along the innermost axis in memory, vectors lie along its many places, not its few taps."""
+    *outer, place, tap = order
+    view = x.value.producer
+    slides = view is not None and view.name == "tk.view" and {place, tap} in views.axes_read(view)
+    has_few_taps = tap in reduced and place not in reduced and dims.less(x.shape[tap], _MANY_TAPS) == 1
+    return [*outer, tap, place] if slides and has_few_taps and dims.less(x.shape[place], x.shape[tap]) != 1 else order
 
 
 def _reordered(operation: Operation, order: list[int], type: TensorType) -> dict[str, Any]:
