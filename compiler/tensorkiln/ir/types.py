@@ -215,3 +215,10 @@ class TorchType(Type):
 
     text: str
     meaning: Type
+
+
+def element_of(type: Type) -> DType:
+    """Of a scalar, a vector or a memref."""
+    dtype = type.dtype if isinstance(type, VectorType | MemRefType) else type
+    assert isinstance(dtype, DType)
+    return dtype

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tensorkiln.codegen.llvm.spelling import element_of, number_text, overload_suffix, type_text
+from tensorkiln.codegen.llvm.spelling import number_text, overload_suffix, type_text
 from tensorkiln.codegen.llvm.writer import FunctionWriter, translates
 from tensorkiln.ir.attributes import Elements, Number
 from tensorkiln.ir.dialects.arith import PREDICATES
 from tensorkiln.ir.dialects.vector import reduction_kind
 from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.types import F64, VectorType
+from tensorkiln.ir.types import F64, VectorType, element_of
 
 _BINARY = {
     **{"addi": "add", "subi": "sub", "muli": "mul", "divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"},

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorkiln.codegen.llvm.spelling import element_of, overload_suffix, type_text
+from tensorkiln.codegen.llvm.spelling import overload_suffix, type_text
 from tensorkiln.codegen.llvm.writer import CONTEXT, FunctionWriter, translates
 from tensorkiln.ir.operations import Operation, Value
-from tensorkiln.ir.types import MemRefType, VectorType
+from tensorkiln.ir.types import MemRefType, VectorType, element_of
 
 _MAX_ALIGNMENT = 4
 

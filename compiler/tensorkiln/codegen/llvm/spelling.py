@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir.spelling import format_type
-from tensorkiln.ir.types import BF16, F16, F32, F64, DType, Kind, MemRefType, Type, VectorType
+from tensorkiln.ir.types import BF16, F16, F32, F64, DType, Kind, MemRefType, Type, VectorType, element_of
 
 _FLOATS = {F16: "half", BF16: "bfloat", F32: "float", F64: "double"}
 
@@ -31,12 +31,6 @@ def aggregate_text(types: Iterable[Type]) -> str:
     """What a function with these results returns."""
     texts = [type_text(type) for type in types]
     return "void" if not texts else texts[0] if len(texts) == 1 else f"{{{', '.join(texts)}}}"
-
-
-def element_of(type: Type) -> DType:
-    dtype = type.dtype if isinstance(type, VectorType | MemRefType) else type
-    assert isinstance(dtype, DType)
-    return dtype
 
 
 def overload_suffix(type: Type) -> str:

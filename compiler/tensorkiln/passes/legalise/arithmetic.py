@@ -11,8 +11,7 @@ from tensorkiln.ir.dialects import arith
 from tensorkiln.ir.dialects import math as math_dialect
 from tensorkiln.ir.dialects.rules import FLOATS, with_element
 from tensorkiln.ir.operations import Operation, Value
-from tensorkiln.ir.types import DTYPES, F32, Type
-from tensorkiln.passes.legalise.plan import element_of
+from tensorkiln.ir.types import DTYPES, F32, Type, element_of
 from tensorkiln.passes.legalise.rewriter import Rewriter, rewrites
 
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi")

@@ -10,13 +10,13 @@ from tensorkiln.flags import Flags
 from tensorkiln.frontends.mlir.program import boundary_names, name_of
 from tensorkiln.ir.operations import Block, Operation, Value, make_function
 from tensorkiln.ir.spelling import format_type
-from tensorkiln.ir.types import BOOL, INDEX, MemRefType, Type, VectorType
+from tensorkiln.ir.types import BOOL, INDEX, MemRefType, Type, VectorType, element_of
 from tensorkiln.loops.memory import Position
 from tensorkiln.passes.generate import MAIN
 from tensorkiln.passes.legalise import storage
 from tensorkiln.passes.legalise.control import call
 from tensorkiln.passes.legalise.memory import flatten, load, store
-from tensorkiln.passes.legalise.plan import Plan, element_of
+from tensorkiln.passes.legalise.plan import Plan
 from tensorkiln.passes.legalise.rewriter import Memory, Rewriter
 
 _Shape = Sequence[int | None]

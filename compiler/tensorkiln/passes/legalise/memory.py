@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from tensorkiln.ir.dialects.rules import with_element
 from tensorkiln.ir.operations import Operation, Value
-from tensorkiln.ir.types import BOOL, MemRefType, Type, VectorType
+from tensorkiln.ir.types import BOOL, MemRefType, Type, VectorType, element_of
 from tensorkiln.loops.memory import Position
 from tensorkiln.passes.legalise import storage
-from tensorkiln.passes.legalise.plan import element_of
 from tensorkiln.passes.legalise.rewriter import Memory, Rewriter, rewrites
 
 

@@ -26,16 +26,11 @@ from tensorkiln.ir.types import (
     MemRefType,
     Type,
     VectorType,
+    element_of,
 )
 from tensorkiln.passes.legalise.aliasing import Aliasing
 
 MAX_LANES = 256
-
-
-def element_of(type: Type) -> DType:
-    dtype = type.dtype if isinstance(type, VectorType | MemRefType) else type
-    assert isinstance(dtype, DType)
-    return dtype
 
 
 class Plan:

@@ -12,11 +12,11 @@ from tensorkiln.ir.attributes import DenseArray, Elements, Number
 from tensorkiln.ir.dialects.arith import PREDICATES
 from tensorkiln.ir.dialects.rules import mask_of, types_of
 from tensorkiln.ir.operations import Block, Operation, Value, make_function
-from tensorkiln.ir.types import BOOL, I64, INDEX, DType, MemRefType, Type, VectorType
+from tensorkiln.ir.types import BOOL, I64, INDEX, DType, MemRefType, Type, VectorType, element_of
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Position
 from tensorkiln.loops.registers import Register
-from tensorkiln.passes.legalise.plan import Plan, element_of
+from tensorkiln.passes.legalise.plan import Plan
 
 # Deep enough for any sensible recursion, and shallow enough for a thread with a small stack.
 MAX_CALL_DEPTH = 2000

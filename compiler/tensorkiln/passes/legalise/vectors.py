@@ -11,10 +11,9 @@ from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dialects.rules import with_element
 from tensorkiln.ir.dialects.vector import reduction_kind
 from tensorkiln.ir.operations import Operation, Value
-from tensorkiln.ir.types import INDEX, Type, VectorType
+from tensorkiln.ir.types import INDEX, Type, VectorType, element_of
 from tensorkiln.passes.legalise.arithmetic import apply
 from tensorkiln.passes.legalise.memory import flat_position, from_stored, to_stored
-from tensorkiln.passes.legalise.plan import element_of
 from tensorkiln.passes.legalise.rewriter import Rewriter, rewrites
 from tensorkiln.passes.legalise.storage import count_of
 
