@@ -15,14 +15,14 @@ from typing import Any, Protocol, Self
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Severity, UnsupportedError
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
-from tensorkiln.ir.types import BOOL
-from tensorkiln.operators.control import RanksDifferError, join_branches, ranks_agree
-from tensorkiln.primitives import full, require
+from tensorkiln.operators.control import RanksDifferError, assume, join_branches, ranks_agree
+from tensorkiln.primitives import require
 from tensorkiln.primitives.graph import Graph
 
 FAILED = object()
 # Each fork that opens inside another doubles the work.
 _MAX_DEPTH = 4
+_NEVER_AGREE = "no later node makes them agree"
 
 
 class Lowering(Protocol):
@@ -50,7 +50,7 @@ class _Source:
 
 @dataclass
 class _Fork:
-    node: Operation
+    location: Location
     holds: Dim
     sides: tuple[_Path, _Path]
     # The values that only the sides have, and that are still needed.
@@ -61,9 +61,11 @@ def lower_nodes(lowering: Lowering, block: Block, opsets: Mapping[str, int]) -> 
     path = _Path(lowering, _Source(block, opsets), lowering.graph.block, 0)
     for position in range(len(block.operations) - 1):
         path.step(position)
-    if path.fork is not None:
-        with path.closing(path.fork):
-            raise _unsettled("no later node makes them agree")
+    if path.fork is None:
+        return
+    with path.closing(path.fork) as fork:
+        # The nodes after a subgraph may yet make the ranks agree.
+        raise _unsettled(_NEVER_AGREE) if block.terminator.name == "func.return" else RanksDifferError(fork.holds)
 
 
 def _unsettled(reason: str) -> UnsupportedError:
@@ -88,27 +90,28 @@ class _Path:
             try:
                 return self.lowering.lower_node(node, self.source.opsets)
             except RanksDifferError as divergence:
-                self.fork = self.fork or self._open(node, divergence.holds)
+                if divergence.block is not self.written:
+                    # The condition is computed under another branch or in a loop, where it must be settled.
+                    self.lowering.values.update(dict.fromkeys(node.results, FAILED))
+                    with self.lowering.reporting(divergence.location):
+                        raise _unsettled(_NEVER_AGREE) from None
+                    return None
+                self.fork = self.fork or _Fork(divergence.location, divergence.holds, (self._side(), self._side()), [])
         if self.depth == _MAX_DEPTH:
             self.fork.live += node.results
             with self.closing(self.fork):
                 raise _unsettled(f"so do those of {_MAX_DEPTH} Ifs before it")
             return None
-        for side in self.fork.sides:
+        for side, truth in zip(self.fork.sides, (True, False), strict=True):
             with self.lowering.graph.nested(side.written):
+                assume(self.fork.holds, truth)
                 side.step(position)
         last_use = self.source.last_use
         self.fork.live = [value for value in (*self.fork.live, *node.results) if last_use.get(value, 0) > position]
         return self._settle(self.fork)
 
-    def _open(self, node: Operation, holds: Dim) -> _Fork:
-        condition, sides = node.operands[0], []
-        for truth in (True, False):
-            side = _Path(self.lowering.aside(), self.source, Block(), self.depth + 1)
-            with self.lowering.graph.nested(side.written):
-                side.lowering.values[condition] = full([1] * self.lowering.values[condition].rank, truth, BOOL)
-            sides.append(side)
-        return _Fork(node, holds, (sides[0], sides[1]), [])
+    def _side(self) -> _Path:
+        return _Path(self.lowering.aside(), self.source, Block(), self.depth + 1)
 
     def _settle(self, fork: _Fork) -> None:
         if_true, if_false = fork.sides
@@ -134,14 +137,15 @@ class _Path:
                 f"after the branch that the condition picks, {error.location.describe_node()} fails: {error.message}"
             )
             require(fork.holds if side is fork.sides[0] else 1 - fork.holds, fault)
+            assume(fork.holds, side is fork.sides[0])
             self.written.operations += side.written.operations
             self.lowering.values.update(kept)
             self.fork = side.fork
 
     @contextmanager
-    def closing(self, fork: _Fork) -> Iterator[None]:
+    def closing(self, fork: _Fork) -> Iterator[_Fork]:
         """Whatever the body does not give a value has failed."""
-        self.fork, self.lowering.graph.location = None, fork.node.location
+        self.fork, self.lowering.graph.location = None, fork.location
         self.lowering.values.update(dict.fromkeys(fork.live, FAILED))
-        with self.lowering.reporting(fork.node.location):
-            yield
+        with self.lowering.reporting(fork.location):
+            yield fork

@@ -30,7 +30,13 @@ class RanksDifferError(Exception):
     """Asks the lowering of the enclosing graph to follow each branch by itself."""
 
     def __init__(self, holds: Dim) -> None:
-        self.holds = holds
+        graph = active_graph()
+        self.holds, self.block, self.location = holds, graph.block, graph.location
+
+
+def assume(holds: Dim, truth: bool) -> None:
+    """For the rest of the block being written, an If on this condition takes one branch."""
+    active_graph().remember(("assumed", holds), truth)
 
 
 def _check_results(body: Subgraph, name: str, count: int) -> None:
@@ -47,8 +53,9 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, node
     _check_results(then_branch, "then_branch", len(node.wanted))
     _check_results(else_branch, "else_branch", len(node.wanted))
     holds = condition.dim()
-    if isinstance(holds, int):
-        return then_branch() if holds else else_branch()
+    truth = holds if isinstance(holds, int) else active_graph().recall(("assumed", holds))
+    if truth is not None:
+        return then_branch() if truth else else_branch()
     # How the results leave depends on both sides, so each is written aside first.
     if_true, if_false = _aside(then_branch), _aside(else_branch)
     if not ranks_agree(if_true[1], if_false[1]):

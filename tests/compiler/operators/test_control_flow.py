@@ -66,6 +66,17 @@ def test_a_branch_whose_rank_cannot_be_used_fails_only_when_taken():
             compiled.run([random_array(3, 3, *sizes)])
 
 
+def test_ranks_may_differ_past_a_known_branch_but_not_past_an_unknown_one():
+    text = f"""(bool c, float[N, A] x) => (shape) {{
+        y = If(CONDITION) <
+            then_branch = t () => (p) {{ {squeeze_if_one("p", "x")} }}, else_branch = e () => (a) {{ a = Neg(x) }}>
+        shape = Shape(y)
+    }}"""
+    assert_matches_oracle(model(text.replace("CONDITION", "yes")), [NO, random_array(2, 1)], [NO, random_array(2, 3)])
+    (found,) = rejection_of(model(text.replace("CONDITION", "c"))).diagnostics
+    assert (found.code, found.location.node) == ("dynamic-rank", "p")
+
+
 def test_an_output_of_unknown_rank_is_unsupported_unless_declared():
     error = rejection_of(model(f"(float[N, A] x) => (y) {{ {squeeze_if_one('y', 'x')} }}"))
     assert (error.outcome, error.diagnostics[0].code) == (Outcome.UNSUPPORTED, "dynamic-rank")
