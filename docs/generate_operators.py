@@ -12,6 +12,7 @@ from tensorkiln.operators.registry import OPERATORS, Operator
 
 PAGE = Path(__file__).with_name("operators.md")
 
+_READ_AS_WEIGHTS = ("Constant",)
 _INTRODUCTION = """\
 # Operators
 
@@ -42,9 +43,10 @@ def _section(domain: str, schemas: dict[str, list[OpSchema]]) -> Iterator[str]:
     absent = []
     for name, versions in schemas.items():
         written = OPERATORS.get((domain, name), [])
-        if written or any(schema.has_function or schema.has_context_dependent_function for schema in versions):
+        has_function = any(schema.has_function or schema.has_context_dependent_function for schema in versions)
+        if written or has_function or name in _READ_AS_WEIGHTS:
             numbers = sorted({schema.since_version for schema in versions} or {entry.since for entry in written})
-            yield f"| {name} | {', '.join(map(str, numbers))} | {_notes(written) if written else '*function*'} |"
+            yield f"| {name} | {', '.join(map(str, numbers))} | {'*function*' if has_function and not written else _notes(written)} |"
         else:
             absent.append(name)
     yield f"\nNot supported: {', '.join(absent)}.\n" if absent else ""

@@ -19,7 +19,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import DenseArray, Elements, Number, SymbolRef
 from tensorkiln.ir.dims import Atom, Dim, Expr, Monomial, Shape
 from tensorkiln.ir.operations import Block, Operation, Region, Value
-from tensorkiln.ir.types import BOOL, I32, INDEX, DType, MemRefType, Type, VectorType
+from tensorkiln.ir.types import BOOL, I32, I128, INDEX, DType, MemRefType, Type, VectorType
 from tensorkiln.loops.memory import Buffer, Position, Variable, memory_type
 from tensorkiln.loops.registers import Operand, Register, machine_dtype, register_type
 
@@ -100,6 +100,9 @@ class Builder:
 
     def constant(self, number: float, dtype: DType, lanes: int = 1) -> Register:
         """For a type without arithmetic, `number` is the bits."""
+        if lanes > 1 and machine_dtype(dtype) is I128:
+            # NumPy has no such integer to hold a vector constant in.
+            return self.pure("vector.broadcast", [self.constant(number, dtype)], dtype, lanes)
         key = (repr(number), dtype, lanes)
         register: Register | None = self._written.get(key)
         if register is None:

@@ -1,0 +1,5 @@
+from docs.generate_operators import PAGE, render
+
+
+def test_the_page_of_operators_is_current():
+    assert PAGE.read_text(encoding="utf-8") == render(), "run: python -m docs.generate_operators"
