@@ -232,7 +232,11 @@ def _split(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
         )
         return quotient, dividend - quotient * divisor
     quotient, remainder = _divide(dividend, divisor)
-    return (quotient, remainder) if len(divisor.terms) == 1 or _within(remainder, divisor) else (0, dividend)
+    return (
+        (quotient, remainder)
+        if len(divisor.terms) == 1 or remainder == 0 or _within(remainder, divisor)
+        else (0, dividend)
+    )
 
 
 def _common_factor(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim, Dim, Dim] | None:

@@ -10,6 +10,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INDEX, INT64, DType
 from tensorkiln.kernels.formulas import Apply, Formula, Guard, Index, Literal, Load, Lookup, Store
 from tensorkiln.kernels.kernel import Kernel, Lanes
+from tensorkiln.kernels.shuffles import load_nearby
 from tensorkiln.loops import conversions
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.elementwise import ELEMENTWISE
@@ -91,6 +92,8 @@ class Point:
             if self._irregular.isdisjoint(dims.symbols_of(spread))
             else None
         )
+        if stride != 1 and (nearby := load_nearby(buffer, start, spread, lanes)) is not None:
+            return nearby
         # A stride that is not known until run time is that of a broadcast which may not happen, and is usually 1.
         return self._build.branch(
             0 if stride is None else dims.equal(stride, 1),

@@ -92,6 +92,7 @@ def _as_bytes(rows: _Quantised, dtype: DType) -> tuple[Tensor, Tensor]:
 
 
 def _range(x: Tensor, dtype: DType) -> tuple[int, int]:
+    """The least and the greatest element, or those of `dtype` if they are not known."""
     array = Tensor(views.beneath(x.value)[0]).array()
     return (
         (int(dtype.lowest), int(dtype.highest))
@@ -130,6 +131,10 @@ def _match(x: Tensor, depth_axes: Iterable[int]) -> _Quantised | None:
         if not factors or not widened or (scale := shared(factors[1])) is None:
             return None
         x = widened[0]
+    low, high = _range(x, INT32) if x.dtype is INT32 else (INT32.lowest, INT32.highest)
+    if INT8.lowest <= low and high <= INT8.highest:
+        # Small weights were widened and centred as soon as they were lowered.
+        return _Quantised(x.cast(INT8), constant(0, INT32), scale)
     terms = _operands(x, "tk.sub")
     narrow = _operands(terms[0] if terms else x, "tk.cast")
     if x.dtype is not INT32 or not narrow or narrow[0].dtype not in (INT8, UINT8):

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from tests.support.compiling import ONNX_RUNTIME, assert_outputs
+from tests.support.kernels import compile_for, on_every_vector_unit
+from tests.support.models import node_model, random_array, text_model
+
+
+@on_every_vector_unit
+def test_softmax_is_one_kernel_at_every_length(unit):
+    model = text_model("(float[R, C] x) => (y) { y = Softmax(x) }")
+    compiled = compile_for(unit, model)
+    assert compiled.count('"tk.fused"') == 1
+    for shape in [(1, 1), (3, 7), (9, 16), (17, 129), (200, 1000), (0, 5)]:
+        x = random_array(*shape) * 30
+        assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]), atol=1e-7)
+
+
+@on_every_vector_unit
+def test_a_normalisation_written_in_pieces_is_one_kernel_with_its_producer(unit):
+    text = """(float[11, 200] a, float[11, 200] b) => (x, y) {
+        x = Add(a, b) mean = ReduceMean(x, axes) d = Sub(x, mean) square = Mul(d, d) variance = ReduceMean(square, axes)
+        deviation = Sqrt(variance) y = Div(d, deviation) }"""
+    model, inputs = text_model(text, constants={"axes": [-1]}), [random_array(11, 200), random_array(11, 200, seed=1)]
+    compiled = compile_for(unit, model)
+    assert compiled.count('"tk.fused"') == 1
+    assert_outputs(compiled.run(*inputs), ONNX_RUNTIME.run(model, inputs))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_result_that_lent_its_memory_is_right_for_the_passes_after_it(axis):
+    text = f"(float[40, 40] x) => (y, best) {{ y = Softmax<axis={axis}>(x) best = ArgMax<axis={axis}>(y) }}"
+    model, x = text_model(text), random_array(40, 40)
+    assert_outputs(compile_for(None, model).run(x), ONNX_RUNTIME.run(model, [x]))
+
+
+@on_every_vector_unit
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+def test_transposition_handles_ragged_edges(unit, dtype):
+    model, _ = node_model("Transpose", random_array(1, 1, 1, dtype=dtype), perm=(0, 2, 1), dynamic=True)
+    compiled = compile_for(unit, model)
+    assert "shufflevector" in compiled.dumps["llvm"] and "masked.gather" not in compiled.dumps["llvm"]
+    for shape in [(1, 1, 1), (2, 16, 32), (3, 37, 19), (1, 3, 100), (2, 0, 4)]:
+        x = random_array(*shape, dtype=dtype)
+        np.testing.assert_array_equal(compiled.run(x)[0], x.transpose(0, 2, 1))

@@ -1,0 +1,28 @@
+import math
+
+import numpy as np
+import pytest
+from tests.support.compiling import build
+from tests.support.models import text_model
+
+# Each function, its value in double precision, and the error bound that its source states.
+BOUNDS = {"Exp": (np.exp, 2), "Log": (np.log, 2), "Tanh": (np.tanh, 3), "Erf": (np.vectorize(math.erf), 8)}
+
+
+@pytest.mark.parametrize("cpu", ["host", "generic"])
+def test_each_function_keeps_its_error_bound_over_all_floats(cpu):
+    nodes = " ".join(f"{name}_y = {name}(x)" for name in BOUNDS)
+    model = build(
+        text_model(f"(float[N] x) => ({', '.join(f'{name}_y' for name in BOUNDS)}) {{ {nodes} }}"),
+        f"--target-cpu={cpu}",
+    )
+    spread = np.arange(0, 2**32, 20011, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    x = np.concatenate([spread, np.linspace(-110, 110, 100001), [0, -0.0, np.inf, -np.inf, np.nan]], dtype=np.float32)
+    for (name, (function, bound)), actual in zip(BOUNDS.items(), model.run([x]), strict=True):
+        with np.errstate(all="ignore"):
+            exact = function(x.astype(np.float64))
+            nearest = exact.astype(np.float32)
+        finite = np.isfinite(nearest)
+        np.testing.assert_array_equal(actual[~finite], nearest[~finite], name)
+        error = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(nearest[finite]))
+        assert error.max() <= bound, f"{name}({x[finite][error.argmax()]}) is off by {error.max()} ulp"

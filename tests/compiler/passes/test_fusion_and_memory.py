@@ -1,0 +1,49 @@
+import re
+
+import numpy as np
+from tests.support.compiling import ONNX_RUNTIME, assert_outputs
+from tests.support.kernels import compile_for
+from tests.support.models import random_array, text_model
+
+
+def checked(model, *inputs):
+    compiled = compile_for(None, model)
+    assert_outputs(compiled.run(*inputs), ONNX_RUNTIME.run(model, list(inputs)), atol=1e-4)
+    return compiled
+
+
+def test_a_residual_block_is_channels_last_between_one_transposition_at_each_end():
+    text = """(float[1, 16, 6, 6] x) => (y) {
+        a = Conv(x, w) b = Relu(a) c = Conv(b, w) d = Add(c, b) e = Relu(d) y = Conv(e, w) }"""
+    compiled = checked(text_model(text, constants={"w": random_array(16, 16, 1, 1) / 4}), random_array(1, 16, 6, 6))
+    assert (compiled.count('"tk.fused"'), compiled.count('"tk.copy"')) == (5, 2)
+
+
+def test_parts_are_computed_in_their_place_in_a_concatenation():
+    text = "(float[9, 32] x) => (y) { a = MatMul(x, w) b = Relu(a) c = Exp(x) y = Concat<axis=1>(c, b, c) }"
+    compiled = checked(text_model(text, constants={"w": random_array(32, 48)}), random_array(9, 32))
+    assert compiled.count('"tk.fused"') == 2
+    assert "memcpy" not in compiled.dumps["llvm"]
+
+
+def test_a_long_chain_reuses_its_memory_and_its_kernel():
+    layers = " ".join(f"p{at} = MatMul(x{at}, w) x{at + 1} = Tanh(p{at})" for at in range(12))
+    model = text_model(f"(float[8, 32] x0) => (x12) {{ {layers} }}", constants={"w": random_array(32, 32) / 6})
+    compiled = checked(model, random_array(8, 32))
+    assert re.findall(r"tk.arena_bytes = (\d+)", compiled.dumps["plan"]) == [str(2 * 8 * 32 * 4)]
+    assert compiled.count("define internal", after="llvm") == 1
+
+
+def test_a_value_read_in_a_loop_lives_until_the_loop_ends():
+    text = """(float[64] x, int64 n) => (y) {
+        outer = Softmax(x)
+        y = Loop(n, "", x) <body = step (int64 i, bool go, float[64] sum) => (bool again, float[64] next) {
+            again = Identity(go) scaled = Mul(sum, outer) turned = Softmax(scaled) half = Slice(turned, start, stop)
+            both = Concat<axis=0>(half, half) next = Add(both, sum) }> }"""
+    checked(text_model(text, constants={"start": [16], "stop": [48]}), random_array(64), np.array(5))
+
+
+def test_arithmetic_on_exact_values_is_done_as_written():
+    x = np.arange(1, 5000, dtype=np.float32) * 49
+    model = text_model("(float[N] x) => (y) { q = Div(x, c) y = Floor(q) }", constants={"c": np.float32(49)})
+    np.testing.assert_array_equal(compile_for(None, model).run(x)[0], x / 49)

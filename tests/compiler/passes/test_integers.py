@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from tests.support.compiling import REFERENCE, assert_outputs
+from tests.support.kernels import compile_for, needs_features
+from tests.support.models import random_array, text_model
+
+TARGETS = [
+    pytest.param("x86-64", 64, "pmadd.wd", marks=needs_features("sse2")),
+    pytest.param("x86-64-v2", 64, "pmadd.ub.sw", marks=needs_features("ssse3")),
+    pytest.param("x86-64-v3", 64, "pmadd.ub.sw", marks=needs_features("avx2")),
+    pytest.param("x86-64-v3", 65, "pmadd.wd", marks=needs_features("avx2")),
+    ("host", 64, ""),
+    ("host", 127, ""),
+]
+
+
+@pytest.mark.parametrize(("cpu", "largest", "instruction"), TARGETS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_products_are_exact_at_the_extremes(cpu, largest, instruction, dtype):
+    weights = np.clip(random_array(70, 45, dtype=np.int8), -largest, largest)
+    weights[:, 0], weights[:, 1] = largest, -largest
+    name = np.dtype(dtype).name
+    text = f"({name}[M, 70] a, {name} zero) => (y) {{ y = MatMulInteger(a, w, zero) }}"
+    compiled = compile_for(None, text_model(text, constants={"w": weights}), f"--target-cpu={cpu}")
+    assert instruction in compiled.dumps["llvm"] and ("pmadd.ub" in compiled.dumps["llvm"]) <= (largest <= 64)
+    a = random_array(23, 70, dtype=dtype)
+    a[0], a[1] = np.iinfo(dtype).max, np.iinfo(dtype).min
+    for zero in (0, 101):
+        np.testing.assert_array_equal(compiled.run(a, dtype(zero))[0], (a.astype(np.int32) - zero) @ weights)
+
+
+@needs_features("sse2")
+@pytest.mark.parametrize("channels", [3, 32])
+def test_a_convolution_between_dequantisations_is_done_in_integers_and_pads_with_the_zero_point(channels):
+    constants = {
+        "w": random_array(200, channels, 3, 3, dtype=np.int8) // 2,
+        "w_scale": np.abs(random_array(200)) / 100,
+        "scale": np.float32(0.05),
+        "zero": np.uint8(120),
+    }
+    text = f"""(uint8[1, {channels}, 9, 8] q) => (y) {{
+        x = DequantizeLinear(q, scale, zero) weights = DequantizeLinear<axis=0>(w, w_scale)
+        y = Conv<pads=[1, 1, 1, 1]>(x, weights) }}"""
+    model, q = text_model(text, constants=constants), random_array(1, channels, 9, 8, dtype=np.uint8)
+    compiled = compile_for(None, model)
+    assert compiled.count("instruction =") == 1
+    assert_outputs(compiled.run(q), REFERENCE.run(model, [q]), of_largest=1e-6)

@@ -1,0 +1,37 @@
+import re
+
+import numpy as np
+import pytest
+from tests.support.compiling import ONNX_RUNTIME, assert_outputs
+from tests.support.kernels import compile_for
+from tests.support.models import random_array, text_model
+
+DEPTH, COLUMNS = 256, 150
+FORMS = {
+    "half": ("b = Cast<to=1>(w) y = MatMul(x, b)", {"w": random_array(DEPTH, COLUMNS, dtype=np.float16)}),
+    "bytes": (
+        "b = DequantizeLinear<axis=0>(w, scale) y = Gemm<transB=1>(x, b)",
+        {"w": random_array(COLUMNS, DEPTH, dtype=np.int8), "scale": random_array(COLUMNS)},
+    ),
+    "nibbles": (
+        f"y = com.microsoft.MatMulNBits<K={DEPTH}, N={COLUMNS}, block_size=32>(x, w, scale, zero)",
+        {
+            "w": random_array(COLUMNS, 8, 16, dtype=np.uint8),
+            "scale": random_array(COLUMNS, 8),
+            "zero": random_array(COLUMNS, 4, dtype=np.uint8),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_weights_stay_narrow_and_serve_any_number_of_rows(form):
+    nodes, constants = FORMS[form]
+    model = text_model(f"(float[M, {DEPTH}] x) => (y) {{ {nodes} }}", domains={"com.microsoft": 1}, constants=constants)
+    compiled = compile_for(None, model)
+    assert compiled.count('"tk.fused"') == 1
+    stored = re.findall(r'"tk.constant".* -> tensor<([\dx]+)xf32>', compiled.dumps["fuse"])
+    assert all(np.prod([int(size) for size in shape.split("x")]) < DEPTH * COLUMNS / 8 for shape in stored)
+    for rows in (1, 40):
+        x = random_array(rows, DEPTH)
+        assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)

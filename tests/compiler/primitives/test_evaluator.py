@@ -1,0 +1,62 @@
+"""Folding and compiled code must agree, or a model's answer would depend on which of its inputs are constants."""
+
+import numpy as np
+import pytest
+from tests.compiler.primitives.harness import compile_primitives, fold_primitives
+from tests.support.compiling import assert_outputs
+from tests.support.models import random_array
+
+from tensorkiln.ir.types import BOOL, DTYPE_FROM_NUMPY, F16, F32, F64, INT4, INT8, INT32, INT64, UINT8, UINT64
+from tensorkiln.primitives import arange, concat, conv, matmul, scatter, take, where, windows
+from tensorkiln.primitives.elementwise import ELEMENTWISE
+
+
+def assert_agree(function, inputs, **options):
+    assert_outputs(
+        compile_primitives(function, inputs, **options).run(inputs), fold_primitives(function, inputs), rtol=1e-5
+    )
+
+
+def edge_values(dtype):
+    if dtype.is_float:
+        return np.array([0, -0.0, 0.5, -1.5, 2.5, 1, -1, 3, 20, np.inf, -np.inf, np.nan], dtype.numpy)
+    edges = [0, 1, 2, 7, dtype.bits - 1, dtype.bits, dtype.highest, dtype.lowest, -1, -7]
+    return np.array([edge for edge in edges if dtype.lowest <= edge <= dtype.highest], dtype.numpy)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64, INT8, UINT8, INT32, INT64, UINT64, BOOL], ids=str)
+def test_elementwise_primitives_on_every_pair_of_edge_values(dtype):
+    left, right = (np.ascontiguousarray(grid).ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
+    rows = [(name[3:], row.arity) for name, row in ELEMENTWISE.items() if dtype.kind in row.kinds]
+    assert_agree(lambda x, y: [x.apply(name, *[y] * (arity - 1)) for name, arity in rows], [left, right])
+
+
+def test_casts_between_every_pair_of_types():
+    dtypes = [BOOL, INT4, INT8, UINT8, INT32, INT64, F16, F32, F64]
+    inputs = [
+        np.array([0, 1, -3, 5.5, -2.5, 7]).astype(np.int64 if dtype is UINT8 else float).astype(dtype.numpy)
+        for dtype in dtypes
+    ]
+    assert [DTYPE_FROM_NUMPY[x.dtype] for x in inputs] == dtypes
+    assert_agree(lambda *tensors: [x.cast(dtype) for x in tensors for dtype in dtypes], inputs)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_movement_reductions_and_products(dynamic):
+    def function(x, indices):
+        image = x.conform((2, 5, 6, 7))
+        options = {"strides": (2, 1), "dilations": (1, 2), "before": (1, 0), "after": (0, 2)}
+        return [
+            x.transpose((3, 0, 2, 1)).slice(0, 5, 3, -2),
+            x.pad((0, -1, 2, 3), (1, 2, -3, 0), 9),
+            concat([x, x * 2, x.slice(2, 1, 2)], 2),
+            take(x, indices, 3) + take(x.move_axis(1, 3).reshape((2, 5, 7, 6)), indices, 2).sum(),
+            scatter(x, x * 3, lambda at: (at[0], at[1], at[2] - 1, arange(x.shape[3]) / 2), "add"),
+            *(x.reduce(combine, axes) for combine in ("add", "max") for axes in (0, (1, 3), (2, 3), None)),
+            where(x < 0, x, x.max(1, keepdims=True)),
+            windows(image, (2, 3), (2, 1), (1, 2)).min((3, 4)),
+            matmul(x, x.move_axis(-1, -2)),
+            conv(image, image.slice(2, 0, 2).slice(3, 0, 3), **options),
+        ]
+
+    assert_agree(function, [random_array(2, 5, 6, 7), np.array([6, 0, 3, 3], np.int64)], dynamic=dynamic)
