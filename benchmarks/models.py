@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import tensorkiln
-from benchmarks import zoo
+from benchmarks import further_zoo, zoo
 from benchmarks.peers import PEERS
 from benchmarks.process_cost import Cost, measure
 from benchmarks.timing import alternate, median_speedup
@@ -26,6 +26,7 @@ from benchmarks.timing import alternate, median_speedup
 _OURS = "tensorkiln"
 _LARGEST_ERROR, _LEAST_QUANTISED_COSINE = 1e-3, 0.99
 _PAUSE_SECONDS = 0.1
+_RECIPES = zoo.RECIPES | further_zoo.RECIPES
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def _accuracy(outputs: Sequence[Any], expected: Sequence[Any]) -> tuple[float, f
 
 
 def _benchmark(name: str, options: argparse.Namespace, scratch: Path) -> Iterator[Result]:
-    folder = zoo.build(name, options.zoo)
+    folder = zoo.build(name, options.zoo, _RECIPES)
     source, library = folder / "model.onnx", scratch / "model.so"
     command = Path(sys.executable).with_name("tensorkiln")
     compilation = measure([command, "compile", source, "-o", library, *shlex.split(options.flags)])
@@ -113,7 +114,12 @@ def _print_means(results: Sequence[Result], thread_counts: Sequence[int]) -> Non
 
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.models", description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(zoo.RECIPES), help="by default " + ", ".join(zoo.RECIPES))
+    parser.add_argument(
+        "models",
+        nargs="*",
+        default=list(zoo.RECIPES),
+        help=f"by default {', '.join(zoo.RECIPES)}; also {', '.join(further_zoo.RECIPES)}",
+    )
     parser.add_argument("--zoo", type=Path, default=Path("build/zoo"), help="where models are built, or found built")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
@@ -122,7 +128,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     options = parser.parse_args()
     for name in options.models:
-        if name not in zoo.RECIPES and not (options.zoo / name / zoo.DATA_FOLDER).is_dir():
+        if name not in _RECIPES and not (options.zoo / name / zoo.DATA_FOLDER).is_dir():
             parser.error(f"'{name}' is neither a known model nor a case folder in {options.zoo}")
     return options
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from onnx import numpy_helper
 
 Inputs = dict[str, np.ndarray[Any, Any]]
 DATA_FOLDER = "test_data_set_0"
+_MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,12 @@ def _image(seed: int = 0) -> Inputs:
     return {"pixel_values": np.random.default_rng(seed).standard_normal((1, 3, 224, 224), np.float32)}
 
 
-def _token_ids(length: int) -> Inputs:
-    return {"input_ids": np.random.default_rng(0).integers(1000, 20000, (1, length))}
+def token_ids(length: int, batch: int = 1) -> Inputs:
+    return {"input_ids": np.random.default_rng(0).integers(1000, 20000, (batch, length))}
 
 
-def _sentence() -> Inputs:
-    ids = _token_ids(128)["input_ids"]
+def sentences(batch: int = 1) -> Inputs:
+    ids = token_ids(128, batch)["input_ids"]
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
@@ -42,11 +43,13 @@ def _features() -> Inputs:
     return {"x": np.random.default_rng(0).standard_normal((1, 64), np.float32)}
 
 
-def _export(module: Any, path: Path, inputs: Inputs) -> None:
+def export(module: Any, path: Path, inputs: Inputs, **options: Any) -> None:
     import torch
 
     example = tuple(map(torch.from_numpy, inputs.values()))
-    torch.onnx.export(module.eval(), example, path, input_names=list(inputs), external_data=False, verbose=False)
+    torch.onnx.export(
+        module.eval(), example, path, input_names=list(inputs), external_data=False, verbose=False, **options
+    )
 
 
 def _write_pretrained(architecture: str, repository: str, path: Path, inputs: Inputs, **config: Any) -> None:
@@ -54,7 +57,7 @@ def _write_pretrained(architecture: str, repository: str, path: Path, inputs: In
 
     module = getattr(transformers, architecture).from_pretrained(repository, **config)
     module.register_forward_hook(lambda _module, _arguments, result: result.logits)
-    _export(module, path, inputs)
+    export(module, path, inputs)
 
 
 def _write_mobilenet(path: Path, inputs: Inputs) -> None:
@@ -67,7 +70,7 @@ def _write_mobilenet(path: Path, inputs: Inputs) -> None:
     module.register_forward_hook(lambda _module, _arguments, result: result.logits)
     # The weights are random. Without real statistics in the batch norms, every activation would fade to zero.
     torch.optim.swa_utils.update_bn([torch.randn(8, 3, 224, 224)], module)
-    _export(module, path, inputs)
+    export(module, path, inputs)
 
 
 def _write_mlp(path: Path, inputs: Inputs) -> None:
@@ -75,13 +78,13 @@ def _write_mlp(path: Path, inputs: Inputs) -> None:
     from torch.nn import Linear, ReLU, Sequential, Softmax, Tanh
 
     torch.manual_seed(0)
-    _export(Sequential(Linear(64, 128), ReLU(), Linear(128, 128), Tanh(), Linear(128, 10), Softmax(-1)), path, inputs)
+    export(Sequential(Linear(64, 128), ReLU(), Linear(128, 128), Tanh(), Linear(128, 10), Softmax(-1)), path, inputs)
 
 
-def _download_minilm(file: str, path: Path, inputs: Inputs) -> None:
+def download(repository: str, file: str, path: Path, inputs: Inputs) -> None:
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), path)
+    shutil.copyfile(hf_hub_download(repository, f"onnx/{file}"), path)
 
 
 def _quantise_resnet(path: Path, inputs: Inputs) -> None:
@@ -108,16 +111,16 @@ RECIPES = {
     "resnet50_int8": Recipe(_quantise_resnet, _image, is_quantised=True),
     "mobilenetv2": Recipe(_write_mobilenet, _image),
     "vit_base": Recipe(partial(_write_pretrained, "ViTForImageClassification", "google/vit-base-patch16-224"), _image),
-    "minilm": Recipe(partial(_download_minilm, "model.onnx"), _sentence),
-    "minilm_int8": Recipe(partial(_download_minilm, "model_quantized.onnx"), _sentence, is_quantised=True),
+    "minilm": Recipe(partial(download, _MINILM, "model.onnx"), sentences),
+    "minilm_int8": Recipe(partial(download, _MINILM, "model_quantized.onnx"), sentences, is_quantised=True),
     "distilgpt2": Recipe(
-        partial(_write_pretrained, "GPT2LMHeadModel", "distilbert/distilgpt2", use_cache=False), partial(_token_ids, 64)
+        partial(_write_pretrained, "GPT2LMHeadModel", "distilbert/distilgpt2", use_cache=False), partial(token_ids, 64)
     ),
     "mlp": Recipe(_write_mlp, _features),
 }
 
 
-def build(name: str, zoo: Path) -> Path:
+def build(name: str, zoo: Path, recipes: Mapping[str, Recipe] = RECIPES) -> Path:
     """The model's case folder in `zoo`, which is built unless it is there."""
     folder = zoo / name
     if (folder / DATA_FOLDER).is_dir():
@@ -127,8 +130,8 @@ def build(name: str, zoo: Path) -> Path:
     print(f"building {name} in {folder}", file=sys.stderr)
     draft = folder / "draft"
     draft.mkdir(parents=True, exist_ok=True)
-    inputs = RECIPES[name].inputs()
-    RECIPES[name].write(folder / "model.onnx", inputs)
+    inputs = recipes[name].inputs()
+    recipes[name].write(folder / "model.onnx", inputs)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     for index, port in enumerate(session.get_inputs()):
         onnx.save_tensor(numpy_helper.from_array(inputs[port.name], port.name), draft / f"input_{index}.pb")
