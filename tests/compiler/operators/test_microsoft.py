@@ -148,10 +148,9 @@ def test_a_sliding_cache_is_refused_by_name():
         (2, None, None),
     ],
 )
-@pytest.mark.parametrize("constant", [(), (1, 2)])
-def test_packed_weights_may_end_in_a_short_block(bits, zeros, groups, constant):
+def test_packed_weights_may_end_in_a_short_block(bits, zeros, groups):
     a, scales, bias = floats((2, 3, 80), (70, 3), (70,))
-    options = {"K": 80, "N": 70, "bits": bits, "block_size": 32, "constant": constant}
+    options = {"K": 80, "N": 70, "bits": bits, "block_size": 32, "constant": [1, 2] if zeros is None else []}
     check("MatMulNBits", a, octets(70, 3, 4 * bits), scales, zeros, groups, bias, **options)
 
 

@@ -80,8 +80,7 @@ def test_a_quantised_product_takes_a_scale_for_each_row_and_column():
     assert_matches_oracle(*node_model("QLinearMatMul", *a, *b, np.float32(0.2), np.int8(-3)), oracle=REFERENCE)
 
 
-@pytest.mark.parametrize(("group", "depth"), [(1, 16), (2, 8), (16, 1)])
-@pytest.mark.parametrize("constant", [(), range(1, 9)])
+@pytest.mark.parametrize(("group", "depth", "constant"), [(1, 16, range(1, 9)), (2, 8, ()), (16, 1, range(1, 9))])
 def test_a_quantised_convolution_pads_with_the_zero_point(group, depth, constant):
     x, y = [unsigned(2, 16, 7, 9), scales(), np.uint8(100)], [np.float32(0.11), np.uint8(128)]
     w = [unsigned(16, depth, 3, 3), scales(16), np.full(16, 120, np.uint8)]

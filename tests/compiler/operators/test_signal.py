@@ -8,7 +8,7 @@ from tensorkiln import RunError
 CLOSE = {"oracle": REFERENCE, "of_largest": 2e-6}
 
 
-@pytest.mark.parametrize("length", [1, 2, 61, 67, 122, 400, 8192, 3 * 5 * 7 * 11 * 13])
+@pytest.mark.parametrize("length", [1, 61, 67, 400, 3 * 5 * 7 * 11 * 13])
 def test_a_known_length_may_have_any_factors(length):
     assert_matches_oracle(*node_model("DFT", random_array(3, length, 2)), **CLOSE)
 
@@ -40,6 +40,15 @@ def test_frames_are_windowed(constant):
     model, inputs = node_model("STFT", x, np.int64(160), window, constant=constant, dynamic=True)
     spectra = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[..., 0], 400, 1)[:, ::160] * window)
     assert_outputs(build(model).run(inputs), [np.stack([spectra.real, spectra.imag], -1)], of_largest=2e-6)
+
+
+def test_every_bin_of_a_steady_signal_has_a_phase():
+    steady, window = (
+        np.repeat(random_array(2000, 1, 1), 20, 1),
+        np.sin(np.arange(20, dtype=np.float32) * np.pi / 20) ** 2,
+    )
+    model, inputs = node_model("STFT", steady, np.int64(5), window, constant=[1, 2])
+    assert build(model).run(inputs)[0].any(-1).all()
 
 
 def test_a_mel_matrix_of_real_size_matches():

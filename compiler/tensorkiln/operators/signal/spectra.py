@@ -77,7 +77,11 @@ def dft(x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, *, 
 def stft(
     signal: Tensor, step: Tensor, window: Tensor | None = None, frame_length: Tensor | None = None, *, onesided: int
 ) -> Tensor:
-    """A signal of rank 2 is taken as real, as PyTorch exports it."""
+    """A signal of rank 2 is taken as real, as PyTorch exports it.
+
+    The arithmetic is in double. In float a faint bin can round to exactly 0, and exported vocoders take the phase as
+    `atan(imaginary / real)`, which is then NaN.
+    """
     signal = signal.unsqueeze(2) if signal.rank == 2 else signal
     check_rank(signal, 3, "the signal")
     batch, samples, parts = signal.shape
@@ -86,10 +90,10 @@ def stft(
     require(dims.at_most(length, samples), "a frame of ", length, " is longer than the signal of ", samples)
     stride = _positive(step.dim(), "the frame step")
     shape = (batch, (samples - length) // stride + 1, length, parts)
-    frames = signal.at(shape, lambda index: (index[0], index[1] * stride + index[2], index[3]))
+    frames = signal.cast(F64).at(shape, lambda index: (index[0], index[1] * stride + index[2], index[3]))
     if window is not None:
-        frames = frames * window.conform((length,), "the window").unsqueeze(1)
-    return stack(_forward(_as_complex(frames), onesided), -1)
+        frames = frames * window.conform((length,), "the window").cast(F64).unsqueeze(1)
+    return stack([part.cast(signal.dtype) for part in _forward(_as_complex(frames), onesided)], -1)
 
 
 @operator("MelWeightMatrix", since=17)
