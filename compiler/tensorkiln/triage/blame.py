@@ -30,49 +30,60 @@ from tensorkiln.triage.validation import Blame, Evidence, Validation
 DEFAULT_SECONDS = 100.0
 # The pass that turns primitives into kernels. No later stage can be told apart from it by interpreting.
 _KERNEL_STAGE = "generate"
+_UNCONFIRMED = "no oracle gives the expected outputs either, so an earlier node, or the test data, may be at fault"
 
 
 def with_blame(subject: Subject, validation: Validation, seconds: float = DEFAULT_SECONDS) -> Validation:
     """The validation of a mismatch, with its first diagnostic moved to the node at fault. Any other stays as it is."""
-    isolated = isolate(subject, validation.evidence, time.monotonic() + seconds) if validation.evidence else None
-    if isolated is None:
+    if validation.evidence is None or not subject.is_onnx_level:
         return validation
-    _, trial, blame = isolated
-    first, *others = validation.diagnostics
-    cause = trial.errors[0]
-    notes = (Note(f"this is the first node to go wrong: {cause.message}"),) if blame.is_certain else ()
-    first = replace(first, code=cause.code, location=blame.node, notes=(*first.notes, *notes, Note(blame.reason)))
+    deadline, (first, *others) = time.monotonic() + seconds, validation.diagnostics
+    dissection = dissect(subject, validation.evidence)
+    if not dissection.has_all_values:
+        blame = Blame(first.location, None, _UNCONFIRMED, is_certain=False)
+    elif isolated := isolate(dissection, subject.flags, validation.evidence.tolerance, deadline):
+        _, trial, blame = isolated
+        cause = Note(f"this is the first node to go wrong, given right inputs: {trial.errors[0].message}")
+        is_news = blame.is_certain and len(dissection.nodes) > 1
+        first = replace(first, code=trial.errors[0].code, notes=(*first.notes, cause) if is_news else first.notes)
+    else:
+        return validation
+    first = replace(first, location=blame.node, notes=(*first.notes, Note(blame.reason)))
     return replace(validation, diagnostics=(first, *others), blame=blame)
 
 
-def isolate(subject: Subject, evidence: Evidence, deadline: float) -> tuple[Specimen, Trial, Blame] | None:
+def dissect(subject: Subject, evidence: Evidence) -> Dissection:
+    announce(Stage("blame"))
+    dissection = Dissection(subject.module)
+    dissection.record(evidence.data, evidence.tolerance)
+    return dissection
+
+
+def isolate(
+    dissection: Dissection, flags: Flags, tolerance: Tolerance, deadline: float
+) -> tuple[Specimen, Trial, Blame] | None:
     """The earliest few nodes that go wrong though their inputs are right, how they do, and what that blames.
 
     Making every value an output would be quicker, but it would undo the very fusion that may be at fault.
     """
-    if not subject.is_onnx_level:
-        return None
-    announce(Stage("blame"))
-    dissection = Dissection(subject.module)
-    dissection.record(evidence.data, evidence.tolerance)
     trials: list[Trial] = []
 
     def mismatches(specimen: Specimen) -> bool:
         if specimen.data is None:
             return False
-        trial = try_specimen(specimen, subject.flags, evidence.tolerance, max(deadline - time.monotonic(), 1))
+        trial = try_specimen(specimen, flags, tolerance, max(deadline - time.monotonic(), 1))
         trials.extend([trial] if trial.outcome is Outcome.MISMATCH else [])
         return trial.outcome is Outcome.MISMATCH
 
     specimen = narrow(dissection, mismatches, deadline)
     if specimen is None:
         return None
-    node = specimen.nodes[-1].location
-    if not dissection.has_all_values and len(specimen.nodes) > 1:
-        reason = "no oracle gives the expected outputs either, so an earlier node, or the test data, may be at fault"
-        return specimen, trials[-1], Blame(node, None, reason, is_certain=False)
-    stage, reason = _blame_stage(specimen, subject.flags, evidence.tolerance)
-    return specimen, trials[-1], Blame(node, stage, reason, is_certain=True)
+    first, last = specimen.nodes[0].location, specimen.nodes[-1].location
+    if len(specimen.nodes) > 1 and (not dissection.has_all_values or time.monotonic() > deadline):
+        unfinished = f"the search ran out of time: the fault lies between {first.describe_node()} and this one"
+        return specimen, trials[-1], Blame(last, None, unfinished if dissection.has_all_values else _UNCONFIRMED, False)
+    stage, reason = _blame_stage(specimen, flags, tolerance)
+    return specimen, trials[-1], Blame(last, stage, reason, is_certain=True)
 
 
 def _blame_stage(specimen: Specimen, flags: Flags, tolerance: Tolerance) -> tuple[str | None, str]:
@@ -109,7 +120,10 @@ def _follow_passes(model: Path, flags: Flags, data: DataSet, tolerance: Toleranc
         except (RunError, IndexError):
             is_wrong = True
         if is_wrong and last_right is None:
-            return step.name, f"it is wrong straight after '{step.name}', so the operator's definition is at fault"
+            return (
+                step.name,
+                f"it is wrong straight after '{step.name}', so the operator or the test data is at fault",
+            )
         if is_wrong:
             return step.name, f"it is right after '{last_right}', and wrong after the pass '{step.name}'"
         last_right = step.name

@@ -165,7 +165,7 @@ class _Child(Generic[Result]):
         if name == "SIGKILL":
             return Death(Outcome.LIMIT, "memory-limit", f"killed in '{stage}', most likely for lack of memory", stage)
         how = f"was ended by {name}" if name else f"exited with status {status}"
-        return Death(Outcome.CRASH, "process-died", f"the process {how} in '{stage}'", stage)
+        return Death(Outcome.CRASH, "child-died", f"the process {how} in '{stage}'", stage)
 
 
 def _call(function: Callable[[], Result]) -> Result:

@@ -8,6 +8,7 @@ message, so names, sizes, line numbers and a later release's wording do not chan
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Iterable
 
 from tensorkiln.diagnostics import Diagnostic, Outcome, Severity
@@ -23,6 +24,8 @@ MISMATCH_CODES = {
 _MISMATCH_KINDS = {code: kind for kind, code in MISMATCH_CODES.items()}
 _OWN_FRAME = re.compile(r'tensorkiln[/\\][^"\n]*", line \d+, in (\w+)')
 _CAUSE = re.compile(r"\b(SIG[A-Z0-9]{3,}|\w*(?:Error|Exception|Iteration))\b")
+_SIGNAL_NUMBER = re.compile(r"\bsignal (\d\d?)\b")
+_SIGNAL_NAMES = {member.value: member.name for member in signal.Signals}
 
 
 def fingerprint(outcome: Outcome, diagnostics: Iterable[Diagnostic]) -> str | None:
@@ -41,7 +44,7 @@ def fingerprint(outcome: Outcome, diagnostics: Iterable[Diagnostic]) -> str | No
 
 
 def _crash(found: Diagnostic) -> str:
-    cause = _CAUSE.search(found.message)
+    cause = _CAUSE.search(_SIGNAL_NUMBER.sub(lambda match: _SIGNAL_NAMES.get(int(match[1]), ""), found.message))
     functions = _OWN_FRAME.findall("\n".join(note.message for note in found.notes))
     return ":".join([found.stage, cause[1] if cause else found.code, *functions[-1:]])
 

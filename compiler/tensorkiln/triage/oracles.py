@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from tensorkiln.triage.children import Death, call_in_child
 from tensorkiln.triage.values import Datum
 
 _TIMEOUT_SECONDS = 300
+
+# ONNX Runtime reports on the models that it loads to its maker, unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class OracleError(Exception):

@@ -12,7 +12,7 @@ from pathlib import Path
 from tensorkiln.diagnostics import CompileError, Diagnostic, Location, Outcome
 from tensorkiln.flags import Flags
 from tensorkiln.splits import Split, compile_split
-from tensorkiln.triage.blame import isolate
+from tensorkiln.triage.blame import dissect, isolate
 from tensorkiln.triage.children import AnnouncingObserver, Death, call_in_child
 from tensorkiln.triage.comparison import Tolerance
 from tensorkiln.triage.datasets import DataSet, Interface, has_data, read_data_sets
@@ -131,7 +131,7 @@ def _compile_and_validate(split: Split, folder: Path | None) -> tuple[Trial, Evi
 
 def _reduce_mismatch(subject: Subject, evidence: Evidence, deadline: float, timeout: float) -> Reduction:
     count = len(Specimen(subject.module, None).nodes)
-    isolated = isolate(subject, evidence, deadline)
+    isolated = isolate(dissect(subject, evidence), subject.flags, evidence.tolerance, deadline)
     if isolated is None:
         raise NotReducibleError("its outputs are wrong, but no part of it went wrong again")
     specimen, trial, blame = isolated

@@ -207,7 +207,7 @@ class GraphReader:
     ) -> list[Value]:
         for kind, given, taken in (("inputs", call.input, function.input), ("outputs", call.output, function.output)):
             if len(given) > len(taken):
-                raise InvalidError("bad-call", f"it has {len(given)} {kind}, but its function has {len(taken)}")
+                raise InvalidError("wrong-count", f"it has {len(given)} {kind}, but its function has {len(taken)}")
         bound: dict[str, Any] = {}
         inner = Scope(
             scope.block, Frame(read_opsets(function.opset_import), f"{location.node}/", bound), scope.depth + 1

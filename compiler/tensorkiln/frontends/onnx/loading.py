@@ -66,7 +66,7 @@ def _parse_text(file: ModelFile, findings: Findings) -> ModelProto:
     line, column = (int(group) for group in position.groups() if group) if position else (None, None)
     lines = reason.strip().splitlines()
     summary = lines[-1] if format == "onnxtxt" else lines[0].rpartition("': ")[2] if position else lines[0]
-    rejection = InvalidError("syntax-error", f"cannot read this as ONNX in the {format} form: {summary[:200]}")
+    rejection = InvalidError("syntax", f"cannot read this as ONNX in the {format} form: {summary[:200]}")
     findings.reject(rejection, replace(Location(file.name), line=line, column=column))
     findings.raise_errors()
     raise AssertionError("an error was just reported")

@@ -124,7 +124,7 @@ def test_text_forms_are_read_however_they_were_saved(tmp_path, suffix):
 )
 def test_a_syntax_error_in_a_text_form_has_its_line(tmp_path, name, text):
     found = only_error(written(tmp_path, text.encode(), name))
-    assert (found.code, found.location.line) == ("syntax-error", 2)
+    assert (found.code, found.location.line) == ("syntax", 2)
 
 
 def test_external_data_is_read_from_beside_the_model(export):
