@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from functools import partial
 from pathlib import Path
@@ -34,6 +35,7 @@ def command(
     ] = None,
     threads: Annotated[int | None, typer.Option(min=1, max=1024, help="One for each core by default.")] = None,
     time: Annotated[bool, typer.Option("--time", "--benchmark", help="Time it. Inputs not given are zeros.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each kernel of a --profile library.")] = False,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time it for.")] = 1.0,
     max_elements: Annotated[int, typer.Option(min=0, help="How many elements of an output to print.")] = 256,
 ) -> None:
@@ -43,12 +45,15 @@ def command(
     from tensorkiln.triage.values import DataError
 
     try:
+        threads = threads or (os.cpu_count() if profile else None)
         model = load(library, threads)
-        inputs = _read_inputs(model, input or [], fill=time)
+        inputs = _read_inputs(model, input or [], fill=time or profile)
         outputs = model.run(inputs)
-        _deliver(model, outputs, output or [], max_elements, prints=not (time or expected_output))
+        _deliver(model, outputs, output or [], max_elements, prints=not (time or profile or expected_output))
         if time:
             _time(model, inputs, seconds)
+        if profile:
+            _profile(model, inputs, threads or 1, seconds)
         if expected_output and not _matches(model, outputs, expected_output):
             raise typer.Exit(EXIT_FAILED)
     except DataError as error:
@@ -120,6 +125,15 @@ def _time(model: Model, inputs: dict[str, Datum], seconds: float) -> None:
     latency = measure_latency(partial(model.run, inputs), seconds=seconds)
     median, fastest, spread = map(format_seconds, (latency.median, latency.fastest, latency.spread))
     print(f"median {median}, fastest {fastest}, interquartile range {spread}, over {latency.runs:,} runs")
+
+
+def _profile(model: Model, inputs: dict[str, Datum], threads: int, seconds: float) -> None:
+    from tensorkiln.triage.profiles import is_profiled, measure_profile, render_profile
+
+    if not is_profiled(model):
+        raise UsageError("this library does not time its kernels: compile it again with --profile")
+    for line in render_profile(measure_profile(model, inputs, threads, seconds)):
+        print(printable(line))
 
 
 def _matches(model: Model, outputs: list[Datum], texts: list[str]) -> bool:

@@ -43,7 +43,8 @@ def test_an_inverted_bottleneck_runs_in_strips(height, stride, window):
         "p": random_array(8, 24, 1, 1),
     }
     text = f"""(float[2, 8, {height}, 18] x) => (y) {{
-        wide = Conv(x, e) alive = Relu(wide) mixed = Conv<group=24, strides=[{stride}, {stride}], pads=[1, 1, 2, 1]>(alive, d)
+        wide = Conv(x, e) alive = Relu(wide)
+        mixed = Conv<group=24, strides=[{stride}, {stride}], pads=[1, 1, 2, 1]>(alive, d)
         y = Conv(mixed, p) }}"""
     model = text_model(text, constants=constants)
     compiled = compile_for(None, model, **CACHE)
