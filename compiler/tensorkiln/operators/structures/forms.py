@@ -11,17 +11,18 @@ from itertools import islice, takewhile
 from typing import Any, TypeAlias
 
 from tensorkiln.diagnostics import InvalidError, UnsupportedError
-from tensorkiln.ir.types import BOOL, STRING, DeclaredTensorType, DType
+from tensorkiln.ir.types import BOOL, DeclaredTensorType, DType
+from tensorkiln.operators.arguments import zero_of
 from tensorkiln.operators.structures.packs import Pack, common_type, declare
 from tensorkiln.operators.structures.values import OptionalValue, Part, TensorSequence
-from tensorkiln.primitives import Tensor, constant, full
+from tensorkiln.primitives import Tensor, constant
 
 
 def placeholder(declared: DeclaredTensorType) -> Tensor:
     """A tensor that is never read, and as small as its type allows."""
     assert declared.dtype is not None
     shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
-    return full(shape, "" if declared.dtype is STRING else 0, declared.dtype)
+    return zero_of(declared.dtype).broadcast_to(shape)
 
 
 @dataclass(frozen=True)
