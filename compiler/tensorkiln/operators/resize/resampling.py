@@ -12,7 +12,7 @@ from tensorkiln.ir.types import F32, F64, INT64, DType
 from tensorkiln.operators.casts import saturating_cast
 from tensorkiln.operators.generators import whole_part
 from tensorkiln.operators.interpolation import Taps, neighbours, working_type
-from tensorkiln.operators.resize.axes import Axis, Transformation
+from tensorkiln.operators.resize.axes import TRANSFORMATIONS, Axis, Transformation
 from tensorkiln.primitives import Tensor, as_size, branch, clip, floor, minimum, replace_at, take, where
 
 # With more taps than this they are summed by a loop.
@@ -33,15 +33,39 @@ def round_as_opset_10(position: Tensor, axis: Axis) -> Tensor:
     return where(axis.scale < 1, position.apply("ceil"), floor(position))
 
 
+# With a whole scale, these turn position `i` into `i // scale`.
+_REPEATING = {
+    (TRANSFORMATIONS["asymmetric"], ROUNDINGS["floor"]),
+    (TRANSFORMATIONS["asymmetric"], round_as_opset_10),
+    (TRANSFORMATIONS["half_pixel"], ROUNDINGS["round_prefer_floor"]),
+    (TRANSFORMATIONS["half_pixel"], ROUNDINGS["round_prefer_ceil"]),
+}
+
+
 def pick_nearest(x: Tensor, axes: Sequence[Axis], locate: Transformation, rounding: Rounding) -> Tensor:
-    shape, sources = x.shape, {}
+    shape, sources, repeats = x.shape, {}, [1] * x.rank
     for axis in axes:
-        position = locate(axis)
-        # A scale is an f32, so a third is not quite one. Rounding the position likewise puts it back on its tie.
-        position = where(position < _EXACT_IN_F32, position.cast(F32).cast(F64), position)
-        sources[axis.number] = along(rounding(position, axis).cast(INT64), axis, x.rank)
         shape = replace_at(shape, axis.number, axis.new)
-    return x.at(shape, lambda index: [sources.get(number, at) for number, at in enumerate(index)])
+        if (count := _repeat_count(axis, locate, rounding)) is None:
+            sources[axis.number] = along(_nearest(axis, locate, rounding), axis, x.rank)
+        else:
+            repeats[axis.number] = count
+    return x.at(shape, lambda index: [sources.get(number, at // repeats[number]) for number, at in enumerate(index)])
+
+
+def _nearest(axis: Axis, locate: Transformation, rounding: Rounding) -> Tensor:
+    position = locate(axis)
+    # A scale is an f32, so a third is not quite one. Rounding the position likewise puts it back on its tie.
+    position = where(position < _EXACT_IN_F32, position.cast(F32).cast(F64), position)
+    return rounding(position, axis).cast(INT64)
+
+
+def _repeat_count(axis: Axis, locate: Transformation, rounding: Rounding) -> int | None:
+    """How many times each element is repeated, if that is all that happens. Then no table of indices is needed."""
+    scale = axis.scale.array()
+    if scale is None or (locate, rounding) not in _REPEATING or not 1 <= scale < _EXACT_IN_F32:
+        return None
+    return int(scale) if scale == int(scale) and axis.new == axis.old * int(scale) else None
 
 
 def along(vector: Tensor, axis: Axis, rank: int) -> Tensor:
