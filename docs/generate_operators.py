@@ -46,7 +46,8 @@ def _section(domain: str, schemas: dict[str, list[OpSchema]]) -> Iterator[str]:
         has_function = any(schema.has_function or schema.has_context_dependent_function for schema in versions)
         if written or has_function or name in _READ_AS_WEIGHTS:
             numbers = sorted({schema.since_version for schema in versions} or {entry.since for entry in written})
-            yield f"| {name} | {', '.join(map(str, numbers))} | {'*function*' if has_function and not written else _notes(written)} |"
+            notes = "*function*" if has_function and not written else _notes(written)
+            yield f"| {name} | {', '.join(map(str, numbers))} | {notes} |"
         else:
             absent.append(name)
     yield f"\nNot supported: {', '.join(absent)}.\n" if absent else ""
