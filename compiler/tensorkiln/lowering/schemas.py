@@ -151,9 +151,8 @@ def read_attributes(node: Operation, schema: Schema) -> dict[str, Any]:
 def _as_kind(name: str, value: Any, kind: str) -> Any:
     if kind.endswith("S") and isinstance(value, tuple):
         # A forest's lists hold millions of items.
-        items: Sequence[Any] = value
-        is_plain = set(map(type, items)) == {_KINDS.get(kind[:-1])}
-        if is_plain and (kind != "INTS" or -(2**63) <= min(items) <= max(items) < 2**63):
+        is_plain = set(map(type, value)) == {_KINDS.get(kind[:-1])}
+        if is_plain and (kind != "INTS" or (int(min(value)) >= -(2**63) and int(max(value)) < 2**63)):
             return value
         return tuple(_as_kind(name, item, kind[:-1]) for item in value)
     if kind == "FLOAT" and isinstance(value, int):
