@@ -152,12 +152,12 @@ def _as_kind(name: str, value: Any, kind: str) -> Any:
     if kind.endswith("S") and isinstance(value, tuple):
         # A forest's lists hold millions of items.
         is_plain = set(map(type, value)) == {_KINDS.get(kind[:-1])}
-        if is_plain and (kind != "INTS" or (int(min(value)) >= -(2**63) and int(max(value)) < 2**63)):
+        if is_plain and (kind != "INTS" or -(2**63) <= min(value) <= max(value) < 2**63):
             return value
         return tuple(_as_kind(name, item, kind[:-1]) for item in value)
     if kind == "FLOAT" and isinstance(value, int):
         return float(value)
-    if not isinstance(value, _KINDS.get(kind, ())) or (kind == "INT" and not -(2**63) <= value < 2**63):
+    if not isinstance(value, _KINDS.get(kind, ())) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
         raise InvalidError("bad-attribute", f"the attribute '{name}' must be of type {kind.lower()}")
     return value
 
