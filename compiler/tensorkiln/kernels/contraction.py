@@ -144,7 +144,7 @@ class _Contraction:
         totals = (
             None
             if self.finishes_inline
-            else self.build.stack(self.dtype, (_MAX_BLOCK_ROWS + 8 * self.height) * self.width)
+            else self.build.stack(self.dtype, min(_MAX_BLOCK_ROWS, dims.bounds(self.rows.count)[1]) * self.width)
         )
         with self.build.loop(1 if self.slab is None else self.depth.count // self.slab) as slabs:
             weights = self._weights(task, slabs.index)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tensorkiln.ir.types import F32, INT32
+from tensorkiln.ir.types import F32, F64, INT32, INT64
 from tensorkiln.loops.registers import Register
 
 # ln 2 in two parts. The first is short enough for its product with an exponent to be exact.
@@ -25,6 +25,10 @@ _LOG = (  # (log(1 + f) - f) / f², with 1 + f between √½ and √2
     *(-0.0782427737, 0.130039755, -0.132079637, 0.141635811, -0.166112785),
     *(0.200030118, -0.250015155, 0.333333083, -0.499999893),
 )
+_SIN = (2.60894716e-06, -0.000198111222, 0.00833308835, -0.166666605)  # (sin(x) / x - 1) / x², in x², on ±π/2
+# π in two parts. The first is short enough for its product with a count of half turns to be exact.
+_PI_HIGH, _PI_LOW = 3.1415926534682512, 1.2154201013012384e-10
+_LARGEST_ANGLE = 1e6
 _ERF_NUMERATOR = (2.05004843e-06, 0.000284883366, 0.00376571176, 0.0527490081, 0.190408871, 1.12837915)  # in x²
 _ERF_DENOMINATOR = (3.80913482e-05, 0.00116255579, 0.0149694067, 0.114110076, 0.502078209, 1.0)
 _ERF_IS_ONE = 3.92
@@ -93,6 +97,31 @@ def log1p(x: Register) -> Register:
     lost = x - (total - 1.0)
     result = log(total) + (abs(lost) > 0.0).select(lost / total, 0.0)
     return total.equal(1.0).select(x, result)
+
+
+def sin(x: Register) -> Register:
+    """Within 3 ulp."""
+    return _sine(x, "math.sin", 0.0)
+
+
+def cos(x: Register) -> Register:
+    """Within 3 ulp."""
+    return _sine(x, "math.cos", 0.5)
+
+
+def _sine(x: Register, name: str, half_turns: float) -> Register:
+    if x.dtype is not F32:
+        return x.apply(name)
+
+    def reduced() -> list[Register]:
+        rounded = x.convert(F64).fma(1 / math.pi, half_turns) + _ROUNDER * 2**29
+        whole = rounded - _ROUNDER * 2**29 - half_turns
+        angle = whole.fma(-_PI_LOW, whole.fma(-_PI_HIGH, x.convert(F64))).convert(F32)
+        value = angle * (angle * angle).fma(_polynomial(angle * angle, _SIN), 1.0)
+        return [(value.bitcast(INT32) ^ rounded.bitcast(INT64).convert(INT32) << 31).bitcast(F32)]
+
+    is_large = abs(x) > _LARGEST_ANGLE
+    return x.build.branch(is_large.any() if x.lanes > 1 else is_large, lambda: [x.apply(name)], reduced)[0]
 
 
 def tanh(x: Register) -> Register:

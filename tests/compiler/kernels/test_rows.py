@@ -42,3 +42,14 @@ def test_transposition_handles_ragged_edges(unit, dtype):
     for shape in [(1, 1, 1), (2, 16, 32), (3, 37, 19), (1, 3, 100), (2, 0, 4)]:
         x = random_array(*shape, dtype=dtype)
         np.testing.assert_array_equal(compiled.run(x)[0], x.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("step", [-1, 2, 3])
+def test_strided_slices_read_the_right_elements(step):
+    start, stop = (-1, -(2**62)) if step < 0 else (0, 2**62)
+    operands = (np.array([value]) for value in (start, stop, 0, step))
+    compiled = compile_for(
+        None, node_model("Slice", random_array(1), *operands, constant=[1, 2, 3, 4], dynamic=True)[0]
+    )
+    for size in (1, 31, 32, 63, 200):
+        np.testing.assert_array_equal(compiled.run(random_array(size))[0], random_array(size)[::step])

@@ -6,7 +6,14 @@ from tests.support.compiling import build
 from tests.support.models import text_model
 
 # Each function, its value in double precision, and the error bound that its source states.
-BOUNDS = {"Exp": (np.exp, 2), "Log": (np.log, 2), "Tanh": (np.tanh, 3), "Erf": (np.vectorize(math.erf), 8)}
+BOUNDS = {
+    "Exp": (np.exp, 2),
+    "Log": (np.log, 2),
+    "Tanh": (np.tanh, 3),
+    "Sin": (np.sin, 3),
+    "Cos": (np.cos, 3),
+    "Erf": (np.vectorize(math.erf), 8),
+}
 
 
 @pytest.mark.parametrize("cpu", ["host", "generic"])
