@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from onnx.defs import OpSchema, get_all_schemas_with_history
+from onnx.defs import get_all_schemas_with_history
 
 from tensorkiln.operators.registry import OPERATORS, Operator
 
@@ -28,7 +29,7 @@ axes, pads and the like may be inputs, so long as each tensor's rank is fixed.
 
 
 def render() -> str:
-    schemas: dict[tuple[str, str], list[OpSchema]] = defaultdict(list)
+    schemas: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for schema in get_all_schemas_with_history():
         schemas[schema.domain, schema.name].append(schema)
     keys = sorted({*schemas, *OPERATORS}, key=lambda key: (key[0], key[1].lower()))
@@ -38,7 +39,7 @@ def render() -> str:
     return "\n".join(lines)
 
 
-def _section(domain: str, schemas: dict[str, list[OpSchema]]) -> Iterator[str]:
+def _section(domain: str, schemas: dict[str, list[Any]]) -> Iterator[str]:
     yield f"## {domain or 'The default domain'}\n\n| operator | versions | notes |\n| --- | --- | --- |"
     absent = []
     for name, versions in schemas.items():

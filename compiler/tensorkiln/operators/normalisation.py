@@ -122,7 +122,8 @@ def local_response_normalisation(x: Tensor, *, alpha: float, beta: float, bias: 
     check_rank(x, 2, or_more=True)
     check_at_least("size", size, 1)
     before, after = (dims.minimum(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
-    squares = (x * x).pad(*(replace_at((0,) * x.rank, 1, amount) for amount in (before, after)))
+    none = (0,) * x.rank
+    squares = (x * x).pad(replace_at(none, 1, before), replace_at(none, 1, after))
     neighbours = squares.at((before + 1 + after, *x.shape), lambda at: replace_at(at[1:], 1, at[2] + at[0]))
     base = neighbours.sum(0) * (alpha / size) + bias
     # exp and log are vectorised, and pow is not. They agree while the base is positive.

@@ -28,6 +28,8 @@ _LANES = 16
 def _scan(x: Tensor, axis: Dim, initial: Sequence[float], step: Step, *, reverse: bool = False) -> Tensor:
     check_rank(x, 1, or_more=True)
     (axis,) = read_axes([axis], x.rank)
+    if x.count == 0:
+        return x
 
     def span(includes: Callable[[int], Dim]) -> Dim:
         return dims.product(dims.choose(includes(position), size, 1) for position, size in enumerate(x.shape))

@@ -71,7 +71,7 @@ def test_running_totals_go_along_any_axis(form):
         call("CumSum", X, 0, exclusive=1),
         call("CumSum", random_array(2, 50, 33, dtype=np.int64), 1, reverse=1, exclusive=1),
         call("CumProd", X.astype(np.float64), -1, reverse=1),
-        call("CumSum", X[:, :0], 2),
+        call("CumSum", X[:, :0], 0),
     ]
     assert_calls_match(calls, form, opset=26, oracle=REFERENCE)
 
