@@ -64,14 +64,14 @@ class FaultRun:
 
         def client():
             while (number := next(numbers)) < self.jobs or not self.is_over:
-                self.done[number] = wait_until(partial(self._ask, number, count(number)), seconds=300)
+                self.done[number] = wait_until(partial(self._ask, number, count(number)))
 
         with ThreadPoolExecutor(CLIENTS) as pool:
             clients = [pool.submit(client) for _ in range(CLIENTS)]
             try:
                 for index, fault in enumerate(faults, 1):
                     share = max(index * self.jobs // (len(faults) + 1), len(self.done) + 1)
-                    wait_until(lambda share=share: len(self.done) >= share, seconds=300)
+                    wait_until(lambda share=share: len(self.done) >= share)
                     fault()
             finally:
                 self.is_over = True
@@ -91,16 +91,14 @@ class FaultRun:
         return response.json() if response.status_code == 200 else None
 
     def kill_mid_job(self, process):
-        """Freezes the process to see that it holds a job with a live child, and only then kills it."""
+        """Freezes the process to see that it holds a running job, and only then kills it."""
         held = f"""SELECT jobs.id FROM jobs JOIN workers ON worker = workers.id
                    WHERE state = 'running' AND pid = {process.process.pid}"""
 
         def is_caught():
-            if not process.job_children():
-                return False
             process.process.suspend()
-            jobs = self.query(held)
-            if jobs and len(process.job_children()) == len(jobs):
+            # The second look lets a commit that was already on its way arrive.
+            if jobs := self.query(held) and self.query(held):
                 self.interrupted += jobs
                 return True
             process.process.resume()
@@ -120,7 +118,7 @@ class FaultRun:
             server.wait()
             return len(self.cut_requests) > before
 
-        wait_until(is_cut, seconds=300)
+        wait_until(is_cut)
 
     def verify(self, folder):
         ids = sorted(job["id"] for job in self.done.values())

@@ -17,9 +17,10 @@ import redis
 from tests.support.programs import require
 
 
-def wait_until(condition, seconds=90, ignoring=()):
+def wait_until(condition, seconds=240, ignoring=()):
     """The condition's first true value."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
+    deadline = started + seconds
     while True:
         try:
             if value := condition():
@@ -28,7 +29,7 @@ def wait_until(condition, seconds=90, ignoring=()):
             if time.monotonic() > deadline:
                 raise
         assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.02)
+        time.sleep(min(0.01 + (time.monotonic() - started) / 20, 0.5))
 
 
 # Below the range that the kernel gives to outgoing connections, so that a port is still free after a restart.

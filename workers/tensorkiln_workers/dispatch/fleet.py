@@ -26,6 +26,7 @@ def run_worker(settings: Settings) -> None:
     with open_deployment(settings) as deployment, open_worker(deployment) as worker, sweeping(deployment):
         assert isinstance(deployment.tickets, CeleryTickets)
         log.info("worker started", extra={"worker": worker.id, "concurrency": settings.concurrency})
+        deployment.tickets.issue(settings.concurrency)
         deployment.tickets.serve(worker.run_jobs, worker.drain, settings.concurrency)
     log.info("worker stopped")
 
