@@ -15,7 +15,6 @@ from benchmarks import zoo
 from benchmarks.zoo import Inputs, Recipe
 
 _WHISPER, _T5, _SMOLLM = "openai/whisper-tiny", "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
-_KOKORO_PHASE = "/decoder/decoder/generator/Where_1_output_0"
 
 
 def _normal(**shapes: tuple[int, ...]) -> Inputs:
@@ -178,20 +177,28 @@ def _copy_minilm(path: Path, inputs: Inputs) -> None:
 
 
 def _write_kokoro(path: Path, inputs: Inputs) -> None:
-    """The export has no random operator, but one tensor is random in effect, and so is recorded and made an input.
+    """The export has no random operator, but two tensors are random in effect, and so are recorded and made inputs.
 
-    It is the phase of a spectrum whose empty bins hold only rounding errors. With it, ONNX Runtime does not agree even
-    with itself at another optimisation level.
+    They are the sine of thousands of radians, and the phase of spectra whose empty bins hold only rounding errors. With
+    either, ONNX Runtime does not agree with itself at another optimisation level. The sine's angle becomes an output.
     """
     import onnxruntime
 
+    def port(name: str, *shape: int | str) -> onnx.ValueInfoProto:
+        full_name = f"/decoder/decoder/generator/{name}_output_0"
+        return onnx.helper.make_tensor_value_info(full_name, onnx.TensorProto.FLOAT, shape)
+
     zoo.download("onnx-community/Kokoro-82M-v1.0-ONNX", "model.onnx", path, inputs)
     model = onnx.load(path)
-    phase = onnx.helper.make_tensor_value_info(_KOKORO_PHASE, onnx.TensorProto.FLOAT, [1, 11, "frames"])
-    model.graph.output.append(phase)
-    (inputs[phase.name],) = onnxruntime.InferenceSession(model.SerializeToString()).run([phase.name], inputs)
-    model.graph.input.append(model.graph.output.pop())
-    model.graph.node.remove(next(node for node in model.graph.node if phase.name in node.output))
+    graph, noisy = model.graph, [port("m_source/l_sin_gen/Sin", 1, "samples", 9), port("Where_1", 1, 11, "frames")]
+    names = [tensor.name for tensor in noisy]
+    graph.output.extend(noisy)
+    inputs.update(zip(names, onnxruntime.InferenceSession(model.SerializeToString()).run(names, inputs), strict=True))
+    del graph.output[1:]
+    graph.output.append(port("m_source/l_sin_gen/Transpose_3", 1, "num_samples", 9))
+    graph.input.extend(noisy)
+    for node in [node for node in graph.node if node.output[0] in names]:
+        graph.node.remove(node)
     onnx.save(model, path)
 
 
