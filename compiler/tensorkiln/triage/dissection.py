@@ -110,6 +110,10 @@ class Dissection:
         if any(isinstance(mapping[value].type, UnknownType) for value in inputs):
             return None
         operations += [node.clone(mapping) for node in cut.nodes]
+        for value in made:
+            # Other compilers read MLIR only if every type is stated.
+            if cut.is_static and isinstance(value.type, UnknownType):
+                mapping[value].type = type_of_value(self._values.get(value))
         outputs = self.outputs_of(cut)
         types = [self._output_type(value, cut.is_static) for value in outputs]
         module = assemble(

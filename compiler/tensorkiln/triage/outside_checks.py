@@ -11,9 +11,10 @@ from pathlib import Path
 from tensorkiln.flag_parsing import UsageError
 
 _TELLING = re.compile(r"error|assert|abort|fail|fatal|exception|panic", re.IGNORECASE)
-# Places, quoted names, SSA values, paths and numbers all change as a model shrinks.
+# What changes as a model shrinks: places, paths, SSA values, shapes, numbers, and quoted names but for `dialect.op`.
 _INCIDENTAL = re.compile(
-    r"""loc\(.*?\)|"[^"]*"|'(?!\w+\.\w)[^']*'|%[\w#]+|\S*[/\\]\S*|<[^<>]*>|\[[^\[\]]*\]|0x\w+|\d+"""
+    r"""loc\(.*?\)|\S*:\d+|\S*[/\\]\S*|%[\w#]+|<[^<>"]*>|\[[^\[\]]*\]|0x\w+|\d+"""
+    r"""|(?P<operation>["'][a-z]+\.[A-Za-z][\w.]*["'])|"[^"]*"|'[^']*'"""
 )
 
 
@@ -49,4 +50,5 @@ class OutsideCheck:
         lines = (ended.stderr + b"\n" + ended.stdout[:65536]).decode(errors="replace").splitlines()
         # A Python traceback quotes source lines, indented, before it names the error.
         first = next((line for line in lines if _TELLING.search(line) and not line.startswith(" ")), "")
-        return f"exit {ended.returncode}: {' '.join(_INCIDENTAL.sub('', first[:2000]).split())[:200]}".rstrip(": ")
+        gist = re.findall(r"[A-Za-z][\w.]*", _INCIDENTAL.sub(lambda match: match["operation"] or " ", first[:2000]))
+        return f"exit {ended.returncode}: {' '.join(gist)[:300]}".rstrip(": ")

@@ -72,16 +72,18 @@ def _resized(specimen: Specimen, size: int, smaller: int) -> Specimen | None:
         operations.append(copy)
     inputs = [_resize_array(x, size, smaller) if isinstance(x, np.ndarray) else x for x in specimen.data.inputs]
     outputs = [mapping[output] for output in body.terminator.operands]
-    expected = _expected(
-        assemble(specimen.module, arguments, operations, outputs, [UnknownType()] * len(outputs)), inputs
-    )
-    if expected is None:
+    read = (operand for operation in operations for operand in operation.operands)
+    exposed = list(dict.fromkeys([*outputs, *(value for value in read if isinstance(value.type, UnknownType))]))
+    seen = _expected(assemble(specimen.module, arguments, operations, exposed, [UnknownType()] * len(exposed)), inputs)
+    if seen is None:
         return None
+    values = dict(zip(exposed, seen, strict=True))
     is_static = all(argument.type == type_of_value(x) for argument, x in zip(arguments, inputs, strict=True))
-    types = [type_of_value(x) if is_static else without_sizes(type_of_value(x)) for x in expected]
-    return Specimen(
-        assemble(specimen.module, arguments, operations, outputs, types), DataSet(specimen.data.name, inputs, expected)
-    )
+    for value, array in values.items():
+        if isinstance(value.type, UnknownType):
+            value.type = type_of_value(array) if is_static else without_sizes(type_of_value(array))
+    module = assemble(specimen.module, arguments, operations, outputs, [output.type for output in outputs])
+    return Specimen(module, DataSet(specimen.data.name, inputs, [values[output] for output in outputs]))
 
 
 def _expected(module: Operation, inputs: list[Datum]) -> list[Datum] | None:

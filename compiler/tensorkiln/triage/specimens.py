@@ -13,13 +13,13 @@ from tensorkiln.driver import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function, make_function, make_module
-from tensorkiln.ir.text import print_module
 from tensorkiln.ir.types import Type
 from tensorkiln.triage.children import AnnouncingObserver, Death, call_in_child
 from tensorkiln.triage.comparison import Tolerance
 from tensorkiln.triage.datasets import DataSet, Interface
 from tensorkiln.triage.fingerprints import fingerprint
 from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.torch_form import print_torch_form
 from tensorkiln.triage.validation import validate
 
 # These change what is reported, or name what a specimen may not have, and never what is compiled.
@@ -48,7 +48,7 @@ class Specimen:
 
     def write(self, path: Path) -> Path:
         if path.suffix.lower() == ".mlir":
-            path.write_text(print_module(self.module, weights=True, locations=True), encoding="utf-8")
+            path.write_text(print_torch_form(self.module), encoding="utf-8")
         else:
             path.write_bytes(export_model(self.module).SerializeToString())
         return path

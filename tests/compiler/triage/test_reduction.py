@@ -97,7 +97,7 @@ def test_a_model_that_no_oracle_runs_is_reduced_in_its_own_form(tmp_path, form):
     model = network("odd = odd.Frobnicate(r3) y = Neg(odd)")
     Specimen(Subject.read(model, Flags()).module, None).write(tmp_path / form)
     reduction = reduce(read_splits(tmp_path / form, Flags())[0])
-    assert (reduction.nodes_before, nodes_of(reduction)) == (11, ["odd"])
+    assert (reduction.nodes_before, [node.location.op for node in reduction.specimen.nodes]) == (11, ["Frobnicate"])
     assert fingerprint_of_reproducer(reduction, tmp_path) == reduction.fingerprint
     assert {"model.onnx", "model.mlir", "command.txt"} <= {path.name for path in (tmp_path / "small").iterdir()}
 
@@ -119,7 +119,7 @@ def test_another_programs_failure_is_kept_and_not_swapped_for_another(tmp_path):
     check = OutsideCheck(shlex.join([sys.executable, "-S", "-c", script, "{}"]), timeout=30)
     reduction = reduce_outside(split_of(network(), tmp_path), check)
     assert nodes_of(reduction) == ["bent"]
-    assert reduction.fingerprint == "exit 1: error: failed to legalize 'onnx.Erf'"
+    assert reduction.fingerprint == "exit 1: error failed to legalize onnx.Erf"
 
 
 def test_a_model_that_does_not_fail_is_not_reduced(tmp_path):

@@ -1,0 +1,100 @@
+"""Writes ONNX-level IR in torch-mlir's ONNX form, so that IREE and torch-mlir read a reduced case too."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensorkiln.frontends.mlir.onnx_opsets import find_domain
+from tensorkiln.frontends.onnx.opsets import split_name
+from tensorkiln.ir.attributes import Number
+from tensorkiln.ir.operations import Block, Operation, Region, Value, entry_function, make_function, make_module
+from tensorkiln.ir.text import print_module
+from tensorkiln.ir.types import (
+    F32,
+    INT64,
+    STRING,
+    DeclaredTensorType,
+    OptionalType,
+    SequenceType,
+    TorchType,
+    Type,
+    UnknownType,
+)
+
+
+def print_torch_form(module: Operation) -> str:
+    source = entry_function(module)
+    opsets, place = source.attributes["tk.opsets"], source.location
+    writer = _Writer(opsets, source.body.terminator.operands, source.attributes["tk.output_types"])
+    attributes = {
+        **_opset_attributes(opsets, "torch.onnx_meta.opset_version"),
+        "arg_attrs": tuple({"iree.abi.name": argument.name or ""} for argument in source.body.arguments),
+        "res_attrs": tuple({"iree.abi.name": name} for name in source.attributes["tk.output_names"]),
+    }
+    function = make_function(source.attributes["sym_name"], writer.block(source.body, "func.return"), place, attributes)
+    return print_module(make_module([function], place, {}), weights=True)
+
+
+class _Writer:
+    def __init__(self, opsets: Mapping[str, int], outputs: Sequence[Value], output_types: Sequence[Type]) -> None:
+        self._opsets, self._declared = opsets, dict(zip(outputs, output_types, strict=True))
+        self._values: dict[Value, Value] = {}
+
+    def block(self, source: Block, terminator: str) -> Block:
+        block = Block(Value(_torch_type(argument.type)) for argument in source.arguments)
+        self._values.update(zip(source.arguments, block.arguments, strict=True))
+        block.operations = [self._node(node) for node in source.operations[:-1]]
+        block.operations.append(
+            Operation(terminator, self._operands(source.terminator), (), source.terminator.location)
+        )
+        return block
+
+    def _operands(self, operation: Operation) -> list[Value]:
+        return [self._values[operand] for operand in operation.operands]
+
+    def _node(self, node: Operation) -> Operation:
+        types = [self._declared.get(v, v.type) if isinstance(v.type, UnknownType) else v.type for v in node.results]
+        written = Operation("torch.constant.none", self._operands(node), map(_torch_type, types), node.location)
+        self._values.update(zip(node.results, written.results, strict=True))
+        if node.name == "onnx.None":
+            return written
+        domain, op_type = split_name(node.name)
+        own = {name: value for name, value in node.attributes.items() if not name.startswith("tk.")}
+        written.name = "torch.operator"
+        written.attributes = {
+            "name": f"onnx.{op_type}" if find_domain(op_type, self._opsets) == domain else node.name,
+            **{f"torch.onnx.{name}": _torch_attribute(value) for name, value in own.items()},
+            **_opset_attributes(node.attributes.get("tk.opsets", {}), "torch.onnx_meta.version"),
+        }
+        # torch-mlir orders regions by their attributes' names.
+        graphs = dict(zip(node.attributes.get("tk.regions", ()), node.blocks(), strict=True))
+        written.regions = [Region(self.block(graphs[name], "torch.operator_terminator")) for name in sorted(graphs)]
+        return written
+
+
+def _opset_attributes(opsets: Mapping[str, int], default_key: str) -> dict[str, Any]:
+    others = {domain: Number(version, INT64) for domain, version in opsets.items() if domain}
+    default = {default_key: Number(opsets[""], INT64)} if "" in opsets else {}
+    return {**default, "torch.onnx_meta.opset_versions": others} if others else dict(default)
+
+
+def _torch_attribute(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_torch_attribute, value))
+    if isinstance(value, int | float):
+        return Number(value, F32 if isinstance(value, float) else INT64)
+    return _torch_type(value) if isinstance(value, Type) else value
+
+
+def _torch_type(type: Type) -> TorchType:
+    """torch-mlir writes `none` for a type that it does not know."""
+    match type:
+        case DeclaredTensorType(dtype, shape):
+            sizes = "*" if shape is None else f"[{','.join(str(n) if isinstance(n, int) else '?' for n in shape)}]"
+            element = "unk" if dtype is None else "!torch.str" if dtype is STRING else dtype.name
+            return TorchType(f"vtensor<{sizes},{element}>", type)
+        case SequenceType(inner) | OptionalType(inner):
+            kind = "list" if isinstance(type, SequenceType) else "optional"
+            return TorchType(f"{kind}<{_torch_type(inner).text}>", type)
+    return TorchType("none", type)
