@@ -34,7 +34,7 @@ class _Reader:
             raise self._error()
 
     def _error(self) -> InvalidError:
-        return InvalidError("syntax-error", f"'{self._text[:80]}' is not a dimension expression that can be read")
+        return InvalidError("syntax", f"'{self._text[:80]}' is not a dimension expression that can be read")
 
     def _bounded(self, dim: Dim) -> Dim:
         if len(dims.terms_of(dim)) > _MAX_TERMS:

@@ -181,7 +181,7 @@ class Scanner:
             raise TextError(LimitError("nesting-limit", f"the text nests more than {MAX_NESTING} deep"), self.start)
 
     def error(
-        self, message: str, offset: int | None = None, code: str = "syntax-error", help: str | None = None
+        self, message: str, offset: int | None = None, code: str = "syntax", help: str | None = None
     ) -> TextError:
         return TextError(InvalidError(code, message, help=help), self.start if offset is None else offset)
 

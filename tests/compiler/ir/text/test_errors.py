@@ -22,11 +22,11 @@ func.func @broken(%x f32) -> f32 {
   return %x : f32
 }""")
     assert sorted(lines_and_codes(error)) == [
-        (2, "syntax-error"),
+        (2, "syntax"),
         (4, "type-mismatch"),
         (5, "undefined-value"),
         (6, "type-mismatch"),
-        (11, "syntax-error"),
+        (11, "syntax"),
     ]
 
 
@@ -58,7 +58,7 @@ def test_one_mistake_gives_one_error_at_its_place(body, column, words):
 
 def test_a_truncated_file_is_blamed_at_its_end():
     error = parse_error("module {\n  func.func @f() {\n    return\n\n")
-    assert lines_and_codes(error) == [(3, "syntax-error")]
+    assert lines_and_codes(error) == [(3, "syntax")]
 
 
 def test_other_dialects_are_unsupported_by_name_and_place():
