@@ -56,7 +56,7 @@ def test_idle_workers_sleep_and_wake_again(tmp_path):
     model = load(tmp_path, WAITING, cost=10**6, threads=2)
     for _ in range(3):
         workers = workers_of(model, 64)
-        assert workers[0] != workers[-1]
+        assert workers[-1] == 1
         (worker,) = (psutil.Process(thread.id) for thread in psutil.Process().threads() if thread.id not in before)
         deadline = time.monotonic() + 30
         while worker.status() != psutil.STATUS_SLEEPING:
