@@ -158,7 +158,8 @@ def test_validation_runs_the_library_on_the_uploaded_data(api, expected, outcome
         ("data", (f"test_data_set_0/{name}", onnx.numpy_helper.from_array(array).SerializeToString()))
         for name, array in tensors.items()
     ]
-    assert api.compile(adder(10), flags="--validate", files=files)["outcome"] == outcome
+    job = api.compile(adder(10), flags="--validate", files=files)
+    assert (job["outcome"], bool(job["diagnostics"])) == (outcome, outcome != "ok")
 
 
 def test_missing_external_data_is_named(api, external_files):

@@ -29,7 +29,7 @@ _REFUSED_CALLS = (
     # Leaving the process group, by which the job is killed.
     *("setsid", "setpgid"),
     # Parts of the kernel that a compiler has no use for.
-    *("unshare", "setns", "bpf", "perf_event_open", "userfaultfd", "memfd_create"),
+    *("unshare", "setns", "bpf", "perf_event_open", "userfaultfd"),
 )
 _SIGNAL_CALLS = ("kill", "tkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_send_signal")
 # Landlock does not guard a file's metadata. Linkers set modes and stop if they cannot, so these pretend to succeed.
