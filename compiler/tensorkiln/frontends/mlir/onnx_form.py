@@ -15,7 +15,7 @@ from tensorkiln.frontends.mlir.program import Program, boundary_names, name_of
 from tensorkiln.frontends.onnx.attributes import constant_value
 from tensorkiln.frontends.onnx.opsets import check_known, find_schema, split_name
 from tensorkiln.ir.operations import Block, Operation, Region, Value, make_function, make_module
-from tensorkiln.ir.types import NoneType, TorchType, Type, UnknownType
+from tensorkiln.ir.types import DeclaredTensorType, NoneType, TorchType, Type, UnknownType
 
 _PREFIX = "torch.onnx."
 
@@ -64,6 +64,7 @@ class _Converter:
     def __init__(self, program: Program, findings: Findings, opsets: dict[str, int]) -> None:
         self._program, self._findings, self._opsets = program, findings, opsets
         self._uses = program.module.body.count_uses()
+        self._outputs = set(program.entry.body.terminator.operands)
         self._values: dict[Value, Value] = {}
         self._blamed: set[Operation] = set()
 
@@ -107,12 +108,16 @@ class _Converter:
         return node.results
 
     def _result_types(self, operation: Operation) -> list[Type]:
-        """torch-mlir writes `!torch.none` for a result that is left out, and also for one whose type it lacks."""
+        """torch-mlir writes a type that it lacks as it does a result that is left out, and a rank as `[]`."""
         types = [onnx_type(result.type) for result in operation.results]
         for position, result in enumerate(operation.results):
             is_wanted = operation.name == "torch.operator" and (len(types) == 1 or result in self._uses)
             if is_wanted and isinstance(types[position], NoneType):
                 types[position] = UnknownType()
+            elif isinstance(type := types[position], DeclaredTensorType) and type.shape == ():
+                is_inferred = operation.name == "torch.operator" and operation.attributes["name"] != "onnx.Constant"
+                if is_inferred and result not in self._outputs:
+                    types[position] = replace(type, shape=None)
         return types
 
     def _fill_node(self, node: Operation, operation: Operation, opsets: dict[str, int]) -> None:

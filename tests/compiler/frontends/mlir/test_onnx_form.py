@@ -34,8 +34,9 @@ def test_a_wrong_declared_shape_is_an_error_at_its_node(tmp_path):
     assert (place.file, place.line, place.column, place.node, place.op) == ("m.mlir", 2, 6, "first", "Abs")
 
 
-def test_a_result_that_the_importer_could_not_type_is_worked_out(tmp_path):
-    body = unary("Neg", type="!torch.none") + f'%z = torch.operator "onnx.Abs"(%y) : (!torch.none) -> {ROW}\n'
+@pytest.mark.parametrize("unknown", ["!torch.none", vtensor("")])
+def test_a_result_that_the_importer_could_not_type_is_worked_out(unknown, tmp_path):
+    body = unary("Neg", type=unknown) + f'%z = torch.operator "onnx.Abs"(%y) : ({unknown}) -> {ROW}\n'
     model = compile_text(torch_function(f"%x: {ROW}", ROW, f"{body}return %z : {ROW}"), tmp_path)
     assert model.run([np.float32([1, -2, 3])])[0].tolist() == [1, 2, 3]
 
