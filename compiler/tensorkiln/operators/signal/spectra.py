@@ -7,7 +7,7 @@ from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F64
-from tensorkiln.operators.arguments import check_rank, read_axes
+from tensorkiln.operators.arguments import check_rank, look_up, read_axes
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.signal.fft import Complex, fft, inverse_fft, resize
 from tensorkiln.primitives import Tensor, arange, as_size, branch, floor, minimum, require, stack, take, where
@@ -35,10 +35,8 @@ def _mirrored(half: Complex, length: Dim) -> Complex:
     return Complex(real, where(bins <= length // 2, imaginary, -imaginary))
 
 
-def _transform_axis(x: Tensor, given_length: Tensor | None, axis: int, inverse: int, onesided: int) -> Tensor:
-    signal, size = _as_complex(x.move_axis(axis, -2)), x.shape[axis]
-    natural = 2 * (size - 1) if inverse and onesided else size
-    length = _positive(natural if given_length is None else given_length.dim(), "the length of the transform")
+def _transform_axis(x: Tensor, length: Dim, axis: int, inverse: int, onesided: int) -> Tensor:
+    signal = _as_complex(x.move_axis(axis, -2))
     if inverse and onesided:
         parts = [inverse_fft(_mirrored(signal, length)).real]
     else:
@@ -51,12 +49,16 @@ def _transform(x: Tensor, length: Tensor | None, axis: Dim, inverse: int, onesid
     check_rank(x, 2, or_more=True)
     (axis,) = read_axes([axis], x.rank)
     require(dims.less(axis, x.rank - 1), "the last axis holds the parts of each number", code="axis-out-of-range")
+    natural = [2 * (size - 1) if inverse and onesided else size for size in x.shape[:-1]]
+    lengths = natural if length is None else [length.dim()] * len(natural)
+    _positive(look_up(axis, range(len(lengths)), lengths), "the length of the transform")
 
     # A branch for each axis keeps its length known, and so keeps the faster method.
     def from_axis(first: int) -> list[Tensor]:
         is_chosen = dims.equal(axis, first) if first < x.rank - 2 else 1
+        size = as_size(dims.maximum(lengths[first], 1))
         return branch(
-            is_chosen, lambda: [_transform_axis(x, length, first, inverse, onesided)], lambda: from_axis(first + 1)
+            is_chosen, lambda: [_transform_axis(x, size, first, inverse, onesided)], lambda: from_axis(first + 1)
         )
 
     return from_axis(0)[0]
