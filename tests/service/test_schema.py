@@ -19,7 +19,7 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(tmp_path
         """)
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
         command += ["--header", f"Authorization: {user.headers['authorization']}", "--checks", CHECKS]
-        command += ["--seed=1", "--max-examples=15", "--phases=coverage,fuzzing", "--no-color"]
+        command += ["--seed=1", "--max-examples=15", "--phases=coverage,fuzzing", "--request-timeout=120", "--no-color"]
         ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert ended.returncode == 0, ended.stdout[-8000:] + ended.stderr
         assert [record for record in server.records() if record["level"] == "ERROR"] == []

@@ -40,7 +40,8 @@ class CeleryTickets:
         """Calls `work` for each ticket. On SIGTERM or SIGINT calls `drain`, and returns when all calls have."""
         application = _application(
             self._url,
-            broker_transport_options={"socket_keepalive": True, "health_check_interval": 10},
+            # Acknowledgements stay in this process. One that failed to reach Redis would hold its slot for ever.
+            broker_transport_options={"ack_emulation": False, "socket_keepalive": True, "health_check_interval": 10},
             broker_connection_max_retries=None,
             broker_connection_retry_on_startup=True,
             # Together these keep a busy worker from holding a ticket that an idle one could use.
