@@ -100,6 +100,10 @@ class Kernel:
         with self.build.loop(count, start=self._begin, stop=self._end) as loop:
             yield loop.index
 
+    def named(self, value: Dim, extent: Dim = dims.MAX_SIZE) -> Dim:
+        """A short symbol for a long expression that lies in `range(extent)`."""
+        return value if isinstance(value, int) or extent == 1 else self.build.symbol(self.build.index(value), extent)
+
     def lanes(self, count: int, valid: Dim | None = None) -> Lanes:
         """A vector's lanes, of which only the first `valid` are in use."""
         if count not in self._lanes:

@@ -81,9 +81,9 @@ class Buffer:
         operands = [self.build.index(position), offsets, mask, value.convert(self._stored)]
         self.build.emit("vector.scatter", [self.value, *(operand.value for operand in operands)])
 
-    def prefetch(self, position: Position, locality: int) -> None:
-        """Any position will do: a prefetch never faults. `locality` runs from 0 to 3, the nearest cache."""
-        self.build.emit("tk.prefetch", self.build.address(self.value, position), locality=locality)
+    def prefetch(self, position: Position) -> None:
+        """Into the second-level cache. Any position will do: a prefetch never faults."""
+        self.build.emit("tk.prefetch", self.build.address(self.value, position), locality=2)
 
     def offset(self, position: Position, dtype: DType | None = None, shape: Shape = ()) -> Buffer:
         """The memory from `position` on, seen as `dtype`."""

@@ -1,0 +1,98 @@
+"""How a product is cut up: into panels and blocks of rows for the threads, slabs for the cache, and register tiles."""
+
+from __future__ import annotations
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.kernels import dots, expansion, tiles
+from tensorkiln.kernels.formulas import Formulas, Load
+from tensorkiln.kernels.kernel import Runs
+from tensorkiln.kernels.tiles import typical
+from tensorkiln.primitives import views
+from tensorkiln.primitives.definitions import axis_symbols
+from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.target import Target
+
+# Bounds the stack memory for a block's sums.
+MAX_BLOCK_ROWS = 256
+# Weights that come from memory serve at least this many tiles, or waiting for them would take longer than using them.
+_MIN_BLOCK_TILES = 12
+# Enough tasks for the threads to share evenly.
+_MIN_TASKS = 16
+
+
+class Blocking:
+    """Of `panels` and `narrow` one is set: where a batch's panels start, or the formula for each of their elements."""
+
+    def __init__(self, formulas: Formulas, target: Target) -> None:
+        (a, panels), shape, attributes = formulas.first.operands, formulas.domain.shape, formulas.first.attributes
+        self._target = target
+        self.dtype, self.instruction = formulas.anchor.dtype, attributes.get("instruction")
+        # Small integers come a word at a time, along a last axis of their own.
+        grouped, batch_rank = int(self.instruction is not None), attributes["batch_rank"]
+        a_shape, panels_shape = (views.shape_of(x)[: tensor_type(x).rank - grouped] for x in (a, panels))
+        self.panel_count, self.width = panels_shape[batch_rank], dims.bounds(panels_shape[-1])[0]
+        self.column_axis, self.columns = len(shape) - 1, shape[-1]
+        self.lanes = tiles.lanes_of(self.dtype, target)
+
+        # The axes of `a` are the result's, but for the depth in place of the columns.
+        self.a = formulas.in_memory(a, (*axis_symbols(a_shape), *[0] * grouped))
+        origin = (*formulas.domain.index[:batch_rank], *[0] * (tensor_type(panels).rank - batch_rank))
+        first = formulas.read(panels, origin)
+        self.panels = first if isinstance(first, Load) else None
+        self.narrow = None if self.panels else formulas.read(panels, axis_symbols(panels_shape))
+
+        expressions, row_axes = [self.a.position, *formulas.expressions], range(batch_rank, self.column_axis)
+        self.batch = Runs(shape, range(batch_rank), [*first.expressions, *expressions])
+        self.rows = Runs(shape, row_axes, expressions)
+        self.depth = Runs(a_shape, range(self.column_axis, len(a_shape)), [self.a.position])
+        self.panel_size = self.depth.count * self.width
+
+        is_scattered = len(Runs(shape, row_axes, [self.a.position]).runs) > 1
+        limit = tiles.MAX_SCATTERED_ROWS if is_scattered else tiles.MAX_ROWS
+        temporaries = dots.registers_for(self.instruction)
+        self.height = tiles.tile_rows(self.rows.count, self.width // self.lanes, target, limit, temporaries)
+        self.is_one_tile = dims.at_most(self.rows.count, self.height) == 1
+        self.streams_weights = not self._stays_cached(self.batch.count * self.panel_count * self.panel_size)
+        self.slab = self._choose_slab()
+        self.block_tiles = self._choose_block_tiles()
+
+    def _stays_cached(self, elements: Dim) -> bool:
+        return typical(elements) * self.dtype.size <= self._target.l2_bytes // 4
+
+    def _choose_slab(self) -> int | None:
+        """How many steps of the innermost depth axis to take at a time, or None for the whole depth."""
+        if self.narrow is not None:
+            return expansion.SLAB_STEPS
+        extent = (self.depth.extents or [1])[-1]
+        if not isinstance(extent, int) or self.is_one_tile or self._stays_cached(2 * self.panel_size):
+            return None
+        most = self._target.l2_bytes // 16 // (self.width * self.dtype.size)
+        return next((steps for steps in range(min(most, extent), most // 4, -1) if extent % steps == 0), None)
+
+    def _choose_block_tiles(self) -> Dim:
+        """Small weights stay cached while a few rows go by. Large ones go by once for as many rows as stay cached."""
+        # The windows of a convolution overlap, so its rows take less memory than their depth.
+        shared = typical(tensor_type(self.a.tensor).bytes) // max(typical(self.batch.count * self.rows.count), 1)
+        row_bytes = max(min(shared, typical(self.depth.count) * self.dtype.size), 1)
+        if self._stays_cached(self.panel_count * self.panel_size):
+            room, least = self._target.l1_bytes // 2, 1
+            wanted = dims.ceildiv(_MIN_TASKS, dims.maximum(self.batch.count * self.panel_count, 1))
+        else:
+            room, least, wanted = self._target.l2_bytes // 2, _MIN_BLOCK_TILES, 1
+        most = max(min(room // row_bytes, MAX_BLOCK_ROWS) // self.height, least)
+        tile_count = dims.ceildiv(self.rows.count, self.height)
+        blocks = dims.maximum(dims.maximum(dims.ceildiv(tile_count, most), wanted), 1)
+        return dims.maximum(dims.ceildiv(tile_count, blocks), 1)
+
+    def tile_heights(self) -> list[int]:
+        """The full tile, and then what takes up the rows left over."""
+        count = self.rows.count
+        if isinstance(count, int):
+            return [rows for rows in (self.height * (count >= self.height), count % self.height) if rows]
+        return list(dict.fromkeys([self.height, max(self.height // 3, 1), 1]))
+
+    def valid_columns(self, panel: Dim) -> Dim:
+        if self.columns % self.width == 0:
+            return self.width
+        return dims.minimum(self.columns - panel * self.width, self.width)

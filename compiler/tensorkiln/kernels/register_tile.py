@@ -1,0 +1,88 @@
+"""The innermost loops of a product: a tile of sums stays in registers while the depth goes by."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import INT32
+from tensorkiln.kernels import dots
+from tensorkiln.kernels.blocking import Blocking
+from tensorkiln.kernels.kernel import along
+from tensorkiln.kernels.tiles import CACHE_LINE
+from tensorkiln.loops.memory import Buffer
+from tensorkiln.loops.registers import Register
+
+_UNROLL = 4
+# A single tile has no neighbours to share the prefetching with, and asks this many elements ahead of itself.
+_STREAM_AHEAD = 512
+
+Symbols = dict[str, Dim]
+Sums = list[Register]
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    """Tile `number` of the `block_tiles` in its block. Its rows start at the positions `rows` of `source`."""
+
+    plan: Blocking
+    source: Buffer
+    rows: Sequence[Dim]
+    weights: Buffer
+    number: Dim
+    block_tiles: Dim
+
+    def accumulate(self, slab: Dim, sums: Sums) -> Sums:
+        depth, steps = self.plan.depth, self.plan.slab
+        if steps is None:
+            return self._loops(list(zip(depth.runs, depth.extents, strict=True)), {}, 0, 0, sums)
+        *outer, part = dims.unflatten_index(slab, [*depth.extents[:-1], depth.extents[-1] // steps])
+        at: Symbols = {}
+        for run, place in zip(depth.runs, outer, strict=False):
+            at |= along(run, place)
+        return self._loops([(depth.runs[-1], steps)], at, part * steps, 0, sums)
+
+    def _loops(self, axes: list[tuple[list[int], Dim]], at: Symbols, origin: Dim, step: Dim, sums: Sums) -> Sums:
+        """`step` counts the trips of the loops that are open. A full tile's innermost loop is unrolled."""
+        if not axes:
+            return self._multiply(at, step, sums)
+        (run, extent), *inner = axes
+        unroll = _UNROLL if not inner and len(self.rows) == self.plan.height else 1
+        while isinstance(extent, int) and extent % unroll:
+            unroll -= 1
+        for start, trips, count in ((0, extent // unroll, unroll), (extent - extent % unroll, extent % unroll, 1)):
+            if trips != 0:
+                with self.source.build.loop(trips, sums) as loop:
+                    for position in (start + loop.index * count + offset for offset in range(count)):
+                        inside = at | along(run, origin + position)
+                        loop.carried = self._loops(inner, inside, 0, step * extent + position, loop.carried)
+                sums = loop.carried
+        return sums
+
+    def _multiply(self, at: Symbols, step: Dim, sums: Sums) -> Sums:
+        plan = self.plan
+        vectors = [
+            self.weights.load(step * plan.width + start, plan.lanes) for start in range(0, plan.width, plan.lanes)
+        ]
+        if plan.panels and plan.streams_weights and len(self.rows) == plan.height:
+            self._prefetch(step)
+        updated: Sums = []
+        for row in self.rows:
+            position = dims.substitute(row, at)
+            element = self.source.load(position) if plan.instruction is None else self.source.load_as(position, INT32)
+            spread = element.splat(plan.lanes)
+            for vector in vectors:
+                updated.append(dots.multiply_add(plan.instruction, spread, vector, sums[len(updated)]))
+        return updated
+
+    def _prefetch(self, step: Dim) -> None:
+        """Between them, a block's tiles bring in the next slab, so that its first tile need not wait."""
+        plan = self.plan
+        steps, share = plan.slab or plan.depth.count, dims.ceildiv(plan.width, self.block_tiles)
+        start = steps * plan.width + (self.number * steps + step) * share
+        if plan.is_one_tile:
+            start = step * plan.width + _STREAM_AHEAD
+        for offset in range(0, share if isinstance(share, int) else 1, CACHE_LINE // plan.dtype.size):
+            self.weights.prefetch(start + offset)
