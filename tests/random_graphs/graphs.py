@@ -54,17 +54,24 @@ def _three_by_threes(d):
         x = _convolve(d, x, width, 3, pads=[d.random.randint(0, 1)] * 4)
 
 
+def _hide_intermediates(d):
+    """A chain is run a tile at a time only if nothing else reads what passes along it."""
+    del d.values[:-1]
+
+
 def _bottleneck(d):
     x, width = _image(d, d.random.choice(SMALL), 50, 75), d.random.choice((24, 33, 47))
     x = d.add("Relu", _convolve(d, x, width, 1))
     x = d.add("Relu", _convolve(d, x, width, 3, width, pads=[1] * 4, strides=[d.random.randint(1, 2)] * 2))
     _convolve(d, x, d.random.choice(SMALL), 1)
+    _hide_intermediates(d)
 
 
 def _long_attention(d):
-    length = varying(d, lambda: d.random.randint(200, 400))
+    length = varying(d, lambda: d.random.randint(260, 400))
     d.values.append(d.fresh([d.random.randint(1, 3), length, d.random.choice(SMALL)], constant=0))
     attend(d)
+    _hide_intermediates(d)
 
 
 def _quantised(d):

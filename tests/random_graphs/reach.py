@@ -14,16 +14,17 @@ def reached_by(module):
     functions = {function.attributes["sym_name"]: function for function in module.body.operations}
     for launch in (operation for operation in module.walk() if operation.name == "tk.launch"):
         name = launch.attributes["callee"].name
-        callees = [call.attributes["callee"].name for call in functions[name].walk() if call.name == "func.call"]
+        callees = [call.attributes["callee"].name for call in functions[name].walk() if call.name == "tk.launch"]
         operations = [operation for function in (name, *callees) for operation in functions[function].walk()]
         instructions = {operation.attributes["instruction"] for operation in operations if operation.name == "tk.dot"}
         kernel = "integer contraction" if instructions and not callees else name.rpartition("_")[0]
         tasks, cost = map(_static_value, launch.operands[:2])
         is_masked = any(operation.name == "vector.maskedstore" for operation in operations)
+        is_shared = tasks > 1 and tasks * cost >= _SHARED_CYCLES and "tk.on_this_thread" not in launch.attributes
         cases = {
             "all": True,
             "partial vector": is_masked,
-            "partial vector on two threads": is_masked and tasks > 1 and tasks * cost >= _SHARED_CYCLES,
+            "partial vector on two threads": is_masked and is_shared,
             "partial tile": len({len(loop.results) for loop in operations if _accumulates(loop)}) > 1,
         }
         yield from ((kernel, case) for case in (*instructions, *filter(cases.get, cases)))
