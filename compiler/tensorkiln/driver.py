@@ -56,11 +56,7 @@ def compile_model(
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
         translation = _translate(manager, source, name, flags, target)
         companions = _build(manager, translation, output, flags, target, shipment or Shipment())
-    if (
-        manager.findings.outcome is Outcome.CRASH
-        and target is not None
-        and manager.current in STAGES[1 : -len(_BACK_END) + 1]
-    ):
+    if manager.findings.outcome is Outcome.CRASH and target is not None and manager.current != "parse":
         _dump_before_crash(manager, source, name, flags, target, observer)
     findings = manager.findings
     return Report(findings.outcome, tuple(findings.diagnostics), tuple(manager.timings), target, tuple(companions))
@@ -141,7 +137,9 @@ def _dump_before_crash(
     quiet = {"print_ir_before": (crashed.current,), "print_ir_after": (), "print_ir_after_all": False}
     again = PassManager(name, flags.model_copy(update=quiet), _DumpsOnly(observer), STAGES)
     with again.explaining():
-        _translate(again, source, name, flags, target)
+        translation = _translate(again, source, name, flags, target)
+        if crashed.current in _BACK_END[1:]:
+            again.dump(crashed.current, "before", "llvm", lambda: translation.text)
 
 
 class _DumpsOnly(Observer):

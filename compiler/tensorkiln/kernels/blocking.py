@@ -41,6 +41,11 @@ class Blocking:
         first = formulas.read(panels, origin)
         self.panels = first if isinstance(first, Load) else None
         self.narrow = None if self.panels else formulas.read(panels, axis_symbols(panels_shape))
+        if self.panels and tensor_type(panels).count != 0:
+            whole = views.shape_of(panels)
+            index = (*[0] * batch_rank, *axis_symbols(whole)[batch_rank:])
+            offset = formulas.in_memory(panels, index).position - dims.flatten_index(index, whole)
+            assert dims.symbols_of(offset).isdisjoint(dims.symbols_of(*index)), "each batch's panels must be dense"
 
         expressions, row_axes = [self.a.position, *formulas.expressions], range(batch_rank, self.column_axis)
         self.batch = Runs(shape, range(batch_rank), [*first.expressions, *expressions])

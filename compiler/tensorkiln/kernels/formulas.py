@@ -110,6 +110,7 @@ class Anchor(Formula):
 class Store:
     formula: Formula
     place: Load
+    count: Dim = 1
 
 
 def walk(*roots: Formula, into_reductions: bool = True) -> Iterator[Formula]:
@@ -151,7 +152,7 @@ class Formulas:
                     self._store(self._formulas[member.result], member.result, self.domain.members[member.result])
 
     def _store(self, formula: Formula, tensor: Value, index: Shape) -> None:
-        self.stores.append(Store(formula, _load(tensor, index)))
+        self.stores.append(Store(formula, _load(tensor, index), tensor_type(tensor).count))
 
     @cached_property
     def all(self) -> list[Formula]:

@@ -101,7 +101,7 @@ def _structure(operation: Operation, numbers: dict[Value, int], neutral: Mapping
     def define(values: list[Value]) -> Hashable:
         for value in values:
             numbers[value] = len(numbers)
-        return specialise(tuple(value.type for value in values), neutral)
+        return tuple(specialise(value.type, neutral) for value in values)
 
     blocks = [
         (define(block.arguments), *(_structure(nested, numbers, neutral) for nested in block.operations))

@@ -23,6 +23,8 @@ class Stage:
 def plan_stages(formulas: Formulas) -> tuple[list[Stage], list[Store]]:
     """The passes, and then the results that have one element for the whole row."""
     per_element = [x for x in formulas.stores if formulas.domain.varies_with_reduced_axes(x.place.expressions)]
+    # Along an axis of size 0 no index varies, yet there is no element to store.
+    per_row = [x for x in formulas.stores if x not in per_element and x.count != 0]
     reductions = [formula for formula in formulas.all if isinstance(formula, Reduction)]
     stores = [*per_element, *_borrowings(formulas, per_element, reductions)]
     stages: list[Stage] = []
@@ -33,7 +35,7 @@ def plan_stages(formulas: Formulas) -> tuple[list[Stage], list[Store]]:
         stages += [stage] if stage.reductions or writes else []
         reloads = {formula: place for formula, place in reloads.items() if all(place is not x.place for x in writes)}
         reloads |= {store.formula: store.place for store in writes if _varies(formulas, store.formula)}
-    return stages, [store for store in formulas.stores if store not in per_element]
+    return stages, per_row
 
 
 def _varies(formulas: Formulas, formula: Formula) -> bool:

@@ -102,6 +102,8 @@ class NodeLowering:
         except _ReportedError:
             pass
         except RejectionError as rejection:
+            if self.graph.is_trying:
+                raise
             if self._is_news(location, rejection):
                 self.findings.reject(rejection, location)
 

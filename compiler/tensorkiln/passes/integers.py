@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import F32, INT8, INT16, INT32, UINT8, DType, TensorType
 from tensorkiln.kernels.dots import INSTRUCTIONS, Instruction
@@ -60,9 +61,14 @@ def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Te
     if not all(isinstance(w.shape[axis], int) and w.shape[axis] != 0 for axis in depth_axes):
         return None
     rows = _match(x, range(x.rank) if is_conv else [x.rank - 1])
-    weights = rows and _match(w, depth_axes)
-    instruction = weights and _choose(target, *weights.range())
-    if rows is None or weights is None or instruction is None:
+    weights = None if rows is None else _match(w, depth_axes)
+    if rows is None or weights is None:
+        return None
+    low, high = weights.range()
+    instruction = _choose(target, low, high)
+    # Integer operators may wrap, but a float product must not.
+    largest = dims.product(w.shape[axis] for axis in depth_axes) * max(-low, high) * max(map(abs, rows.range()))
+    if instruction is None or (rows.scale is not None and dims.less(largest, 2**31) != 1):
         return None
     if is_conv and operation.attributes["groups"] > 1 and w.shape[-2] % instruction.group != 0:
         return None

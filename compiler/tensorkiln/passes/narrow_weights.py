@@ -36,6 +36,9 @@ def narrow_panels(b: Tensor, width: int) -> Tensor | None:
         return None
     packing = _Packing((dims.ceildiv(columns, width), depth, width), columns)
     panels = packing.of(b.value, axis_symbols(b.shape))
+    # A constant that is merely repeated is no formula, and must be packed whole.
+    if not packing.operations:
+        return None
     return (
         panels
         if panels is not None and 0 < 2 * packing.bytes <= dims.bounds(b.count)[0] * b.dtype.size + _MIN_BYTES // 16

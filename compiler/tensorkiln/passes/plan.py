@@ -107,7 +107,9 @@ class _Planner:
         for position, output in enumerate(body.terminator.operands):
             owner = self._owner(output)
             is_computed = owner.producer is not None and owner.producer.name in _ALLOCATING
-            if is_computed and symbols.in_types([output]) <= given | symbols.in_types([owner]):
+            # The check that a reshape keeps the count may come after the kernel has written.
+            fits = tensor_type(output).count == tensor_type(owner).count
+            if is_computed and fits and symbols.in_types([output]) <= given | symbols.in_types([owner]):
                 self._storage.setdefault(owner, ("output", position))
 
     def plan(self, block: Block) -> None:

@@ -43,7 +43,7 @@ class Slicer:
     def __call__(self, value: Value, box: Box) -> Tensor:
         if (value, box) not in self._done:
             operation, piece = value.producer, None
-            if operation in self._region:
+            if operation is not None and operation in self._region:
                 outer, active_graph().location = active_graph().location, operation.location
                 piece = _RULES.get(operation.name, _pointwise)(self, operation, box)
                 active_graph().location = outer

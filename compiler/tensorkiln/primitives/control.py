@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from tensorkiln.diagnostics import InvalidError, UnsupportedError
+from tensorkiln.diagnostics import InvalidError, RejectionError, UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Region, Value
@@ -12,6 +13,10 @@ from tensorkiln.ir.types import BOOL, TensorType
 from tensorkiln.primitives.functions import concat
 from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.tensor import Tensor, constant
+
+# Sizes, each as the number of a value and one of its axes.
+Places = set[tuple[int, int]]
+_ABOUT_SIZES = ("shape-mismatch", "index-out-of-range")
 
 
 def _check_alike(first: Sequence[TensorType], second: Sequence[TensorType], what: str) -> None:
@@ -35,7 +40,7 @@ def _region(arguments: Sequence[Value], body: Callable[[], Sequence[Tensor]]) ->
     return block, [tensor_type(result) for result in results]
 
 
-def _vary(types: Sequence[TensorType], varying: set[tuple[int, int]]) -> tuple[list[TensorType], tuple[Dim, ...]]:
+def _vary(types: Sequence[TensorType], varying: Places) -> tuple[list[TensorType], tuple[Dim, ...]]:
     """`types` with a fresh symbol at each (value, axis) of `varying`, and those symbols."""
     fresh = {place: active_graph().fresh_symbol() for place in sorted(varying)}
     varied = [
@@ -45,7 +50,7 @@ def _vary(types: Sequence[TensorType], varying: set[tuple[int, int]]) -> tuple[l
     return varied, tuple(fresh.values())
 
 
-def _differences(first: Sequence[TensorType], second: Sequence[TensorType]) -> set[tuple[int, int]]:
+def _differences(first: Sequence[TensorType], second: Sequence[TensorType]) -> Places:
     return {
         (position, axis)
         for position, (one, other) in enumerate(zip(first, second, strict=True))
@@ -69,6 +74,36 @@ def branch(
     return [Tensor(result) for result in graph.append(operation).results]
 
 
+class _Body(NamedTuple):
+    """A loop's body, built with symbols for the sizes at `varying`. It changes those at `changed`."""
+
+    block: Block
+    trip: Dim
+    sizes: tuple[Dim, ...]
+    varying: Places
+    changed: Places
+
+
+def _settle(build: Callable[[Places], _Body], varying: Places, everything: Places) -> _Body:
+    """The body with as few sizes unknown as will do."""
+
+    def widen(varying: Places) -> _Body:
+        while not (body := build(varying)).changed <= varying:
+            varying = varying | body.changed
+        return body
+
+    graph = active_graph()
+    was_trying, location, graph.is_trying = graph.is_trying, graph.location, True
+    try:
+        return widen(varying)
+    except RejectionError as rejection:
+        code = rejection.code
+    finally:
+        graph.is_trying, graph.location = was_trying, location
+    # A branch that only later trips take need not suit the first trip's sizes.
+    return widen(varying | build(everything).changed if code in _ABOUT_SIZES else varying)
+
+
 def loop(
     trips: Dim,
     initial: Sequence[Tensor],
@@ -85,14 +120,13 @@ def loop(
     graph = active_graph()
     first = [_flag(go_on), *initial]
     types = [tensor_type(x.value) for x in first]
-    # What starts empty is there to grow, and a body built for an empty tensor could be wrongly rejected.
-    varying = {(at, axis) for at, type in enumerate(types) for axis, size in enumerate(type.shape) if size == 0}
-    while True:
+
+    def build(varying: Places) -> _Body:
         trip = graph.fresh_symbol()
-        argument_types, inner = _vary(types, varying)
+        argument_types, sizes = _vary(types, varying)
         arguments = [Value(type) for type in argument_types]
 
-        def step(trip: Dim = trip, arguments: Sequence[Value] = arguments) -> list[Tensor]:
+        def step() -> list[Tensor]:
             graph.trips.append(trip)
             try:
                 again, carried = body(trip, [Tensor(argument) for argument in arguments[1:]])
@@ -101,12 +135,12 @@ def loop(
             return [_flag(again), *carried[: len(initial)], *map(_collect, carried[len(initial) :])]
 
         block, yielded = _region(arguments, step)
-        del yielded[len(types) :]
-        _check_alike(types[1:], yielded[1:], "the loop's start and its body")
-        changed = _differences(argument_types, yielded) - varying
-        if not changed:
-            break
-        varying |= changed
+        _check_alike(types[1:], yielded[1 : len(types)], "the loop's start and its body")
+        return _Body(block, trip, sizes, varying, _differences(argument_types, yielded[: len(types)]))
+
+    # What starts empty is there to grow.
+    places = {(at, axis): size for at, type in enumerate(types) for axis, size in enumerate(type.shape)}
+    block, trip, inner, varying, _ = _settle(build, {place for place, size in places.items() if size == 0}, set(places))
     for collection in map(tensor_type, block.arguments[len(types) :]):
         varying.add((len(types), 0))
         first.append(constant([], collection.dtype))

@@ -54,6 +54,12 @@ def _coordinates(map: Shape, shape: tuple[int, ...]) -> list[Array]:
     return [np.broadcast_to(evaluate_dim(coordinate, grid), shape) for coordinate in map]
 
 
+def _at(x: Array, index: Sequence[Any]) -> Any:
+    """Indexing that gives an array even at rank 0."""
+    with_rest: Any = (*index, ...)
+    return x[with_rest]
+
+
 @evaluates("tk.constant")
 def _constant(*, value: Elements, result: TensorType) -> Array:
     return value.read()
@@ -116,7 +122,7 @@ def _view(x: Array, *, map: Shape, result: TensorType) -> Any:
     strides = [dims.stride_along(position, axis_name(axis)) for axis in range(len(shape))]
     steps = [stride for stride in strides if isinstance(stride, int)]
     if len(steps) < len(shape) or x.dtype == object or not x.ndim:
-        return np.broadcast_to(x[(*_coordinates(map, shape), ...)], shape)
+        return np.broadcast_to(_at(x, _coordinates(map, shape)), shape)
     # An affine map needs no copy, which matters when `x` is a model's weights.
     for coordinate, size in zip(map, x.shape, strict=True):
         low, high = _affine_range(coordinate, shape)
@@ -138,7 +144,7 @@ def _gather(x: Array, *indices: Array, map: Shape, axes: Sequence[int], result: 
     coordinates = _coordinates(map, result.static_shape)
     for axis, index in zip(axes, indices, strict=True):
         coordinates[axis] = np.clip(index, 0, x.shape[axis] - 1)
-    return x[(*coordinates, ...)]
+    return _at(x, coordinates)
 
 
 @evaluates("tk.scatter")
@@ -163,7 +169,8 @@ def _scatter(
 
 @evaluates("tk.pad")
 def _pad(x: Array, fill: Array, *, before: Sequence[int], result: TensorType) -> Array:
-    return _insert(np.broadcast_to(fill, result.static_shape), x, offsets=before, result=result)
+    padded: Array = _insert(np.broadcast_to(fill, result.static_shape), x, offsets=before, result=result)
+    return padded
 
 
 @evaluates("tk.insert")
@@ -175,7 +182,7 @@ def _insert(destination: Array, part: Array, *, offsets: Sequence[int], result: 
         into.append(slice(start, stop))
         taken.append(slice(start - offset, stop - offset))
     filled = np.array(destination, np.result_type(destination, part), order="C")
-    filled[(*into, ...)] = part[(*taken, ...)]
+    _at(filled, into)[...] = _at(part, taken)
     return filled
 
 

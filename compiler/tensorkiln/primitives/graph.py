@@ -22,6 +22,8 @@ from tensorkiln.primitives.symbols import is_symbolic
 MAX_EAGER = 4096
 # Constants up to this size are compared by content.
 _MAX_INTERNED = 64
+_READ_THROUGH = ("tk.view", "tk.reshape", "tk.pad")
+_MAX_CHAIN, _MAX_MAP_TEXT = 8, 2000
 
 _active: ContextVar[Graph] = ContextVar("graph")
 
@@ -35,6 +37,18 @@ def tensor_type(value: Value) -> TensorType:
     return value.type
 
 
+def _is_tangled(value: Value) -> bool:
+    """Whether reading through a value takes so much index arithmetic that it is better stored."""
+    for _ in range(_MAX_CHAIN):
+        producer = value.producer
+        if producer is None or producer.name not in _READ_THROUGH:
+            return False
+        if len(str(producer.attributes.get("map"))) > _MAX_MAP_TEXT:
+            return True
+        value = producer.operands[0]
+    return True
+
+
 class Graph:
     """Appends to a block. Equal operations are written once, and views of views become one."""
 
@@ -44,6 +58,8 @@ class Graph:
         self.symbols = set(taken)
         # The trip numbers of the loops whose bodies are being built, outermost first.
         self.trips: list[Dim] = []
+        # While set, a rejection goes straight to whoever is trying something out, and not to the user.
+        self.is_trying = False
         self._written: dict[Hashable, Any] = {}
         self._known: dict[Value, Array | None] = {}
 
@@ -92,6 +108,8 @@ class Graph:
         type = definitions.result_type(name, [tensor_type(operand) for operand in operands], attributes, result)
         if dims.bounds(type.count)[0] * type.dtype.size > dims.MAX_SIZE:
             raise LimitError("tensor-too-large", f"a tensor of shape {list(type.shape)} would not fit in any memory")
+        if name in _READ_THROUGH and _is_tangled(operands[0]):
+            operands = [self._write("tk.copy", operands[:1], {}, tensor_type(operands[0])), *operands[1:]]
         if name in ("tk.view", "tk.reshape"):
             simpler = views.simplify(name, operands[0], attributes, type)
             if isinstance(simpler, Value):

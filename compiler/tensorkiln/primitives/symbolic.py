@@ -15,7 +15,7 @@ import numpy as np
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import BOOL, INT32, INT64, TensorType
+from tensorkiln.ir.types import BOOL, INT32, INT64, DType, TensorType
 from tensorkiln.primitives.evaluator import evaluate
 
 TRACKED_DTYPES = (INT64, INT32, BOOL)
@@ -53,7 +53,6 @@ _ARITHMETIC: Mapping[str, Callable[..., Dim | None]] = {
     "tk.cast": lambda x: x,
 }
 _LOGIC: Mapping[str, Callable[..., Dim | None]] = {
-    **_ARITHMETIC,
     "tk.and": dims.minimum,
     "tk.or": dims.maximum,
     "tk.xor": lambda left, right: 1 - dims.equal(left, right),
@@ -78,16 +77,19 @@ def evaluate_symbolically(
         return evaluate(name, lifted, attributes, result)
     if name == "tk.gather" and all(index.dtype != object for index in operands[1:]):
         return evaluate(name, [lifted[0], *operands[1:]], attributes, result)
-    rules = _LOGIC if result.dtype is BOOL else _ARITHMETIC
+    rules = {**_ARITHMETIC, **(_LOGIC if result.dtype is BOOL else {})}
     if name == "tk.reduce" and result.count == 1:
         values = [reduce(rules[f"tk.{attributes['combine']}"], lifted[0].flat)]
     elif name in rules:
         values = [rules[name](*elements) for elements in zip(*(x.flat for x in lifted), strict=True)]
     else:
         return None
-    tracked = [value for value in values if value is not None and _is_manageable(value)]
+    tracked = [value for value in values if value is not None and _is_manageable(value, result.dtype)]
     return as_array(tracked, result.static_shape) if len(tracked) == len(values) else None
 
 
-def _is_manageable(value: Dim) -> bool:
-    return all(abs(scale) < 2**63 for scale in dims.terms_of(value).values()) and len(str(value)) <= _MAX_TEXT
+def _is_manageable(value: Dim, dtype: DType) -> bool:
+    """What may wrap around is left to run time. Sizes are taken to fit, unless they are scaled by half of the bits."""
+    bits = max(dtype.bits, 32) - 1
+    fits = all(abs(scale) < 1 << (bits // 2 if monomial else bits) for monomial, scale in dims.terms_of(value).items())
+    return fits and len(str(value)) <= _MAX_TEXT

@@ -98,8 +98,8 @@ class OutputTensor:
         tensor = self._tensor
         address, shape = place = tensor.data, tensor.shape[: self._rank]
         if place != self._place:
-            memory = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(address)
-            view = np.frombuffer(memory, self._dtype).reshape(shape)
+            memory: Any = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(address)
+            view: NDArray[Any] = np.frombuffer(memory, self._dtype).reshape(shape)
             if view.nbytes > _LARGEST_COPIED and not self._is_string:
                 library.on_release(memory, library.free, library.take_output(context, self._index))
                 return view

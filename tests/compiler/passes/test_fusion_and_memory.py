@@ -1,9 +1,12 @@
 import re
 
 import numpy as np
+import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs
 from tests.support.kernels import compile_for
 from tests.support.models import random_array, text_model
+
+import tensorkiln
 
 
 def checked(model, *inputs):
@@ -43,7 +46,8 @@ def test_a_value_read_in_a_loop_lives_until_the_loop_ends():
     checked(text_model(text, constants={"start": [16], "stop": [48]}), random_array(64), np.array(5))
 
 
-def test_arithmetic_on_exact_values_is_done_as_written():
-    x = np.arange(1, 5000, dtype=np.float32) * 49
-    model = text_model("(float[N] x) => (y) { q = Div(x, c) y = Floor(q) }", constants={"c": np.float32(49)})
-    np.testing.assert_array_equal(compile_for(None, model).run(x)[0], x / 49)
+def test_an_output_is_not_written_before_its_size_is_checked():
+    text = "(float[N] x, float[K] k) => (y, z) { r = Relu(x) z = NonZero(k) [square] y = Reshape(r, shape) }"
+    compiled = checked(text_model(text, constants={"shape": [2, 2]}), random_array(4), random_array(3))
+    with pytest.raises(tensorkiln.RunError, match="square"):
+        compiled.run(random_array(4_000_000), random_array(3))

@@ -45,3 +45,11 @@ def test_a_convolution_between_dequantisations_is_done_in_integers_and_pads_with
     compiled = compile_for(None, model)
     assert compiled.count("instruction =") == 1
     assert_outputs(compiled.run(q), REFERENCE.run(model, [q]), of_largest=1e-6)
+
+
+def test_a_float_product_too_deep_for_32_bits_stays_in_floats():
+    text = "(uint8[2, 40000] q) => (y) { a = DequantizeLinear(q, s) b = DequantizeLinear(w, s) y = MatMul(a, b) }"
+    model = text_model(text, constants={"s": np.float32(1), "w": np.full((40000, 2), 255, np.uint8)})
+    np.testing.assert_allclose(
+        compile_for(None, model).run(np.full((2, 40000), 255, np.uint8))[0], 255 * 255 * 40000, rtol=1e-3
+    )

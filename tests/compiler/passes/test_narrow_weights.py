@@ -35,3 +35,13 @@ def test_weights_stay_narrow_and_serve_any_number_of_rows(form):
     for rows in (1, 40):
         x = random_array(rows, DEPTH)
         assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)
+
+
+@pytest.mark.parametrize(("op", "rows", "argument"), [("Expand", 1, [DEPTH, 128]), ("Tile", 64, [4, 1])])
+def test_weights_that_only_repeat_a_small_constant_are_packed_whole(op, rows, argument):
+    text = f"(float[8, {DEPTH}] x) => (y) {{ w = {op}(small, argument) y = MatMul(x, w) }}"
+    model, x = (
+        text_model(text, constants={"small": random_array(rows, 128), "argument": argument}),
+        random_array(8, DEPTH),
+    )
+    assert_outputs(compile_for(None, model).run(x), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)

@@ -1,0 +1,35 @@
+import numpy as np
+from tests.support.compiling import assert_matches_oracle
+from tests.support.kernels import compile_for
+from tests.support.models import text_model
+
+
+def test_arithmetic_on_exact_values_is_done_as_written():
+    x = np.arange(1, 5000, dtype=np.float32) * 49
+    model = text_model("(float[N] x) => (y) { q = Div(x, c) y = Floor(q) }", constants={"c": np.float32(49)})
+    np.testing.assert_array_equal(compile_for(None, model).run(x)[0], x / 49)
+
+
+def test_a_position_in_an_approximate_tensor_is_exact():
+    text = """(float[4, 1681] x) => (y) {
+        p = Softmax(x) i = ArgMax<axis=1>(p) c = Cast<to=1>(i) d = Div(c, w) y = Floor(d) }"""
+    x = np.eye(1681, dtype=np.float32)[[41, 82, 164, 5]]
+    assert compile_for(None, text_model(text, constants={"w": np.float32(41)})).run(x)[0].ravel().tolist() == [
+        1,
+        2,
+        4,
+        0,
+    ]
+
+
+def test_dividing_by_a_subnormal_sum_does_not_overflow():
+    model = text_model(
+        "(float[2, 4] x) => (y) { e = Exp(x) s = ReduceSum(e, axes) y = Div(e, s) }", constants={"axes": [1]}
+    )
+    np.testing.assert_allclose(compile_for(None, model).run(np.full((2, 4), -92, np.float32))[0], 0.25, rtol=1e-6)
+
+
+def test_a_large_addend_still_cancels():
+    constants = {"w": np.eye(8, dtype=np.float32), "b": np.float32(-1e5), "k": np.float32(33.3)}
+    model = text_model("(float[4, 8] x) => (y) { p = MatMul(x, w) d = Add(p, b) y = Mul(d, k) }", constants=constants)
+    assert_matches_oracle(model, [np.full((4, 8), 1e5, np.float32) + np.arange(8, dtype=np.float32) / 8])
