@@ -20,6 +20,7 @@ from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.logic import widen
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.scans import cumulative
+from tensorkiln.operators.twister import twisted_uniform
 from tensorkiln.primitives import Tensor, branch, constant, exp, full, kernel, log, require, sqrt, tabulate, where
 from tensorkiln.primitives.graph import active_graph
 
@@ -121,13 +122,18 @@ def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float | N
 def dropout(
     x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, node: Node, seed: int | None = None
 ) -> list[Tensor]:
-    """It drops only with `training_mode`, and so never before opset 12. A ratio outside [0, 1) is then an error."""
+    """It drops only with `training_mode`, and so never before opset 12. A ratio outside [0, 1) is then an error.
+    Outside loops, a seed gives the same mask as in ONNX's reference.
+    """
 
     def drop() -> list[Tensor]:
         data = widen(x)
         share = data.like(0.5) if ratio is None else ratio.scalar().cast(data.dtype)
         require(((share >= 0) & (share < 1)).dim(), "the ratio must be at least 0 and below 1", code="bad-operand")
-        mask = _uniform(_make_key(seed), x.shape, data.dtype) >= share
+        if seed is not None and 0 <= seed < 2**32 and not active_graph().trips:
+            mask = twisted_uniform(seed, x.shape) >= share.cast(F64)
+        else:
+            mask = _uniform(_make_key(seed), x.shape, data.dtype) >= share
         return [convert(where(mask, data * (1 / (1 - share)), 0), x.dtype), mask]
 
     y, mask = branch(0 if training is None else training.dim(), drop, lambda: [x, full(x.shape, True, BOOL)])

@@ -94,3 +94,9 @@ def test_each_trip_of_a_loop_draws_anew():
         }>(trips, "")
     }""")
     assert np.unique(build(model).run([np.array(5)])[0]).size == 20
+
+
+def test_a_seeded_dropout_draws_the_mask_of_the_reference():
+    model, inputs = node_model("Dropout", np.ones((70, 30), np.float32), np.float32(0.3), True, outputs=2, seed=12345)
+    expected = np.random.RandomState(12345).random_sample((70, 30)) >= np.float32(0.3)
+    np.testing.assert_array_equal(build(model).run(inputs)[1], expected)
