@@ -159,7 +159,7 @@ def test_validation_runs_the_library_on_the_uploaded_data(api, expected, outcome
         for name, array in tensors.items()
     ]
     job = api.compile(adder(10), flags="--validate", files=files)
-    assert (job["outcome"], bool(job["diagnostics"])) == (outcome, outcome != "ok")
+    assert (job["outcome"], bool(job["diagnostics"])) == (outcome, outcome != "ok"), job["diagnostics"]
 
 
 def test_missing_external_data_is_named(api, external_files):

@@ -124,16 +124,18 @@ class _Child(Generic[Result]):
         self.taken = 0
         # The parent owns the child's temporary files, since a killed child cannot remove them.
         self._scratch = tempfile.TemporaryDirectory(prefix="tensorkiln-", ignore_cleanup_errors=True)
-        self.connection, theirs = _CONTEXT.Pipe()
-        self._process = _CONTEXT.Process(target=_serve, args=(work, theirs, self._scratch.name))
+        # A two-way pipe would be a socket, which a job's sandbox refuses.
+        (orders, self._orders), (self.connection, answers) = _CONTEXT.Pipe(duplex=False), _CONTEXT.Pipe(duplex=False)
+        self._process = _CONTEXT.Process(target=_serve, args=(work, orders, answers, self._scratch.name))
         self._process.start()
-        theirs.close()
+        orders.close()
+        answers.close()
 
     def begin(self, index: int, timeout: float | None) -> None:
         self.index, self.stage, self.taken = index, Stage("parse"), self.taken + 1
         self._timeout, self._start = timeout, time.monotonic()
         with contextlib.suppress(OSError):  # It has died, and `poll` will say how.
-            self.connection.send(index)
+            self._orders.send(index)
 
     def poll(self) -> tuple[Result | Death] | None:
         while self.connection.poll():
@@ -152,10 +154,16 @@ class _Child(Generic[Result]):
         return None
 
     def close(self) -> None:
-        self._process.kill()
+        try:
+            self._process.kill()
+        except PermissionError:
+            # A sandbox may allow no signals. Should the child then hang, the job's own time limit ends both.
+            with contextlib.suppress(OSError):
+                self._orders.send(None)
         self._process.join()
         self._process.close()
         self.connection.close()
+        self._orders.close()
         self._scratch.cleanup()
 
     def _explain_death(self) -> Death:
@@ -176,14 +184,13 @@ def _apply(function: Callable[[Item], Result], items: Sequence[Item], index: int
     return function(items[index])
 
 
-def _serve(work: Callable[[int], object], connection: Connection, scratch: str) -> None:
+def _serve(work: Callable[[int], object], orders: Connection, connection: Connection, scratch: str) -> None:
     global _to_parent
     _to_parent, tempfile.tempdir = connection, scratch
     # Ctrl-C reaches every process of the terminal. A child just ends, and the parent cleans up.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _end_with_parent()
-    while True:
-        index = connection.recv()
+    while (index := orders.recv()) is not None:
         try:
             message: tuple[str, object] = ("result", work(index))
         except Exception as error:
