@@ -18,7 +18,7 @@ from tensorkiln_workers.store.tokens import Scope
 
 DOCS_ASSETS = "/docs/assets"
 # These hold nothing of any project's. Probes and browsers cannot send a token.
-PUBLIC_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
+PUBLIC_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 _PUBLIC_FOLDERS = (f"{DOCS_ASSETS}/",)
 # Uploads stream to disk, while any other body is held in memory.
 _MAX_PLAIN_BODY_BYTES = 2**20

@@ -94,4 +94,5 @@ void tk_release_memory(tk_context *context) {
     }
     free(context->slots);
     free(context->results);
+    free(context->profile);
 }
