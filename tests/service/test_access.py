@@ -7,7 +7,7 @@ from tests.support.services import Api, adder, assert_problem, run_command, serv
 
 from tensorkiln_service.app import create_app
 
-PUBLIC = {"/healthz", "/readyz", "/docs", "/docs/assets", "/openapi.json"}
+PUBLIC = {"/", "/healthz", "/readyz", "/docs", "/docs/assets", "/openapi.json"}
 ROUTES = sorted(
     (method, route.path)
     for route in iter_route_contexts(create_app().routes)
