@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorkiln.diagnostics import InvalidError, UnsupportedError
+from tensorkiln.diagnostics import InvalidError, LimitError, UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.dims import Dim, Expr, Shape
@@ -19,6 +19,8 @@ from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.sizes import as_shape, broadcast_shapes, fits, normalise_axis, require
 
 Axes: TypeAlias = int | Iterable[int] | None
+# Each integer that is read at run time becomes a symbol.
+_MAX_BOUND = 256
 
 
 class Tensor:
@@ -62,6 +64,9 @@ class Tensor:
         known = graph.known(self.value)
         if known is not None:
             return tuple(x if isinstance(x, Expr) else int(x) for x in known.flat)
+        if self.count > _MAX_BOUND:
+            message = f"an operand has {self.count} sizes or axes given at run time, and the limit is {_MAX_BOUND}"
+            raise LimitError("rank-limit", message)
         if graph.recall(("bound", self.value)) is None:
             stem = "n" if self.dtype is BOOL else f"{dims.SIGNED_PREFIX}v"
             names = tuple(graph.fresh_symbol(stem) for _ in range(self.count))

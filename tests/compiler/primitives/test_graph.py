@@ -41,3 +41,8 @@ def test_a_long_chain_of_views_is_stored_now_and_then():
     model = text_model(f"(float[210] x0) => (x20) {{ {nodes} }}", constants=constants)
     assert compile_for(None, model).count('"tk.fused"') > 5
     assert_matches_oracle(model, [random_array(210)])
+
+
+def test_an_operand_of_countless_sizes_is_refused_at_once():
+    error = rejection_of(text_model(f"(float[4] x, int64[{2**40}] at) => (y) {{ y = Slice(x, at, at, at) }}"))
+    assert (error.outcome, [found.code for found in error.diagnostics]) == ("limit", ["rank-limit"])

@@ -51,14 +51,21 @@ def find_file(database: Database, project: str, job_id: str, role: FileRole, nam
 
 def list_jobs(database: Database, project: str, wanted: JobFilter, cursor: str | None, limit: int) -> Page:
     """Newest first. The cursor is the last id seen, so a page costs the same at any depth and never repeats a job."""
-    columns = {"state": wanted.state, "outcome": wanted.outcome, "kind": wanted.kind, "name": wanted.name}
+    # Only a job that is done has an outcome, and saying so would tempt the planner to the wrong index.
+    state = None if wanted.outcome and wanted.state == "done" else wanted.state
+    columns = {"state": state, "outcome": wanted.outcome, "kind": wanted.kind, "name": wanted.name}
+    # Few jobs have failed, are unfinished or have one name. Without such a filter, the labels' index leads.
+    are_few = wanted.name or wanted.outcome not in (None, "ok") or state not in (None, "done")
     query = select(Job).filter_by(project=project, **{key: value for key, value in columns.items() if value})
     position = Job.id
     for key, value in wanted.labels.items():
         label = aliased(Label)
-        query = query.join(label).where(label.project == project, label.key == key, label.value == value)
-        # The same order, but SQLite sees only in this spelling that the labels' index already has it.
-        position = label.job_id
+        matches = (label.job_id == Job.id, label.project == project, label.key == key, label.value == value)
+        if are_few:
+            query = query.where(select(label.job_id).where(*matches).exists())
+        else:
+            # The same order, but SQLite sees only in this spelling that the labels' index already has it.
+            query, position = query.join(label).where(*matches), label.job_id
     if cursor is not None:
         query = query.where(position < cursor)
     with database.reading() as session:
