@@ -1,8 +1,11 @@
 import numpy as np
+import onnx
 import pytest
+from tests.support.command_line import tensorkiln as tensorkiln
 from tests.support.compiling import REFERENCE, assert_outputs
 from tests.support.kernels import compile_for, needs_features
 from tests.support.models import random_array, text_model
+from tests.support.programs import require
 
 TARGETS = [
     pytest.param("x86-64", 64, "pmadd.wd", marks=needs_features("sse2")),
@@ -53,3 +56,26 @@ def test_a_float_product_too_deep_for_32_bits_stays_in_floats():
     np.testing.assert_allclose(
         compile_for(None, model).run(np.full((2, 40000), 255, np.uint8))[0], 255 * 255 * 40000, rtol=1e-3
     )
+
+
+def byte_product():
+    weights = random_array(70, 45, dtype=np.int8)
+    text = "(uint8[23, 70] a, uint8 zero) => (y) { y = MatMulInteger(a, w, zero) }"
+    return text_model(text, constants={"w": weights})
+
+
+@pytest.mark.parametrize("cpu", ["cascadelake", "alderlake"])
+def test_a_cpu_with_vnni_gets_its_instruction(cpu, tensorkiln):
+    onnx.save(byte_product(), "model.onnx")
+    flags = ["--target-triple=x86_64-linux-gnu", f"--target-cpu={cpu}", "--print-ir-after=codegen"]
+    ended = tensorkiln("compile", "model.onnx", "-o", "model.so", *flags)
+    assert ended.status == 0 and "vpdpbusd" in ended.output + ended.errors
+
+
+def test_sdot_is_exact_under_emulation(tensorkiln):
+    require("qemu-aarch64")
+    onnx.save(byte_product(), "model.onnx")
+    flags = ["--target-triple=aarch64-linux-gnu", "--target-cpu=neoverse-n1", "--print-ir-after=codegen", "--validate"]
+    ended = tensorkiln("compile", "model.onnx", "-o", "model.so", *flags)
+    assert ended.status == 0 and "sdot" in ended.output + ended.errors
+    assert "validation: matched" in ended.errors
