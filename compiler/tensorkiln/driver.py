@@ -97,14 +97,14 @@ def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> No
 def _read(manager: PassManager, source: Source, name: str, flags: Flags) -> Operation:
     with manager.stage("parse"):
         module = read_model(source, name, flags, manager.findings)
-    manager.dump("parse", "after", "mlir", lambda: manager.print(module))
+    manager.dump_module("parse", "after", module)
     return module
 
 
 def _translate(manager: PassManager, source: Source, name: str, flags: Flags, target: Target) -> Translation:
     module = _read(manager, source, name, flags)
     module = manager.run(module, passes_left(module, flags), Context(flags, target, manager.findings))
-    manager.dump("llvm", "before", "mlir", lambda: manager.print(module))
+    manager.dump_module("llvm", "before", module)
     with manager.stage("llvm"):
         translation = translate(module, target, json.loads(module.attributes["tk.signature"]))
     manager.dump("llvm", "after", "llvm", lambda: translation.text)

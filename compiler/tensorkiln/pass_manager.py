@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +16,7 @@ from tensorkiln.diagnostics import CompileError, Diagnostic, Findings, Location,
 from tensorkiln.flag_parsing import format_flags
 from tensorkiln.flags import Flags
 from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.text import print_module
+from tensorkiln.ir.text.tracing import TracingPrinter
 from tensorkiln.ir.verifier import verify
 from tensorkiln.passes.context import Context
 from tensorkiln.pipeline import Pass
@@ -53,29 +52,32 @@ class PassManager:
         self.findings.raise_errors()
 
     def dump(self, name: str, when: Literal["before", "after"], language: Language, text: Callable[[], str]) -> None:
-        flags = self._flags
-        is_wanted = {
-            "before": flags.print_ir_before_all or name in flags.print_ir_before,
-            "after": flags.print_ir_after_all or name in flags.print_ir_after,
-        }
-        if is_wanted[when]:
+        if self._is_wanted(name, when):
             self._observer.dumped(Dump(name, when, language, text()))
 
-    def print(self, module: Operation) -> str:
+    def dump_module(self, name: str, when: Literal["before", "after"], module: Operation) -> None:
+        if self._is_wanted(name, when):
+            flags = self._flags
+            printer = TracingPrinter(
+                generic=flags.print_op_generic, weights=flags.print_weights, locations=flags.print_locations
+            )
+            self._observer.dumped(Dump(name, when, "mlir", *printer.trace(module)))
+
+    def _is_wanted(self, name: str, when: Literal["before", "after"]) -> bool:
         flags = self._flags
-        return print_module(
-            module, generic=flags.print_op_generic, weights=flags.print_weights, locations=flags.print_locations
-        )
+        if when == "before":
+            return flags.print_ir_before_all or name in flags.print_ir_before
+        return flags.print_ir_after_all or name in flags.print_ir_after
 
     def run(self, module: Operation, passes: Sequence[Pass], context: Context) -> Operation:
         for step in passes:
-            self.dump(step.name, "before", "mlir", partial(self.print, module))
+            self.dump_module(step.name, "before", module)
             with self.stage(step.name):
                 module = step.run(module, context)
                 self.findings.raise_errors()
                 module.attributes["tk.stage"] = step.name
                 self._verify(module)
-            self.dump(step.name, "after", "mlir", partial(self.print, module))
+            self.dump_module(step.name, "after", module)
         return module
 
     def _verify(self, module: Operation) -> None:

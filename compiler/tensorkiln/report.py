@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tensorkiln.diagnostics import Diagnostic, Outcome
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.target import Target
 
 
@@ -16,6 +17,8 @@ class Dump:
     when: Literal["before", "after"]
     language: Literal["mlir", "llvm", "asm"]
     text: str
+    # Of each line of MLIR, whether or not the text shows them.
+    locations: Sequence[Location | None] = ()
 
 
 @dataclass(frozen=True)

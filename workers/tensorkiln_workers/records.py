@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
 from tensorkiln.target import Target
+from tensorkiln_workers.views import Excerpt, KernelProfile
 
 # The child's word for these is not trusted, so none can name another folder.
 OutputName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+-]{0,199}$")]
@@ -85,6 +86,9 @@ class Result(Record):
     splits: tuple[SplitResult, ...] = ()
     artifacts: tuple[OutputName, ...] = ()
     dumps: tuple[DumpRecord, ...] = ()
+    dump_index: OutputName | None = None
+    excerpts: tuple[Excerpt, ...] = ()
+    profiles: tuple[KernelProfile, ...] = ()
 
     @staticmethod
     def failure(

@@ -26,6 +26,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    secure_cookie: bool = True
     concurrency: PositiveInt = Field(default_factory=lambda: min(os.cpu_count() or 1, 8))
     default_triple: str | None = None
     default_cpu: str | None = None

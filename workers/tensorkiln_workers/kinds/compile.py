@@ -16,6 +16,7 @@ from tensorkiln.target import resolve_target
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Machine, Progress, Request, Result, SplitResult, Timing
+from tensorkiln_workers.views import KernelProfile
 
 if TYPE_CHECKING:
     from tensorkiln.splits import Split
@@ -40,7 +41,8 @@ class Compile(Kind[Request]):
     def preload(self) -> None:
         import onnx.parser
 
-        import tensorkiln.triage.self_tests  # noqa: F401
+        import tensorkiln.triage.self_tests
+        import tensorkiln_workers.kinds.excerpts  # noqa: F401
         from tensorkiln.driver import compile_model
 
         # A first compilation loads the operators' schemas and starts LLVM. The first use of a CPU's name asks Clang.
@@ -56,11 +58,13 @@ class Compile(Kind[Request]):
     def run(self, request: Request, workspace: Workspace) -> Result:
         from tensorkiln.splits import compile_split, read_splits, split_output
         from tensorkiln.triage.self_tests import shipment_of
+        from tensorkiln_workers.kinds.excerpts import excerpts_of
 
         splits = read_splits(workspace.model, parse_flags(request.flags).flags, workspace.name)
         results: list[SplitResult] = []
         timings: list[Timing] = []
         artifacts: list[str] = []
+        profiles: list[KernelProfile] = []
         for split in splits:
             number = split.number if len(splits) > 1 else None
             library = split_output(workspace.folder.outputs / LIBRARY, split, len(splits))
@@ -70,7 +74,8 @@ class Compile(Kind[Request]):
             if report.outcome is Outcome.OK:
                 artifacts += [file.name for file in (library, *report.companions)]
                 if pinned.flags.validate_:
-                    report = _validated(report, pinned, library, workspace.model.parent)
+                    report, profile = _validated(report, pinned, library, workspace.model.parent, number)
+                    profiles += filter(None, [profile])
             timings += [Timing(pass_name=time.pass_name, seconds=time.seconds, split=number) for time in report.timings]
             results.append(
                 SplitResult(
@@ -82,22 +87,32 @@ class Compile(Kind[Request]):
                     artifact=library.name if library.name in artifacts else None,
                 )
             )
+        diagnostics = tuple(dict.fromkeys(found for result in results for found in result.diagnostics))
         return Result(
             outcome=Outcome.worst(result.outcome for result in results),
-            diagnostics=tuple(dict.fromkeys(found for result in results for found in result.diagnostics)),
+            diagnostics=diagnostics,
             target=results[0].target,
             timings=tuple(timings),
             splits=tuple(results) if len(results) > 1 else (),
             artifacts=tuple(dict.fromkeys(artifacts)),
+            dump_index=workspace.dump_index.write(workspace.folder.outputs),
+            excerpts=excerpts_of(workspace.model, workspace.name, diagnostics),
+            profiles=tuple(profiles),
         )
 
 
-def _validated(report: Report, split: Split, library: Path, upload: Path) -> Report:
+def _validated(
+    report: Report, split: Split, library: Path, upload: Path, number: int | None
+) -> tuple[Report, KernelProfile | None]:
     from tensorkiln.triage.case_validation import validate_case
     from tensorkiln.triage.subjects import Subject
+    from tensorkiln_workers.kinds.profiling import profile_of
 
-    validation = validate_case(Subject.of_split(split), library, upload)
-    return replace(report, outcome=validation.outcome, diagnostics=(*report.diagnostics, *validation.diagnostics))
+    subject = Subject.of_split(split)
+    validation = validate_case(subject, library, upload)
+    profile = profile_of(subject, library, upload, number) if split.flags.profile and validation.latency else None
+    diagnostics = (*report.diagnostics, *validation.diagnostics)
+    return replace(report, outcome=validation.outcome, diagnostics=diagnostics), profile
 
 
 @dataclass

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from tensorkiln.report import Dump
+from tensorkiln_workers.kinds.dump_index import DumpIndexer
 from tensorkiln_workers.records import DumpRecord, Progress, Request, Result
 
 
@@ -38,6 +39,7 @@ class Workspace:
     folder: JobFolder
     name: str
     announce: Callable[[Progress | DumpRecord], None]
+    dump_index: DumpIndexer = field(default_factory=DumpIndexer)
     _dumps: int = 0
 
     @property
@@ -49,6 +51,7 @@ class Workspace:
         self._dumps += 1
         name = f"{self._dumps:03}-{dump.when}-{dump.pass_name}.{suffix}"
         (self.folder.outputs / name).write_text(dump.text, encoding="utf-8", errors="backslashreplace")
+        self.dump_index.add(name, dump, split)
         self.announce(
             DumpRecord(name=name, pass_name=dump.pass_name, when=dump.when, language=dump.language, split=split)
         )

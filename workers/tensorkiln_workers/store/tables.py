@@ -40,6 +40,7 @@ class FileRole(StrEnum):
     INPUT = "input"
     ARTIFACT = "artifact"
     DUMP = "dump"
+    INDEX = "index"
 
 
 def now() -> datetime:
@@ -96,6 +97,14 @@ class Token(Row):
     digest: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
     revoked_at: Mapped[datetime | None]
+
+
+class SignIn(Row):
+    __tablename__ = "sign_ins"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    token_id: Mapped[str] = mapped_column(ForeignKey("tokens.id"))
+    expires_at: Mapped[datetime]
 
 
 class Blob(Row):

@@ -39,7 +39,7 @@ def create_token(database: Database, project: str, scope: Scope, note: str = "")
     with database.writing(None) as session:
         session.merge(Project(name=project))
         session.flush()
-        session.add(token := Token(id=token_id, project=project, scope=scope, note=note, digest=_digest(secret)))
+        session.add(token := Token(id=token_id, project=project, scope=scope, note=note, digest=digest_of(secret)))
     return token, secret
 
 
@@ -58,7 +58,7 @@ def list_tokens(database: Database) -> Sequence[Token]:
 
 def find_token(database: Database, secret: str) -> Token | None:
     with database.reading() as session:
-        return session.scalar(select(Token).filter_by(digest=_digest(secret), revoked_at=None))
+        return session.scalar(select(Token).filter_by(digest=digest_of(secret), revoked_at=None))
 
 
 def tokens_are_required(database: Database) -> bool:
@@ -67,5 +67,5 @@ def tokens_are_required(database: Database) -> bool:
         return bool(session.scalar(select(exists(Token))))
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()

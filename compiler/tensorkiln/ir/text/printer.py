@@ -22,12 +22,7 @@ _SHORT_NAMES = {"builtin.module": "module", "func.return": "return", "func.call"
 
 def print_module(module: Operation, *, generic: bool = False, weights: bool = False, locations: bool = False) -> str:
     """Without `weights`, large constants are left out and never read. IR that does not verify prints generically."""
-    if not generic:
-        findings = Findings()
-        verify(module, findings, allow_unregistered=True)
-        generic = findings.outcome is not Outcome.OK
-    printer = Printer(generic=generic, weights=weights, locations=locations)
-    return f"{printer.operation(module)}\n{printer.resources()}"
+    return Printer(generic=generic, weights=weights, locations=locations).module(module)
 
 
 class Printer(AttributePrinter):
@@ -39,6 +34,13 @@ class Printer(AttributePrinter):
         self._names: dict[Value, str] = {}
         self._labels: dict[Block, str] = {}
         self._counts: Counter[str] = Counter()
+
+    def module(self, module: Operation) -> str:
+        if not self._generic:
+            findings = Findings()
+            verify(module, findings, allow_unregistered=True)
+            self._generic = findings.outcome is not Outcome.OK
+        return f"{self.operation(module)}\n{self.resources()}"
 
     def value(self, value: Value) -> str:
         # Names are given on first sight, so that a use before its definition prints too.

@@ -114,4 +114,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job_id", "key", name="pk_labels"),
     )
     op.create_index("labels_by_value", "labels", ["project", "key", "value", "job_id"])
+    op.create_table(
+        "sign_ins",
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("token_id", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name="fk_sign_ins_token_id"),
+        sa.PrimaryKeyConstraint("digest", name="pk_sign_ins"),
+    )
     op.execute("INSERT INTO projects (name, served_at) VALUES ('default', '2000-01-01 00:00:00.000000')")

@@ -1,0 +1,85 @@
+"""Keeps, as a job's dumps go by, which of them changed anything and which source nodes each line stems from."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from tensorkiln.diagnostics import Location
+from tensorkiln.report import Dump
+from tensorkiln_workers.views import IndexedDump, Origin, Span
+
+_FILE_NAME = "dumps.json"
+_STAGE = re.compile(r'tk\.stage = "\w+"')
+_SYMBOL = re.compile(r"@(\w+)")
+# The first and the last line of a function, in each language.
+_FUNCTIONS = {
+    "mlir": (re.compile(r"  func\.func (?:private )?@(\w+).*\{$"), re.compile(r"  \}")),
+    "llvm": (re.compile(r'define [^@]*@"?(\w+)'), re.compile(r"\}")),
+    "asm": (re.compile(r"_?([A-Za-z]\w*_\d+):"), re.compile(r"\s*\.(size|cfi_endproc|seh_endproc)\b")),
+}
+
+
+class DumpIndexer:
+    def __init__(self) -> None:
+        self._origins: dict[Origin, int] = {}
+        self._dumps: dict[str, IndexedDump] = {}
+        self._split: int | None = None
+        self._previous = ""
+        # Equal groups share one kernel, so a function stems from every node that calls it.
+        self._callers: dict[str, set[int]] = {}
+
+    def add(self, name: str, dump: Dump, split: int | None) -> None:
+        if split != self._split:
+            self._split, self._previous, self._callers = split, "", {}
+        lines = dump.text.rstrip("\n").split("\n")
+        spans = list(self._located_spans(dump))
+        if dump.language == "mlir":
+            self._callers = _find_callers(lines, spans)
+        spans += self._function_spans(lines, dump.language)
+        text = _STAGE.sub("", dump.text, count=1)
+        self._dumps[name] = IndexedDump(len(lines), text != self._previous, tuple(spans))
+        self._previous = text
+
+    def write(self, folder: Path) -> str | None:
+        """Writes a `views.DumpIndex`, if there were dumps, and gives the file's name."""
+        if not self._dumps:
+            return None
+        index = {"origins": list(self._origins), "dumps": {name: vars(dump) for name, dump in self._dumps.items()}}
+        (folder / _FILE_NAME).write_bytes(json.dumps(index, ensure_ascii=False).encode(errors="replace"))
+        return _FILE_NAME
+
+    def _located_spans(self, dump: Dump) -> Iterator[Span]:
+        first = 1
+        for location, lines in groupby(dump.locations):
+            count = len(list(lines))
+            if origins := self._number(location):
+                yield Span(first, first + count - 1, origins)
+            first += count
+
+    def _number(self, location: Location | None) -> tuple[int, ...]:
+        sources = location.sources() if location else ()
+        origins = (Origin(each.node or f"line {each.line}", each.op, each.line) for each in sources if each.op)
+        return tuple(self._origins.setdefault(origin, len(self._origins)) for origin in origins)
+
+    def _function_spans(self, lines: list[str], language: str) -> Iterator[Span]:
+        (start, end), first, callers = _FUNCTIONS[language], 0, None
+        for number, line in enumerate(lines, 1):
+            if callers and end.match(line):
+                yield Span(first, number, tuple(sorted(callers)))
+                callers = None
+            elif not callers and (function := start.match(line)):
+                first, callers = number, self._callers.get(function[1])
+
+
+def _find_callers(lines: list[str], spans: list[Span]) -> dict[str, set[int]]:
+    callers = defaultdict(set[int])
+    for span in spans:
+        for line in lines[span.first - 1 : span.last]:
+            for symbol in _SYMBOL.findall(line):
+                callers[symbol].update(span.origins)
+    return callers

@@ -1,0 +1,31 @@
+"""The time of each kernel, for a job that was compiled with `--profile` and validated."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tensorkiln.runtime.model import load
+from tensorkiln.triage.datasets import Interface, has_data, read_data_sets
+from tensorkiln.triage.execution import as_compiled
+from tensorkiln.triage.profiles import is_profiled, measure_profile
+from tensorkiln.triage.seeding import seeded_inputs
+from tensorkiln.triage.subjects import Subject
+from tensorkiln_workers.views import KernelProfile, KernelShare
+
+# A worker shares its cores among jobs, so more threads would measure its other jobs.
+_THREADS = 1
+_SECONDS = 0.5
+
+
+def profile_of(subject: Subject, library: Path, upload: Path, split: int | None) -> KernelProfile | None:
+    """On the inputs of its validation, which has shown that the library runs on this machine."""
+    model, flags = load(library, _THREADS), subject.flags
+    if not is_profiled(model):
+        return None
+    if has_data(upload):
+        inputs = read_data_sets(upload, Interface.of(subject.module))[0].inputs
+    else:
+        inputs = seeded_inputs(subject.module, flags.input_shape, flags.validate_seed)
+    profile = measure_profile(model, as_compiled(inputs, flags), _THREADS, _SECONDS)
+    kernels = tuple(KernelShare(**vars(kernel)) for kernel in profile.kernels)
+    return KernelProfile(kernels, profile.limits.operations, profile.limits.bytes, split)

@@ -1,0 +1,93 @@
+"""What a job's child works out for the dashboard, which never opens a model itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+Measure = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    """`mark` is the span of `text` that a diagnostic points at. `note` is the position of the note that does."""
+
+    number: int
+    text: str
+    mark: tuple[int, int] | None = None
+    note: int | None = None
+
+
+@dataclass(frozen=True)
+class GraphNode:
+    """`rank` counts steps from the node at fault, and is negative before it. `detail` is a declared type."""
+
+    name: str
+    op: str
+    kind: Literal["node", "input", "constant", "output", "more"]
+    rank: int
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The model around one diagnostic: its lines if it is text, or else its graph. An edge holds two positions."""
+
+    diagnostic: int
+    lines: tuple[SourceLine, ...] = ()
+    nodes: tuple[GraphNode, ...] = ()
+    edges: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class KernelShare:
+    """`seconds` is for one run of the model. The rates are in a second."""
+
+    name: str
+    nodes: tuple[str, ...]
+    seconds: Measure
+    operations: Measure
+    bytes: Measure
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """On one thread, beside what the worker's machine can do in a second."""
+
+    kernels: tuple[KernelShare, ...]
+    peak_operations: Measure
+    peak_bytes: Measure
+    split: int | None = None
+
+
+class Origin(NamedTuple):
+    """A node of the user's model. `line` is set where the model is text."""
+
+    name: str
+    op: str
+    line: int | None
+
+
+class Span(NamedTuple):
+    """Lines of a dump, from 1 and with both ends, and the positions of the origins that they stem from."""
+
+    first: int
+    last: int
+    origins: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class IndexedDump:
+    """`is_changed` is against the dump before, but for the name of its stage."""
+
+    lines: int
+    is_changed: bool
+    spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True)
+class DumpIndex:
+    origins: tuple[Origin, ...]
+    dumps: dict[str, IndexedDump]
