@@ -13,7 +13,7 @@ RUN python -m venv /opt/tensorkiln && pip install --no-cache-dir -r /source/requ
 COPY . /source
 # The C runtime is compiled here for every target, so that nothing writes to the installation afterwards.
 RUN pip install --no-cache-dir --no-deps /source \
-    && python -c "from tensorkiln.codegen.toolchain import prepare_all; prepare_all()"
+    && python -m tensorkiln.codegen.toolchain
 
 RUN useradd --uid 10001 --no-create-home kiln && install --directory --owner kiln /data
 USER 10001

@@ -13,7 +13,7 @@ from pathlib import Path
 from tensorkiln.codegen.descriptor import WEIGHTS_SECTION, WEIGHTS_SYMBOL, describe_model
 from tensorkiln.codegen.object_files import rename_symbols, write_with_section
 from tensorkiln.codegen.program import Program
-from tensorkiln.codegen.toolchain import RUNTIME_OBJECT, SYSTEM_FILES, support_folder
+from tensorkiln.codegen.toolchain import runtime_object, system_files
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
 from tensorkiln.zig import assemble_file, run_zig
@@ -26,7 +26,7 @@ _WASM_STACK = ("--stack-first", "-zstack-size=8388608")
 def link_shared(program: Program, output: Path) -> None:
     """Replaces `output` atomically, so that a process which has loaded the old library keeps it."""
     platform = program.platform
-    system = [support_folder(platform) / file for file in SYSTEM_FILES[platform.object_format]]
+    system = system_files(platform)
     library = platform.library_name(program.name)
     with _scratch_beside(output) as scratch:
         inputs = _write_objects(program, scratch)
@@ -81,7 +81,7 @@ def _write_objects(program: Program, scratch: Path) -> list[str]:
         raise UnsupportedError("unsupported-target", "a WebAssembly module cannot have its weights in a separate file")
     objects = {
         "description.o": describe_model(program),
-        "runtime.o": (support_folder(platform) / RUNTIME_OBJECT).read_bytes(),
+        "runtime.o": runtime_object(platform).read_bytes(),
         **{f"code{index}.o": code for index, code in enumerate(program.objects)},
     }
 

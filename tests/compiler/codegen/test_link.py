@@ -83,7 +83,8 @@ def test_processes_that_fill_a_cold_cache_at_once_agree(tmp_path, monkeypatch):
     processes = [subprocess.Popen([sys.executable, "-c", script, library], cwd=root) for library in libraries]
     assert [process.wait() for process in processes] == [0, 0]
     assert [library.read_bytes() == expected for library in libraries] == [True, True]
-    assert list((tmp_path / "cache").iterdir()) == [toolchain.support_folder(find_platform(None))]
+    cached = (toolchain.runtime_object(find_platform(None)), *toolchain.system_files(find_platform(None)))
+    assert set((tmp_path / "cache").glob("*/*")) == set(cached)
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):
