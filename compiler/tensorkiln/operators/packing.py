@@ -10,6 +10,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT64, UINT8, UINT32, UINT64, DType
 from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.padding import fit_last_axis
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, as_size, constant, maximum, require, tabulate
 
@@ -44,15 +45,11 @@ def _read_code(bits: int | None, radix: int | None, group_size: int | None) -> _
     return _Code(radix, group_size)
 
 
-def _resized(x: Tensor, size: Dim) -> Tensor:
-    return x.pad((0,) * x.rank, (*(0,) * (x.rank - 1), size - x.shape[-1]))
-
-
 def _regroup(fields: Tensor, bits: int, new_bits: int, count: Dim) -> Tensor:
     """The last axis is a stream of fields of `bits`, lowest bit first. This gives its first `count` of `new_bits`."""
     sources = dims.ceildiv(new_bits + bits - math.gcd(bits, new_bits), bits)
     shifts = tabulate((sources, count), lambda at: at[0] * bits - at[1] * new_bits % bits)
-    padded = _resized(fields, dims.ceildiv(count * new_bits, bits) + sources)
+    padded = fit_last_axis(fields, dims.ceildiv(count * new_bits, bits) + sources)
     parts = padded.at((*fields.shape[:-1], sources, count), lambda at: (*at[:-2], at[-1] * new_bits // bits + at[-2]))
     moved = (parts << maximum(shifts, 0).cast(fields.dtype)) >> maximum(-shifts, 0).cast(fields.dtype)
     return (moved & (1 << new_bits) - 1).sum(-2)
@@ -72,7 +69,7 @@ def pack(
     code, word = _read_code(bits, radix, group_size), UINT8 if output_type == UINT8.onnx else UINT32
     rows = x.move_axis(axis, -1)
     groups = dims.ceildiv(rows.shape[-1], code.length)
-    digits = _resized(rows, groups * code.length).reshape((*rows.shape[:-1], groups, code.length))
+    digits = fit_last_axis(rows, groups * code.length).reshape((*rows.shape[:-1], groups, code.length))
     numbers = (digits.cast(code.dtype) * code.place_values()).sum(-1)
     words = _regroup(numbers, code.bits, word.bits, dims.ceildiv(groups * code.bits, word.bits))
     return words.cast(word).move_axis(-1, axis)

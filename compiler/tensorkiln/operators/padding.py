@@ -48,6 +48,11 @@ def pad(x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | Non
     return x.at(shape, lambda index: [sources.get(axis, at) for axis, at in enumerate(index)])
 
 
+def fit_last_axis(x: Tensor, size: Dim) -> Tensor:
+    """Cropped, or padded with zeros, at the end."""
+    return x.pad((0,) * x.rank, (*(0,) * (x.rank - 1), size - x.shape[-1]))
+
+
 def wrap(position: Tensor, size: Dim) -> Tensor:
     """Whole numbers, held as floats, brought into `range(size)` as on a ring."""
     period = dims.maximum(size, 1)

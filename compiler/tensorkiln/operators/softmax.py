@@ -5,15 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorkiln.ir import dims
+from tensorkiln.ir.types import F16
+from tensorkiln.operators.logic import widen
 from tensorkiln.operators.reductions import position_of
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, arange, exp, where
 
+_LARGEST_F16 = 65504
 
-@operator("Softmax", since=13)
+
+@operator("Softmax", since=13, widens=False)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
-    shifted = exp(x - x.max(axis, keepdims=True))
-    return shifted * (1 / shifted.sum(axis, keepdims=True))
+    """In float16 the exponentials and their sum are rounded as in ONNX's function body, unless the sum would overflow.
+
+    The sum itself is taken in float.
+    """
+
+    def rounded(value: Tensor) -> Tensor:
+        return widen(value.cast(F16)) if x.dtype is F16 else value
+
+    weights = rounded(exp(widen(x) - widen(x).max(axis, keepdims=True)))
+    total = weights.sum(axis, keepdims=True)
+    total = where(total < _LARGEST_F16, rounded(total), total) if x.dtype is F16 else total
+    return (weights * (1 / total)).cast(x.dtype)
 
 
 @operator("LogSoftmax", since=13)
@@ -40,6 +54,6 @@ def _over_trailing_axes(function: Callable[..., Tensor]) -> Callable[..., Tensor
     return flattened
 
 
-operator("Softmax")(_over_trailing_axes(softmax))
+operator("Softmax", widens=False)(_over_trailing_axes(softmax))
 operator("LogSoftmax")(_over_trailing_axes(log_softmax))
 operator("Hardmax")(_over_trailing_axes(hardmax))

@@ -8,9 +8,24 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F64
 from tensorkiln.operators.arguments import check_rank, look_up, read_axes
+from tensorkiln.operators.padding import fit_last_axis
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.signal.fft import Complex, fft, inverse_fft, resize
-from tensorkiln.primitives import Tensor, arange, as_size, branch, floor, minimum, require, stack, take, where
+from tensorkiln.operators.signal.complex_numbers import Complex
+from tensorkiln.operators.signal.fft import Signal, fft, inverse_fft
+from tensorkiln.primitives import (
+    Tensor,
+    arange,
+    as_size,
+    branch,
+    floor,
+    full,
+    minimum,
+    require,
+    stack,
+    tabulate,
+    take,
+    where,
+)
 
 
 def _positive(size: Dim, what: str) -> Dim:
@@ -18,30 +33,35 @@ def _positive(size: Dim, what: str) -> Dim:
     return as_size(size, what)
 
 
-def _as_complex(x: Tensor) -> Complex:
+def _as_complex(x: Tensor) -> Signal:
     parts = x.shape[-1]
     require(dims.at_most(1, parts) * dims.at_most(parts, 2), "the last axis must have size 1 or 2, not ", parts)
-    return Complex.of_real(x.pick(-1, 0)) if parts == 1 else Complex(x.pick(-1, 0), resize(x, 2).pick(-1, 1))
+    return Complex(x.pick(-1, 0), full(x.shape[:-1], 0, x.dtype) if parts == 1 else fit_last_axis(x, 2).pick(-1, 1))
 
 
-def _forward(x: Complex, onesided: int) -> Complex:
-    return fft(x).map(lambda part: part.slice(-1, 0, part.shape[-1] // 2 + 1) if onesided else part)
+def _spectrum(x: Tensor, length: Dim, inverse: int, onesided: int) -> Signal:
+    real, imaginary = (inverse_fft if inverse else fft)(_as_complex(x).map(lambda part: fit_last_axis(part, length)))
+    if x.shape[-1] == 1:
+        # The mean and the highest frequency of a real signal are real. Rounding errors there would flip their phase.
+        imaginary = where(tabulate([length], lambda at: 2 * at[0] % length).equal(0), 0, imaginary)
+    return Complex(real, imaginary).map(lambda part: part.slice(-1, 0, length // 2 + 1) if onesided else part)
 
 
-def _mirrored(half: Complex, length: Dim) -> Complex:
+def _mirrored(half: Signal, length: Dim) -> Signal:
     """The whole spectrum of a real signal."""
     bins = arange(length)
-    real, imaginary = half.map(lambda part: take(resize(part, length // 2 + 1), minimum(bins, length - bins), -1))
+    real, imaginary = half.map(
+        lambda part: take(fit_last_axis(part, length // 2 + 1), minimum(bins, length - bins), -1)
+    )
     return Complex(real, where(bins <= length // 2, imaginary, -imaginary))
 
 
 def _transform_axis(x: Tensor, length: Dim, axis: int, inverse: int, onesided: int) -> Tensor:
-    signal = _as_complex(x.move_axis(axis, -2))
+    signal = x.move_axis(axis, -2)
     if inverse and onesided:
-        parts = [inverse_fft(_mirrored(signal, length)).real]
+        parts = [inverse_fft(_mirrored(_as_complex(signal), length)).real]
     else:
-        signal = signal.map(lambda part: resize(part, length))
-        parts = list(inverse_fft(signal) if inverse else _forward(signal, onesided))
+        parts = list(_spectrum(signal, length, inverse, onesided))
     return stack([part.move_axis(-1, axis) for part in parts], -1)
 
 
@@ -71,7 +91,7 @@ def dft_by_attribute(x: Tensor, length: Tensor | None = None, *, axis: int, inve
 
 @operator("DFT", since=20)
 def dft(x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, *, inverse: int, onesided: int) -> Tensor:
-    """Every length takes n log n steps. One that is known at compile time and has no prime factor over 64 is best."""
+    """Every length takes n log n steps. One that is known at compile time and has no prime factor over 19 is best."""
     return _transform(x, length, -2 if axis is None else axis.dim(), inverse, onesided)
 
 
@@ -95,7 +115,7 @@ def stft(
     frames = signal.cast(F64).at(shape, lambda index: (index[0], index[1] * stride + index[2], index[3]))
     if window is not None:
         frames = frames * window.conform((length,), "the window").cast(F64).unsqueeze(1)
-    return stack([part.cast(signal.dtype) for part in _forward(_as_complex(frames), onesided)], -1)
+    return stack([part.cast(signal.dtype) for part in _spectrum(frames, length, 0, onesided)], -1)
 
 
 @operator("MelWeightMatrix", since=17)
