@@ -29,6 +29,13 @@ _SIN = (2.60894716e-06, -0.000198111222, 0.00833308835, -0.166666605)  # (sin(x)
 # π in two parts. The first is short enough for its product with a count of half turns to be exact.
 _PI_HIGH, _PI_LOW = 3.1415926534682512, 1.2154201013012384e-10
 _LARGEST_ANGLE = 1e6
+_ATAN = (  # (atan(x) / x - 1) / x², in x², on ±1
+    *(-0.00179360925, 0.0109145532, -0.0311777543, 0.0579575089, -0.0840344586),
+    *(0.109521844, -0.142642415, 0.199985483, -0.333332991),
+)
+_SINH = tuple(1 / math.factorial(power) for power in range(11, 0, -2))  # Taylor's sinh(x) / x, in x², on ±1
+# From here on x² ± 1 rounds to x², which is still far from overflow.
+_HUGE = 1e9
 _ERF_NUMERATOR = (2.05004843e-06, 0.000284883366, 0.00376571176, 0.0527490081, 0.190408871, 1.12837915)  # in x²
 _ERF_DENOMINATOR = (3.80913482e-05, 0.00116255579, 0.0149694067, 0.114110076, 0.502078209, 1.0)
 _ERF_IS_ONE = 3.92
@@ -148,3 +155,79 @@ def erfc(x: Register) -> Register:
         return x.apply("math.erfc")
     tail = exp(abs(x) * _polynomial(abs(x), _LOG_ERFC))
     return (x < 0.0).select(2.0 - tail, tail)
+
+
+def tan(x: Register) -> Register:
+    """Within 6 ulp."""
+    return sin(x) / cos(x) if x.dtype is F32 else x.apply("math.tan")
+
+
+def atan(x: Register) -> Register:
+    """Within 3 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.atan")
+    is_steep = abs(x) > 1.0
+    slope = is_steep.select(1.0 / abs(x), abs(x))
+    angle = slope * (slope * slope).fma(_polynomial(slope * slope, _ATAN), 1.0)
+    return _with_sign_of(is_steep.select(math.pi / 2 - angle, angle), x)
+
+
+def asin(x: Register) -> Register:
+    """Within 5 ulp."""
+    return atan(x / ((1.0 - x) * (1.0 + x)).apply("math.sqrt")) if x.dtype is F32 else x.apply("math.asin")
+
+
+def acos(x: Register) -> Register:
+    """Within 5 ulp."""
+    return 2.0 * atan(((1.0 - x) / (1.0 + x)).apply("math.sqrt")) if x.dtype is F32 else x.apply("math.acos")
+
+
+def _halved_exponentials(x: Register) -> tuple[Register, Register]:
+    """Half of `exp(|x|)`, which is finite a little longer than the whole, and half of `exp(-|x|)`."""
+    root = exp(abs(x) * 0.5)
+    return root * 0.5 * root, 0.5 / (root * root)
+
+
+def sinh(x: Register) -> Register:
+    """Within 6 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.sinh")
+    large, small = _halved_exponentials(x)
+    return (abs(x) < 1.0).select(x * _polynomial(x * x, _SINH), _with_sign_of(large - small, x))
+
+
+def cosh(x: Register) -> Register:
+    """Within 6 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.cosh")
+    large, small = _halved_exponentials(x)
+    return large + small
+
+
+def _inverse_hyperbolic(size: Register, excess: Register) -> Register:
+    """`log(1 + excess)`, where that sum tends to `2 * size`."""
+    is_huge = size > _HUGE
+    return log1p(is_huge.select(size, excess)) + is_huge.select(size.like(math.log(2)), 0.0)
+
+
+def asinh(x: Register) -> Register:
+    """Within 5 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.asinh")
+    excess = abs(x) + x * x / (1.0 + x.fma(x, 1.0).apply("math.sqrt"))
+    return _with_sign_of(_inverse_hyperbolic(abs(x), excess), x)
+
+
+def acosh(x: Register) -> Register:
+    """Within 5 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.acosh")
+    excess = x - 1.0 + ((x - 1.0) * (x + 1.0)).apply("math.sqrt")
+    return (x >= 1.0).select(_inverse_hyperbolic(x, excess), math.nan)
+
+
+def atanh(x: Register) -> Register:
+    """Within 5 ulp."""
+    if x.dtype is not F32:
+        return x.apply("math.atanh")
+    return _with_sign_of(0.5 * log1p(2.0 * (abs(x) / (1.0 - abs(x)))), x)

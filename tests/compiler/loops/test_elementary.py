@@ -12,6 +12,15 @@ BOUNDS = {
     "Tanh": (np.tanh, 3),
     "Sin": (np.sin, 3),
     "Cos": (np.cos, 3),
+    "Tan": (np.tan, 6),
+    "Atan": (np.arctan, 3),
+    "Asin": (np.arcsin, 5),
+    "Acos": (np.arccos, 5),
+    "Sinh": (np.sinh, 6),
+    "Cosh": (np.cosh, 6),
+    "Asinh": (np.arcsinh, 5),
+    "Acosh": (np.arccosh, 5),
+    "Atanh": (np.arctanh, 5),
     "Erf": (np.vectorize(math.erf), 8),
 }
 
@@ -24,7 +33,9 @@ def test_each_function_keeps_its_error_bound_over_all_floats(cpu):
         f"--target-cpu={cpu}",
     )
     spread = np.arange(0, 2**32, 20011, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    x = np.concatenate([spread, np.linspace(-110, 110, 100001), [0, -0.0, np.inf, -np.inf, np.nan]], dtype=np.float32)
+    x = np.concatenate(
+        [spread, np.linspace(-110, 110, 100001), [0, -0.0, 1, -1, np.inf, -np.inf, np.nan]], dtype=np.float32
+    )
     for (name, (function, bound)), actual in zip(BOUNDS.items(), model.run([x]), strict=True):
         with np.errstate(all="ignore"):
             exact = function(x.astype(np.float64))
