@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from typing import Annotated, NamedTuple
 import typer
 
 from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_INTERRUPTED, EXIT_USAGE, complain
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Command(NamedTuple):
@@ -38,6 +41,8 @@ COMMANDS = [
 def main() -> None:
     # The NumPy in this process multiplies nothing large, and its idle threads would spin against a model's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # At the default of 700, collections among the objects that imports make take a tenth of a second.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         build_app(sys.argv[1:2])(prog_name="tensorkiln")
     except KeyboardInterrupt:

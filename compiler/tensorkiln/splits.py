@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Diagnostic, Findings, InvalidError, Location, Outcome, RejectionError, Severity
 from tensorkiln.flag_parsing import RunLine, UsageError, parse_run_line
@@ -16,12 +17,15 @@ from tensorkiln.ir.operations import Operation
 from tensorkiln.report import Observer, Report
 from tensorkiln.shipping import Shipment
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 
 @dataclass(frozen=True)
 class Split:
     """`section` is None where the source is not MLIR text. `refusal` is why the split cannot even be started."""
 
-    source: Path
+    source: Path | ModelProto
     name: str
     flags: Flags
     number: int = 1
@@ -70,7 +74,7 @@ def read_splits(source: Path, explicit: Flags, name: str | None = None) -> list[
     """Never raises: a source that cannot be read is one split, whose compilation says why."""
     whole = Split(source, name or source.name, explicit)
     try:
-        file = find_model(source, whole.name) if source.is_file() and _is_mlir(whole) else None
+        file = find_model(source, whole.name) if source.is_file() and _is_mlir(source, whole.name) else None
         if file is None or file.suffix != ".mlir":
             return [whole]
         sections = Section(file.read_text()).split()
@@ -86,8 +90,8 @@ def read_splits(source: Path, explicit: Flags, name: str | None = None) -> list[
     return splits
 
 
-def _is_mlir(split: Split) -> bool:
-    return ".mlir" in (Path(split.name).suffix.lower(), split.source.suffix.lower())
+def _is_mlir(source: Path, name: str) -> bool:
+    return ".mlir" in (Path(name).suffix.lower(), source.suffix.lower())
 
 
 def _under_run(split: Split, run: Run) -> Split:
@@ -117,3 +121,8 @@ def read_split(split: Split, findings: Findings) -> Operation:
 def split_output(output: Path, split: Split, count: int) -> Path:
     """Of several splits, each gets its number before the suffix: `model.2.so`."""
     return output if count == 1 else output.with_suffix(f".{split.number}{output.suffix}")
+
+
+def split_folder(folder: Path | None, split: Split, count: int) -> Path | None:
+    """Of several splits, each gets a folder inside, named by its number."""
+    return folder / str(split.number) if folder and count > 1 else folder

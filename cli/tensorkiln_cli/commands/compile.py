@@ -52,7 +52,7 @@ def command(
     flags = read_flags(context.args)
     if test_data:
         flags = flags.overridden_by(Flags(validate=True))
-    from tensorkiln.splits import read_splits, split_output
+    from tensorkiln.splits import read_splits, split_folder, split_output
 
     splits = read_splits(model, flags)
     outcomes: list[Outcome] = []
@@ -60,8 +60,7 @@ def command(
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "model.so") if output == Path(os.devnull) else prepare_output(model, output)
         for split in splits:
-            subfolder = str(split.number) if len(splits) > 1 else ""
-            dumps, bundled = (folder and folder / subfolder for folder in (dump_dir, bundle))
+            dumps, bundled = (split_folder(folder, split, len(splits)) for folder in (dump_dir, bundle))
             library = split_output(output, split, len(splits))
             outcome, found = _supervise(split, model, library, dumps, test_data, bundled)
             outcomes.append(outcome)
@@ -99,7 +98,7 @@ def _supervise(
             shown.update(stage.name, stage.position, stage.total)
 
         is_dumping = wants_dumps(split.flags) and dump_dir is None
-        work = partial(_compile, split, model, output, dump_dir, data, bundle)
+        work = partial(_compile, split, output, dump_dir, data, bundle)
         result = call_in_child(work, watch=None if is_dumping else watch)
     if isinstance(result, Death):
         return result.outcome, [result.at(Location(model.name))]
@@ -110,23 +109,15 @@ def _supervise(
 
 
 def _compile(
-    split: Split, model: Path, output: Path, dump_dir: Path | None, data: Path | None, bundle: Path | None
+    split: Split, output: Path, dump_dir: Path | None, data: Path | None, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic], list[str]]:
-    from tensorkiln.splits import compile_split
-    from tensorkiln.triage.cases import own_case_folder
-    from tensorkiln.triage.self_tests import shipment_of
+    from tensorkiln.building import build_split
     from tensorkiln_cli.dumps import DumpWriter
 
-    data = data or own_case_folder(model)
-    report = compile_split(split, output, DumpWriter(split.flags, dump_dir, output), shipment_of(split, bundle, data))
-    summary = timing_table(report.timings) if split.flags.time_passes else []
-    if report.outcome is not Outcome.OK or not split.flags.validate_:
-        return report.outcome, list(report.diagnostics), summary
-    from tensorkiln.triage.case_validation import validate_case
-    from tensorkiln.triage.subjects import Subject
-
-    validation = validate_case(Subject.of_split(split), output, data)
-    return validation.outcome, [*report.diagnostics, *validation.diagnostics], [*summary, *validation.describe()]
+    build = build_split(split, output, DumpWriter(split.flags, dump_dir, output), bundle=bundle, test_data=data)
+    summary = timing_table(build.report.timings) if split.flags.time_passes else []
+    summary += build.validation.summarise().describe() if build.validation else []
+    return build.outcome, list(build.diagnostics), summary
 
 
 def timing_table(timings: tuple[PassTime, ...]) -> list[str]:

@@ -56,7 +56,7 @@ def command(
     library = None if output == Path(os.devnull) else prepare_output(model, output)
     choices = {"priority": "bulk" if bulk else "interactive", "cache": str(cache), **host_fields(flags)}
     asked = flags.overridden_by(Flags(emit_bundle=True)) if bundle else flags
-    files = files_of(model) | (_test_data_of(model) if asked.emit_bundle else {})
+    files = files_of(model) | (_test_data_of(model) if asked.emit_bundle or asked.validate_ else {})
     with progress(f"Compiling {model.name}") as shown, connected(server, token, shown.update) as client:
         job = _wait(client, client.submit(files, format_flags(asked), label=label or [], **choices))
         for artifact in job["artifacts"]:
@@ -98,7 +98,7 @@ def _path_of(artifact: str, library: Path) -> Path:
 
 
 def _test_data_of(model: Path) -> dict[str, Path]:
-    """For the bundle's self-test. A link is left out, since it could name any file on this machine."""
+    """For validation and the self-test. A link is left out, since it could name any file on this machine."""
     from tensorkiln.triage.cases import own_case_folder
     from tensorkiln.triage.settings import CASE_SETTINGS
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from tensorkiln.diagnostics import InvalidError
-from tensorkiln.shipping import SelfTest, Shipment
+from tensorkiln.shipping import SelfTest
 from tensorkiln.splits import Split
 from tensorkiln.triage.datasets import Interface, has_data, read_data_sets
 from tensorkiln.triage.execution import as_compiled
@@ -17,15 +15,11 @@ from tensorkiln.triage.tolerances import choose_tolerance
 from tensorkiln.triage.values import DataError
 
 
-def shipment_of(split: Split, bundle: Path | None, test_data: Path | None) -> Shipment:
-    return Shipment(bundle, partial(read_self_test, partial(Subject.of_split, split), test_data))
-
-
-def read_self_test(read_subject: Callable[[], Subject], folder: Path | None) -> SelfTest | None:
+def read_self_test(split: Split, folder: Path | None) -> SelfTest | None:
     """None unless the folder has expected outputs."""
     if folder is None or not has_data(folder):
         return None
-    subject = read_subject()
+    subject = Subject.of_split(split)
     try:
         stated = read_case_settings(folder).comparison
         data_sets = [

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from importlib import import_module
 
 from tensorkiln.codegen.toolchain import warm
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.flag_parsing import parse_flags
 from tensorkiln.flags import Flags
-from tensorkiln.report import Dump, Observer, Report
+from tensorkiln.report import Dump, Observer
 from tensorkiln.target import resolve_target
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Machine, Progress, Request, Result, SplitResult, Timing
 from tensorkiln_workers.views import KernelProfile
 
-if TYPE_CHECKING:
-    from tensorkiln.splits import Split
-
 LIBRARY = "libmodel.so"
-_WARM_UP_MODEL = '<ir_version: 8, opset_import: ["": 17]> warm_up (float[4] x) => (float[4] y) { y = Relu(x) }'
+_USED_BY_JOBS = (
+    "tensorkiln.building",
+    "tensorkiln.triage.case_validation",
+    "tensorkiln_workers.kinds.excerpts",
+    "tensorkiln_workers.kinds.profiling",
+)
 
 
 class Compile(Kind[Request]):
@@ -39,15 +39,12 @@ class Compile(Kind[Request]):
         return values, given, request.target.model_dump()
 
     def preload(self) -> None:
-        import onnx.parser
+        from tensorkiln.triage.warming import warm_up
 
-        import tensorkiln.triage.self_tests
-        import tensorkiln_workers.kinds.excerpts  # noqa: F401
-        from tensorkiln.driver import compile_model
-
-        # A first compilation loads the operators' schemas and starts LLVM. The first use of a CPU's name asks Clang.
-        with tempfile.TemporaryDirectory() as folder:
-            compile_model(onnx.parser.parse_model(_WARM_UP_MODEL), Path(folder, LIBRARY), Flags())
+        for module in _USED_BY_JOBS:
+            import_module(module)
+        warm_up(Flags())
+        # The first use of a CPU's name asks Clang.
         resolve_target(cpu=resolve_target().cpu)
         resolve_target("x86_64-linux-gnu", "x86-64-v3")
 
@@ -56,11 +53,14 @@ class Compile(Kind[Request]):
             warm(resolve_target(**request.target.model_dump()))
 
     def run(self, request: Request, workspace: Workspace) -> Result:
-        from tensorkiln.splits import compile_split, read_splits, split_output
-        from tensorkiln.triage.self_tests import shipment_of
+        from tensorkiln.building import build_split
+        from tensorkiln.splits import read_splits, split_output
+        from tensorkiln.triage.subjects import Subject
         from tensorkiln_workers.kinds.excerpts import excerpts_of
+        from tensorkiln_workers.kinds.profiling import profile_of
 
         splits = read_splits(workspace.model, parse_flags(request.flags).flags, workspace.name)
+        upload = workspace.model.parent
         results: list[SplitResult] = []
         timings: list[Timing] = []
         artifacts: list[str] = []
@@ -69,20 +69,19 @@ class Compile(Kind[Request]):
             number = split.number if len(splits) > 1 else None
             library = split_output(workspace.folder.outputs / LIBRARY, split, len(splits))
             pinned = replace(split, flags=pin_host(split.flags, request.host))
-            shipment = shipment_of(pinned, None, workspace.model.parent)
-            report = compile_split(pinned, library, _Reporter(workspace, number), shipment)
+            build = build_split(pinned, library, _Reporter(workspace, number), test_data=upload)
+            report = build.report
             if report.outcome is Outcome.OK:
                 artifacts += [file.name for file in (library, *report.companions)]
-                if pinned.flags.validate_:
-                    report, profile = _validated(report, pinned, library, workspace.model.parent, number)
-                    profiles += filter(None, [profile])
+            if pinned.flags.profile and build.validation and build.validation.latency:
+                profiles += filter(None, [profile_of(Subject.of_split(pinned), library, upload, number)])
             timings += [Timing(pass_name=time.pass_name, seconds=time.seconds, split=number) for time in report.timings]
             results.append(
                 SplitResult(
                     number=split.number,
                     line=split.line,
-                    outcome=report.outcome,
-                    diagnostics=report.diagnostics,
+                    outcome=build.outcome,
+                    diagnostics=build.diagnostics,
                     target=Machine.of(report.target) if report.target else None,
                     artifact=library.name if library.name in artifacts else None,
                 )
@@ -99,20 +98,6 @@ class Compile(Kind[Request]):
             excerpts=excerpts_of(workspace.model, workspace.name, diagnostics),
             profiles=tuple(profiles),
         )
-
-
-def _validated(
-    report: Report, split: Split, library: Path, upload: Path, number: int | None
-) -> tuple[Report, KernelProfile | None]:
-    from tensorkiln.triage.case_validation import validate_case
-    from tensorkiln.triage.subjects import Subject
-    from tensorkiln_workers.kinds.profiling import profile_of
-
-    subject = Subject.of_split(split)
-    validation = validate_case(subject, library, upload)
-    profile = profile_of(subject, library, upload, number) if split.flags.profile and validation.latency else None
-    diagnostics = (*report.diagnostics, *validation.diagnostics)
-    return replace(report, outcome=validation.outcome, diagnostics=diagnostics), profile
 
 
 @dataclass

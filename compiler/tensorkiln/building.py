@@ -1,0 +1,65 @@
+"""All that is done for one split, whoever asks: its library, what ships with it, and its validation.
+
+Triage is imported only when it is needed, since that takes longer than compiling a small model.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorkiln.diagnostics import Diagnostic, Outcome
+from tensorkiln.report import Observer, Report
+from tensorkiln.shipping import SelfTest, Shipment
+from tensorkiln.splits import Split, compile_split
+
+if TYPE_CHECKING:
+    from tensorkiln.triage.validation import Validation
+
+
+@dataclass(frozen=True)
+class Build:
+    """`report` is the compilation's alone, so the library exists whenever its outcome is `ok`."""
+
+    report: Report
+    validation: Validation | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return (self.validation or self.report).outcome
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return (*self.report.diagnostics, *(self.validation.diagnostics if self.validation else ()))
+
+
+def build_split(
+    split: Split,
+    library: Path,
+    observer: Observer | None = None,
+    *,
+    bundle: Path | None = None,
+    test_data: Path | None = None,
+) -> Build:
+    """`test_data` is a case folder, by default the model's own, for the bundle's self-test and for `--validate`."""
+    report = compile_split(split, library, observer, Shipment(bundle, partial(_read_self_test, split, test_data)))
+    if report.outcome is not Outcome.OK or not split.flags.validate_:
+        return Build(report)
+    from tensorkiln.triage.case_validation import validate_case
+    from tensorkiln.triage.subjects import Subject
+
+    return Build(report, validate_case(Subject.of_split(split), library, test_data or _own_test_data(split)))
+
+
+def _read_self_test(split: Split, test_data: Path | None) -> SelfTest | None:
+    from tensorkiln.triage.self_tests import read_self_test
+
+    return read_self_test(split, test_data or _own_test_data(split))
+
+
+def _own_test_data(split: Split) -> Path | None:
+    from tensorkiln.triage.cases import own_case_folder
+
+    return own_case_folder(split.source) if isinstance(split.source, Path) else None
