@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks import zoo
+from benchmarks import kokoro, zoo
 from benchmarks.zoo import Inputs, Recipe
 
 _WHISPER, _T5, _SMOLLM = "openai/whisper-tiny", "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -157,54 +157,51 @@ def _source(name: str, path: Path) -> Path:
     return zoo.build(name, path.parents[1]) / "model.onnx"
 
 
+def _save_with(operators: set[str], model: onnx.ModelProto, path: Path) -> None:
+    """ONNX Runtime's tools leave a model as it is, without a word, where they find nothing that they know."""
+    if missing := operators - {node.op_type for node in model.graph.node}:
+        raise LookupError(f"the rewritten model has no {', '.join(sorted(missing))}")
+    onnx.save(model, path)
+
+
 def _optimise_minilm(path: Path, inputs: Inputs) -> None:
     from onnxruntime.transformers.optimizer import optimize_model
 
     optimised = optimize_model(str(_source("minilm", path)), "bert", num_heads=12, hidden_size=384, opt_level=0)
-    optimised.save_model_to_file(str(path))
+    optimised.topological_sort()
+    _save_with({"Attention", "BiasGelu", "EmbedLayerNormalization", "SkipLayerNormalization"}, optimised.model, path)
+
+
+def _with_constant_matmuls(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The quantiser takes only a MatMul by an initializer. GPT-2 exports as plain Gemms, and a transposed embedding."""
+    graph, make_node = model.graph, onnx.helper.make_node
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "Gemm":
+            product = f"{node.output[0]}_product"
+            nodes.append(make_node("MatMul", node.input[:2], [product], node.name))
+            nodes.append(make_node("Add", [product, node.input[2]], node.output))
+        elif node.op_type == "Transpose" and node.input[0] in weights:
+            transposed = onnx.numpy_helper.to_array(weights[node.input[0]]).T
+            graph.initializer.append(onnx.numpy_helper.from_array(transposed, node.output[0]))
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return model
 
 
 def _quantise_gpt2(path: Path, inputs: Inputs) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantiser = MatMulNBitsQuantizer(onnx.load(_source("distilgpt2", path)), block_size=32)
+    quantiser = MatMulNBitsQuantizer(_with_constant_matmuls(onnx.load(_source("distilgpt2", path))), block_size=32)
     quantiser.process()
-    quantiser.model.save_model_to_file(str(path))
+    _save_with({"MatMulNBits"}, quantiser.model.model, path)
 
 
 def _copy_minilm(path: Path, inputs: Inputs) -> None:
     shutil.copyfile(_source("minilm", path), path)
-
-
-def _write_kokoro(path: Path, inputs: Inputs) -> None:
-    """The export has no random operator, but two tensors are random in effect, and so are recorded and made inputs.
-
-    They are the sine of thousands of radians, and the phase of spectra whose empty bins hold only rounding errors. With
-    either, ONNX Runtime does not agree with itself at another optimisation level. The sine's angle becomes an output.
-    """
-    import onnxruntime
-
-    def port(name: str, *shape: int | str) -> onnx.ValueInfoProto:
-        full_name = f"/decoder/decoder/generator/{name}_output_0"
-        return onnx.helper.make_tensor_value_info(full_name, onnx.TensorProto.FLOAT, shape)
-
-    zoo.download("onnx-community/Kokoro-82M-v1.0-ONNX", "model.onnx", path, inputs)
-    model = onnx.load(path)
-    graph, noisy = model.graph, [port("m_source/l_sin_gen/Sin", 1, "samples", 9), port("Where_1", 1, 11, "frames")]
-    names = [tensor.name for tensor in noisy]
-    graph.output.extend(noisy)
-    inputs.update(zip(names, onnxruntime.InferenceSession(model.SerializeToString()).run(names, inputs), strict=True))
-    del graph.output[1:]
-    graph.output.append(port("m_source/l_sin_gen/Transpose_3", 1, "num_samples", 9))
-    graph.input.extend(noisy)
-    for node in [node for node in graph.node if node.output[0] in names]:
-        graph.node.remove(node)
-    onnx.save(model, path)
-
-
-def _phonemes() -> Inputs:
-    ids = np.pad(np.random.default_rng(0).integers(43, 150, (1, 20)), ((0, 0), (1, 1)))
-    return {"input_ids": ids, "style": 0.1 * _normal(style=(1, 256))["style"], "speed": np.ones(1, np.float32)}
 
 
 _rows = partial(_normal, X=(1000, 32))
@@ -221,5 +218,5 @@ RECIPES = {
     "minilm_batch16": Recipe(_copy_minilm, partial(zoo.sentences, 16)),
     "minilm_optimised": Recipe(_optimise_minilm, zoo.sentences),
     "distilgpt2_4bit": Recipe(_quantise_gpt2, partial(zoo.token_ids, 64)),
-    "kokoro": Recipe(_write_kokoro, _phonemes),
+    "kokoro": Recipe(kokoro.write, kokoro.phonemes),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
@@ -17,7 +17,7 @@ from tensorkiln.operators.arguments import (
 )
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, arange, as_size, constant, floor, minimum, require
+from tensorkiln.primitives import Tensor, arange, as_size, concat, constant, floor, minimum, require
 
 
 @operator("Pad", since=2, widens=False)
@@ -45,7 +45,19 @@ def pad(x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | Non
             position = arange(shape[axis], axis=axis, rank=x.rank) - dims.maximum(start, 0)
             # A gather clamps its indices, which is all that `edge` needs.
             sources[axis] = position if mode == "edge" else _FOLDS[mode](position.cast(F64), kept)
-    return x.at(shape, lambda index: [sources.get(axis, at) for axis, at in enumerate(index)])
+
+    def gathered(length: Dim, sources: Mapping[int, Tensor]) -> Tensor:
+        return x.at((*shape[:-1], length), lambda index: [sources.get(axis, at) for axis, at in enumerate(index)])
+
+    if (columns := sources.pop(x.rank - 1, None)) is None:
+        return gathered(shape[-1], sources) if sources else x.conform(shape)
+    # Only the ends of a row need gathering. Its middle moves as vectors.
+    left, right = dims.maximum(before[-1], 0), dims.maximum(after[-1], 0)
+    ends = [
+        gathered(length, {**sources, x.rank - 1: columns.slice(-1, start, length)})
+        for start, length in ((0, left), (left + x.shape[-1], right))
+    ]
+    return concat([ends[0], gathered(x.shape[-1], sources), ends[1]], -1).conform(shape)
 
 
 def fit_last_axis(x: Tensor, size: Dim) -> Tensor:

@@ -21,8 +21,8 @@ from tensorkiln.primitives.evaluator import identity_of
 # From the state so far and the next element: the new state, and the element of the result.
 Step: TypeAlias = Callable[[Sequence[Register], Register], tuple[list[Register], Register]]
 
-# Neighbouring lines are scanned together, a cache line of f32 at a time.
-_LANES = 16
+# Neighbouring lines are scanned together, a cache line of f32 at a time, or four where there are many.
+_LANES, _MOST_LANES = 16, 64
 
 
 def _scan(x: Tensor, axis: Dim, initial: Sequence[float], step: Step, *, reverse: bool = False) -> Tensor:
@@ -35,7 +35,7 @@ def _scan(x: Tensor, axis: Dim, initial: Sequence[float], step: Step, *, reverse
         return dims.product(dims.choose(includes(position), size, 1) for position, size in enumerate(x.shape))
 
     length, inner = span(lambda at: dims.equal(at, axis)), span(lambda at: dims.less(axis, at))
-    lanes = 1 if inner == 1 else _LANES
+    lanes = 1 if inner == 1 else _MOST_LANES if dims.bounds(inner)[0] >= 4 * _MOST_LANES else _LANES
     strips = dims.ceildiv(inner, lanes)
     tasks = span(lambda at: dims.less(at, axis)) * strips
 
@@ -51,7 +51,7 @@ def _scan(x: Tensor, axis: Dim, initial: Sequence[float], step: Step, *, reverse
             walk.carried, element = step(walk.carried, source.load(position, lanes, mask))
             result.store(position, element, mask)
 
-    return kernel(scan_strip, [x], [(x.dtype, x.shape)], tasks=tasks, cost=4 * length + 20)[0]
+    return kernel(scan_strip, [x], [(x.dtype, x.shape)], tasks=tasks, cost=max(4, lanes // 4) * length + 20)[0]
 
 
 def cumulative(combine: str, x: Tensor, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Tensor:

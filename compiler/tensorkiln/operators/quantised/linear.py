@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
@@ -27,10 +29,15 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0, what: s
     return parameter.broadcast_to((size,)).reshape((size, *(1,) * (x.rank - 1 - axis)))
 
 
+def _is_needed(zero: Tensor | None) -> TypeGuard[Tensor]:
+    known = None if zero is None else zero.array()
+    return zero is not None and (known is None or bool(known.any()))
+
+
 def centre(x: Tensor, zero: Tensor | None) -> Tensor:
     """`x - zero`, exactly: as i32, or as f32 for the small floats."""
     wide = F32 if x.dtype.is_float else INT32
-    return x.cast(wide) if zero is None else x.cast(wide) - zero.cast(wide)
+    return x.cast(wide) - zero.cast(wide) if _is_needed(zero) else x.cast(wide)
 
 
 def dequantise(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -38,12 +45,19 @@ def dequantise(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def store(steps: Tensor, zero: Tensor | None, dtype: DType, *, saturate: bool = True) -> Tensor:
-    """The value of `dtype` that lies `steps` from `zero`, to the nearest even and within range."""
-    steps = steps if dtype.is_float or zero is None else steps.apply("round")
-    shifted = steps if zero is None else steps + zero.cast(steps.dtype)
-    return (
-        shifted.cast(dtype) if not saturate and dtype.is_float and dtype.bits == 8 else saturating_cast(shifted, dtype)
-    )
+    """The value of `dtype` that lies `steps` from `zero`, to the nearest even and within range.
+
+    As an integer NaN is the lowest, as in ONNX Runtime.
+    """
+    if dtype.is_float or dtype.bits > 16:
+        steps = steps if dtype.is_float or zero is None else steps.apply("round")
+        shifted = steps if zero is None else steps + zero.cast(steps.dtype)
+        return shifted.cast(dtype) if not saturate and dtype.bits == 8 else saturating_cast(shifted, dtype)
+    offset = zero.cast(steps.dtype) if _is_needed(zero) else steps.like(0)
+    low, high = dtype.lowest - offset, dtype.highest - offset
+    above = where(low < steps, steps, low)
+    whole = where(above < high, above, high).apply("round")
+    return (whole + offset if _is_needed(zero) else whole).cast(dtype)
 
 
 def _rounded_to(precision: DType, x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from tensorkiln.ir.types import F32, F64, INT64, DType
 from tensorkiln.operators.casts import saturating_cast
 from tensorkiln.operators.generators import whole_part
 from tensorkiln.operators.interpolation import Taps, neighbours, working_type
+from tensorkiln.operators.resize import thumbnails
 from tensorkiln.operators.resize.axes import TRANSFORMATIONS, Axis, Transformation
 from tensorkiln.primitives import Tensor, as_size, branch, clip, floor, minimum, replace_at, take, where
 
@@ -104,6 +105,8 @@ class Filter:
 def blend(x: Tensor, axes: Sequence[Axis], locate: Transformation, filter: Filter) -> Tensor:
     """One axis at a time, in the order that leaves the least to do."""
     y = x.cast(working_type(x.dtype))
+    if not filter.antialias and thumbnails.suits(x, axes, 2 * filter.radius):
+        return narrow(thumbnails.shrink(y, axes, [filter.taps(locate(axis), axis) for axis in axes]), x.dtype)
     for axis in sorted(axes, key=_turn):
         shape = replace_at(y.shape, axis.number, axis.new)
         (y,) = branch(axis.is_unchanged, partial(_keep, y, shape), partial(_blend_axis, y, axis, locate, filter))

@@ -12,6 +12,7 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.selection.heap import Heap, by_key, sort_keys
+from tensorkiln.operators.selection.merging import sorted_positions
 from tensorkiln.operators.text.elementwise import compare_strings
 from tensorkiln.primitives import Tensor, arange, as_size, kernel, replace_at, require, scatter, take
 
@@ -72,29 +73,22 @@ def _group_rows(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Groups of equal rows in ascending order: the first row of each, the group of each row, and their sizes."""
     length = rows.shape[0]
 
-    def group(build: Builder, keys: Buffer, order: Buffer, *results: Buffer) -> None:
+    def group(build: Builder, keys: Buffer, room: Buffer, *results: Buffer) -> None:
         firsts, inverse, counts, total = results
 
-        def precedes(one: Register, other: Register) -> Register:
-            sign = _compare_rows(keys, one, other)
-            return (sign < 0) | (sign.equal(0) & (one < other))
-
-        with build.each(length) as at:
-            order[at], counts[at] = at, 0
-        heap = Heap(order, precedes)
-        heap.arrange(build.index(length))
-        heap.sort(build.index(length))
+        order = sorted_positions(room, length, lambda one, other: _compare_rows(keys, one, other) < 0)
         last = build.variable(-1)
         with build.each(length) as at:
             row = order[at]
             with build.when(at.equal(0) | _compare_rows(keys, order[(at - 1).maximum(0)], row).unequal(0)):
                 last.value += 1
-                firsts[last.value] = row
+                firsts[last.value], counts[last.value] = row, 0
             inverse[row] = last.value
             counts[last.value] += 1
         total[0] = last.value + 1
 
-    _, firsts, inverse, counts, total = kernel(group, [rows], [*[(INT64, [length])] * 4, (INT64, [])])
+    outputs = [(INT64, [2 * length]), *[(INT64, [length])] * 3, (INT64, [])]
+    _, firsts, inverse, counts, total = kernel(group, [rows], outputs)
     return firsts.slice(0, 0, total.dim()), inverse, counts.slice(0, 0, total.dim())
 
 

@@ -12,12 +12,12 @@ from functools import reduce
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import INT32
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.operators.signal.complex_numbers import Complex
 from tensorkiln.primitives import Tensor, kernel
+from tensorkiln.primitives.tensor import emit
 
 # A butterfly's code grows with the square of its radix.
 _RADICES = (4, 2, 3, 5, 7, 11, 13, 17, 19)
@@ -45,44 +45,49 @@ class _Strip:
 
     real: Buffer
     imaginary: Buffer
-    start: Dim
-    stride: Dim
+    stride: int
     lanes: int
-    mask: Register | None = None
 
     def __getitem__(self, sample: Dim) -> _Number:
-        position = self.start + sample * self.stride
-        return Complex(*(part.load(position, self.lanes, self.mask) for part in (self.real, self.imaginary)))
+        return Complex(*(part.load(sample * self.stride, self.lanes) for part in (self.real, self.imaginary)))
 
     def __setitem__(self, sample: Dim, value: _Number) -> None:
         for part, register in zip((self.real, self.imaginary), value, strict=True):
-            part.store(self.start + sample * self.stride, register, self.mask)
+            part.store(sample * self.stride, register)
 
 
-def transform_columns(x: Complex[Tensor], roots: Complex[Tensor], radices: Sequence[int]) -> Complex[Tensor]:
-    """The transform of each column of a matrix. `roots` are the powers of `exp(-2πi / length)`."""
-    (length, count), dtype = x.real.shape, x.real.dtype
+def transform_rows(x: Complex[Tensor], roots: Complex[Tensor], radices: Sequence[int]) -> Complex[Tensor]:
+    """The transform of each row of a matrix. `roots` are the powers of `exp(-2πi / length)`."""
+    (count, length), dtype = x.real.shape, x.real.dtype
     lanes = _STRIP_BYTES // dtype.size
     strips = dims.ceildiv(count, lanes)
     share = dims.maximum(dims.ceildiv(strips, _MAX_TASKS), 1)
     tasks = dims.ceildiv(strips, share)
 
     def body(build: Builder, task: Register, *buffers: Buffer) -> None:
-        source, table, result, scratch = buffers[0:2], buffers[2:4], buffers[4:6], buffers[6:8]
+        source, table, result, scratch = buffers[0:2], _Strip(buffers[2], buffers[3], 1, 1), buffers[4:6], buffers[6]
         number = build.symbol(task, tasks)
-        spares = [_Strip(scratch[0], scratch[1], (2 * number + side) * length * lanes, lanes, lanes) for side in (0, 1)]
+        halves = [scratch.offset((2 * number + side) * length * 2 * lanes) for side in (0, 1)]
+        spares = [_Strip(half, half.offset(lanes), 2 * lanes, lanes) for half in halves]
         with build.loop(dims.minimum(strips - number * share, share)) as strip:
-            first, mask = (number * share + strip.index) * lanes, None
-            if count % lanes != 0:
-                mask = build.vector(tuple(range(lanes)), INT32) < dims.minimum(count - first, lanes)
-            start, end = (_Strip(real, imaginary, first, count, lanes, mask) for real, imaginary in (source, result))
+            first = (number * share + strip.index) * length * lanes
+            start, end = (
+                _Strip(one.offset(first), other.offset(first), lanes, lanes) for one, other in (source, result)
+            )
             stops = [start, *(spares[stage % 2] for stage in range(len(radices) - 1)), end]
             for stage in range(len(radices)):
-                _stage(stops[stage], stops[stage + 1], _Strip(table[0], table[1], 0, 1, 1), radices, stage)
+                _stage(stops[stage], stops[stage + 1], table, radices, stage)
 
-    outputs = [*[(dtype, (length, count))] * 2, *[(dtype, (tasks, 2, length, lanes))] * 2]
+    def into_strips(part: Tensor) -> Tensor:
+        return part.pad((0, 0), (strips * lanes - count, 0)).reshape((strips, lanes, length)).move_axis(1, 2)
+
+    def from_strips(part: Tensor) -> Tensor:
+        # Stored by itself, the transposition runs in registers.
+        return emit("copy", [part.move_axis(1, 2)]).reshape((strips * lanes, length)).slice(0, 0, count)
+
+    outputs = [*[(dtype, (strips, length, lanes))] * 2, (dtype, (tasks, 2, length, 2, lanes))]
     cost = share * length * len(radices) * _CYCLES_PER_ELEMENT
-    return Complex(*kernel(body, [*x, *roots], outputs, tasks=tasks, cost=cost)[:2])
+    return Complex(*kernel(body, [*x.map(into_strips), *roots], outputs, tasks=tasks, cost=cost)[:2]).map(from_strips)
 
 
 def _stage(source: _Strip, target: _Strip, roots: _Strip, radices: Sequence[int], stage: int) -> None:

@@ -13,7 +13,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F64, INT64, DType
 from tensorkiln.operators.padding import fit_last_axis
-from tensorkiln.operators.signal.butterflies import radices_of, transform_columns
+from tensorkiln.operators.signal.butterflies import radices_of, transform_rows
 from tensorkiln.operators.signal.complex_numbers import Complex
 from tensorkiln.primitives import Tensor, arange, as_size, branch, constant, log, loop, minimum, take, where
 
@@ -50,9 +50,9 @@ def _by_butterflies(x: Signal, radices: Sequence[int]) -> Signal:
     if not radices:
         return x
     *batch, length = x.real.shape
-    columns = x.map(lambda part: part.reshape((dims.product(batch), length)).transpose((1, 0)))
-    spectra = transform_columns(columns, _roots(arange(length), length, x.real.dtype), radices)
-    return spectra.map(lambda part: part.transpose((1, 0)).reshape((*batch, length)))
+    rows = x.map(lambda part: part.reshape((dims.product(batch), length)))
+    spectra = transform_rows(rows, _roots(arange(length), length, x.real.dtype), radices)
+    return spectra.map(lambda part: part.reshape((*batch, length)))
 
 
 def _in_two_steps(x: Signal, height: int) -> Signal:

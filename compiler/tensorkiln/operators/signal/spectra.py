@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
@@ -21,7 +23,6 @@ from tensorkiln.primitives import (
     full,
     minimum,
     require,
-    stack,
     tabulate,
     take,
     where,
@@ -37,6 +38,15 @@ def _as_complex(x: Tensor) -> Signal:
     parts = x.shape[-1]
     require(dims.at_most(1, parts) * dims.at_most(parts, 2), "the last axis must have size 1 or 2, not ", parts)
     return Complex(x.pick(-1, 0), full(x.shape[:-1], 0, x.dtype) if parts == 1 else fit_last_axis(x, 2).pick(-1, 1))
+
+
+def _interleaved(parts: Sequence[Tensor]) -> Tensor:
+    """One or two parts along a new last axis. Choosing in registers is quicker than storing every other element."""
+    if len(parts) == 1:
+        return parts[0].unsqueeze(-1)
+    *outer, length = parts[0].shape
+    real, imaginary = (part.at((*outer, 2 * length), lambda at: (*at[:-1], at[-1] // 2)) for part in parts)
+    return where((arange(2 * length) & 1).equal(0), real, imaginary).reshape((*outer, length, 2))
 
 
 def _spectrum(x: Tensor, length: Dim, inverse: int, onesided: int) -> Signal:
@@ -62,7 +72,7 @@ def _transform_axis(x: Tensor, length: Dim, axis: int, inverse: int, onesided: i
         parts = [inverse_fft(_mirrored(_as_complex(signal), length)).real]
     else:
         parts = list(_spectrum(signal, length, inverse, onesided))
-    return stack([part.move_axis(-1, axis) for part in parts], -1)
+    return _interleaved(parts).move_axis(-2, axis)
 
 
 def _transform(x: Tensor, length: Tensor | None, axis: Dim, inverse: int, onesided: int) -> Tensor:
@@ -115,7 +125,7 @@ def stft(
     frames = signal.cast(F64).at(shape, lambda index: (index[0], index[1] * stride + index[2], index[3]))
     if window is not None:
         frames = frames * window.conform((length,), "the window").cast(F64).unsqueeze(1)
-    return stack([part.cast(signal.dtype) for part in _spectrum(frames, length, 0, onesided)], -1)
+    return _interleaved([part.cast(signal.dtype) for part in _spectrum(frames, length, 0, onesided)])
 
 
 @operator("MelWeightMatrix", since=17)
