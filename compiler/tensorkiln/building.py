@@ -44,7 +44,17 @@ def build_split(
     test_data: Path | None = None,
 ) -> Build:
     """`test_data` is a case folder, by default the model's own, for the bundle's self-test and for `--validate`."""
-    report = compile_split(split, library, observer, Shipment(bundle, partial(_read_self_test, split, test_data)))
+    report = ship_split(split, library, observer, bundle=bundle, test_data=test_data)
+    return validate_build(report, split, library, test_data)
+
+
+def ship_split(
+    split: Split, library: Path, observer: Observer | None, *, bundle: Path | None = None, test_data: Path | None = None
+) -> Report:
+    return compile_split(split, library, observer, Shipment(bundle, partial(_read_self_test, split, test_data)))
+
+
+def validate_build(report: Report, split: Split, library: Path, test_data: Path | None) -> Build:
     if report.outcome is not Outcome.OK or not split.flags.validate_:
         return Build(report)
     from tensorkiln.triage.case_validation import validate_case

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, BinaryIO
 
 from fastapi import UploadFile
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from tensorkiln_service.parameters import MAX_LABELS, SHA256, LabelText, PlainText, read_labels
+from tensorkiln_service.parameters import LabelText, PlainText, read_labels
 from tensorkiln_service.schemas import PriorityName
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.hosts import default_host, describe_host, make_request
 from tensorkiln_workers.jobs.inputs import InputFile, lay_out
 from tensorkiln_workers.jobs.queries import find_job
 from tensorkiln_workers.jobs.submission import Priority, Submission, submit
-from tensorkiln_workers.records import Request
-from tensorkiln_workers.store.tables import FileRole, Job
+from tensorkiln_workers.store.tables import Job
+from tensorkiln_workers.texts import MAX_LABELS, SHA256, FlagsText
 
-FlagsText = Annotated[str, StringConstraints(max_length=65_536)]
 StoredFile = Annotated[str, StringConstraints(pattern=f"^{SHA256}:.+$")]
 
 
@@ -45,8 +45,8 @@ class JobForm(BaseModel):
         request = make_request(" ".join(self.flags), host)
         labels = read_labels(self.label)
         stored = [InputFile(name, sha256) for sha256, _, name in (text.partition(":") for text in self.stored)]
-        models = _store(deployment, project, self.model) or stored[:1]
-        data = _store(deployment, project, self.data) + (stored if self.model else stored[1:])
+        models = store_uploads(deployment, project, self.model) or stored[:1]
+        data = store_uploads(deployment, project, self.data) + (stored if self.model else stored[1:])
         priority = Priority[self.priority.upper()]
         submission = Submission(
             "compile", request, lay_out(models, data), labels, priority, self.cache, idempotency_key
@@ -64,20 +64,16 @@ class Retry(BaseModel):
 
     def submit(self, deployment: Deployment, project: str, job_id: str, idempotency_key: str | None) -> Job:
         first = find_job(deployment.database, project, job_id)
-        request = Request.model_validate(first.request)
-        submission = Submission(
-            first.kind,
-            request if self.flags is None else make_request(self.flags, request.host),
-            [InputFile(file.name, file.sha256) for file in first.files_in(FileRole.INPUT)],
-            {label.key: label.value for label in first.labels},
-            use_cache=self.cache,
-            idempotency_key=idempotency_key,
-            retry_of=first.id,
-        )
+        again = Submission.like(first)
+        if self.flags is not None:
+            chosen = make_request(self.flags, again.request.host)
+            changes = {name: getattr(chosen, name) for name in ("flags", "warnings", "target")}
+            again = replace(again, request=again.request.model_copy(update=changes))
+        submission = replace(again, use_cache=self.cache, idempotency_key=idempotency_key, retry_of=first.id)
         return submit(deployment, project, submission)
 
 
-def _store(deployment: Deployment, project: str, uploads: Sequence[UploadFile]) -> list[InputFile]:
+def store_uploads(deployment: Deployment, project: str, uploads: Sequence[UploadFile]) -> list[InputFile]:
     files: list[BinaryIO] = [upload.file for upload in uploads]
     contents = deployment.blobs.put(project, files)
     return [InputFile(upload.filename or "", content.sha256) for upload, content in zip(uploads, contents, strict=True)]

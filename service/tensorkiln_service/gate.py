@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import time
-
 from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
 from starlette import types as asgi
 
-from tensorkiln_service.access import Doorkeeper
+from tensorkiln_service.access import Caller, Doorkeeper
 from tensorkiln_service.problems import EXPLAINED, problem_for
+from tensorkiln_service.rates import RateLimit
 from tensorkiln_workers.store.tokens import Scope
 
 DOCS_ASSETS = "/docs/assets"
@@ -28,7 +23,6 @@ _UPLOADS = (("POST", "/v1/jobs"), ("PUT", "/v1/blobs"))
 class Gate:
     def __init__(self, app: asgi.ASGIApp) -> None:
         self._app = app
-        self._rates = FixedWindowRateLimiter(MemoryStorage())
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
         if scope["type"] == "http" and not _is_public(scope["path"]):
@@ -39,24 +33,24 @@ class Gate:
         return await self._app(scope, receive, send)
 
     async def _admit(self, request: Request) -> asgi.Receive:
-        doorkeeper: Doorkeeper = request.state.doorkeeper
-        try:
-            caller = await run_in_threadpool(doorkeeper.identify, request)
-        except HTTPException:
-            self._count(request, "address", request.client.host if request.client else "")
-            raise
-        self._count(request, "project", caller.project)
+        caller = await run_in_threadpool(_identify, request)
         if request.method not in ("GET", "HEAD", "OPTIONS"):
             caller.require(Scope.SUBMIT)
         request.state.caller = caller
         return _limited_body(request)
 
-    def _count(self, request: Request, *who: str) -> None:
-        rate = RateLimitItemPerMinute(request.state.deployment.settings.max_requests_per_minute)
-        if not self._rates.hit(rate, *who):
-            seconds = max(1, math.ceil(self._rates.get_window_stats(rate, *who).reset_time - time.time()))
-            detail = f"the limit is {rate.amount} requests a minute (TENSORKILN_MAX_REQUESTS_PER_MINUTE)"
-            raise HTTPException(429, detail, {"Retry-After": str(seconds)})
+
+def _identify(request: Request) -> Caller:
+    """Counts the request against its project, or against its address if it has no valid token."""
+    doorkeeper: Doorkeeper = request.state.doorkeeper
+    rate_limit: RateLimit = request.state.rate_limit
+    try:
+        caller = doorkeeper.identify(request)
+    except HTTPException:
+        rate_limit.count("address", request.client.host if request.client else "")
+        raise
+    rate_limit.count("project", caller.project)
+    return caller
 
 
 def _is_public(path: str) -> bool:

@@ -6,26 +6,27 @@ import re
 from collections.abc import Iterable
 from typing import Annotated
 
-from fastapi import Depends, Header, Path, Request
+from fastapi import Depends, Header, Path, Query, Request
 from pydantic import StringConstraints
 
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.refusals import BadRequestError
+from tensorkiln_workers.texts import PLAIN, SHA256
 
 MAX_WAIT_SECONDS = 600
-MAX_LABELS = 32
-# PostgreSQL cannot store a NUL, and no control character belongs in a name.
-_PLAIN = r"[^\x00-\x1f]"
-SHA256 = "[0-9a-f]{64}"
 
-JobId = Annotated[str, Path(pattern=rf"^{_PLAIN}+$", max_length=100)]
+Id = Annotated[str, Path(pattern=rf"^{PLAIN}+$", max_length=100)]
+JobId = Id
+Cursor = Annotated[str | None, Query(pattern="^([0-9a-f]{24})?$", description="The last page's `next`.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
 Sha256 = Annotated[str, Path(pattern=f"^{SHA256}$")]
-PlainText = Annotated[str, StringConstraints(pattern=rf"^{_PLAIN}*$", max_length=700)]
-LabelText = Annotated[str, StringConstraints(pattern=rf"^[^=\x00-\x1f]{{1,64}}={_PLAIN}{{0,256}}$")]
+PlainText = Annotated[str, StringConstraints(pattern=rf"^{PLAIN}*$", max_length=700)]
+LabelText = Annotated[str, StringConstraints(pattern=rf"^[^=\x00-\x1f]{{1,64}}={PLAIN}{{0,256}}$")]
 IdempotencyKey = Annotated[
     str | None,
     Header(
-        pattern=r"^[ -~]{1,200}$", description="Sending the same request with the same key again gives the same job."
+        pattern=r"^[ -~]{1,200}$",
+        description="Sending the same request with the same key again gives the same job or run.",
     ),
 ]
 
@@ -45,7 +46,7 @@ async def _deployment(request: Request) -> Deployment:
 
 async def _wait_seconds(
     prefer: Annotated[
-        str, Header(description=f"`wait=N` holds the answer until the job ends, for up to {MAX_WAIT_SECONDS} s.")
+        str, Header(description=f"`wait=N` holds the answer until the work ends, for up to {MAX_WAIT_SECONDS} s.")
     ] = "",
 ) -> float:
     # RFC 7240 says to ignore a preference that is not understood.

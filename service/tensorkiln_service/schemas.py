@@ -8,8 +8,20 @@ from typing import Literal
 from pydantic import Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
+from tensorkiln.triage.measurements import ValidationSummary
+from tensorkiln_workers.groups.queries import group_ids_of
 from tensorkiln_workers.jobs.submission import Priority
-from tensorkiln_workers.records import DumpRecord, Machine, Progress, Record, Request, Result, SplitResult, Timing
+from tensorkiln_workers.records import (
+    DumpRecord,
+    Machine,
+    Progress,
+    Record,
+    Reproducer,
+    Request,
+    Result,
+    SplitResult,
+    Timing,
+)
 from tensorkiln_workers.store import tables
 from tensorkiln_workers.store.tables import FileRole, JobState
 
@@ -39,12 +51,16 @@ class Job(Record):
     artifacts: list[File]
     dumps: list[Dump]
     splits: list[SplitResult] = Field(description="Empty unless the model is an MLIR file with several splits.")
+    validation: ValidationSummary | None = Field(description="Null unless the library was validated.")
+    groups: list[str] = Field(description="The groups of its failures: one, unless its splits fail in several ways.")
+    reproducer: Reproducer | None = Field(description="What a `reduce` job found.")
     inputs: list[File]
     flags: list[str] = Field(description="The flags that were given, in our own spelling.")
     target: Machine | None = Field(description="What the target flags and `host` resolved to.")
     labels: dict[str, str]
-    priority: PriorityName
+    priority: Literal[PriorityName, "background"]
     cached: bool = Field(description="The result is that of an equal job.")
+    library_cached: bool = Field(description="The library is that of an earlier job, and only the validation is new.")
     build: str | None = Field(description="The compiler that made the result.")
     retry_of: str | None
     attempts: int
@@ -78,6 +94,10 @@ def show_job(job: tables.Job) -> Job:
             "artifacts": _show_files(job, FileRole.ARTIFACT),
             "dumps": [dump.model_dump() | file.model_dump() for dump, file in dumps],
             "splits": result.splits,
+            "validation": result.validation,
+            "groups": group_ids_of(job),
+            "reproducer": result.reproducer,
+            "library_cached": result.library_cached,
             "inputs": _show_files(job, FileRole.INPUT),
             "flags": request.flags,
             "target": result.target or request.target,

@@ -16,6 +16,7 @@ from starlette.formparsers import MultiPartParser
 
 from tensorkiln_service.access import Doorkeeper, is_loopback
 from tensorkiln_service.app import create_app
+from tensorkiln_service.rates import RateLimit
 from tensorkiln_workers.deployment import Deployment, open_deployment
 from tensorkiln_workers.dispatch.pool import working_in_threads
 from tensorkiln_workers.dispatch.tickets import LocalTickets
@@ -62,7 +63,8 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
             host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
             announce(f"http://{host}:{listener.getsockname()[1]}")
             doorkeeper = Doorkeeper(deployment.database, is_exposed=not is_loopback(settings.host))
-            yield {"deployment": deployment, "doorkeeper": doorkeeper, "closing": closing}
+            rate_limit = RateLimit(settings)
+            yield {"deployment": deployment, "doorkeeper": doorkeeper, "rate_limit": rate_limit, "closing": closing}
 
         config = uvicorn.Config(
             create_app(lifespan),

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import errno
 import logging
+import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tensorkiln.diagnostics import Outcome
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.jobs.ending import Ending, OutputFile
+from tensorkiln_workers.jobs.loans import lend_library
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.kinds.kind import JobFolder
 from tensorkiln_workers.records import Progress, Result
@@ -32,7 +34,7 @@ class Attempt:
         self._deployment = deployment
         settings = deployment.settings
         self._limits = Limits(
-            seconds=settings.max_job_seconds,
+            seconds=min(settings.max_job_seconds, job.request.get("seconds") or math.inf),
             memory_bytes=settings.max_job_memory_bytes,
             disk_bytes=settings.max_job_disk_bytes,
             dump_bytes=settings.max_dump_bytes,
@@ -61,11 +63,13 @@ class Attempt:
         folder.temporary.mkdir()
         for file in job.files_in(FileRole.INPUT):
             self._deployment.blobs.download(job.project, file.sha256, folder.inputs / file.name)
+        lend_library(self._deployment, job, folder)
         return Order(kind=job.kind, request=job.request, name=job.name, folder=folder.root, limits=self._limits)
 
-    def _announce(self, progress: Progress) -> None:
-        self.progress = progress.model_dump()
-        self._deployment.signals.publish(self.job.id, self.progress)
+    def _announce(self, steps: Sequence[Progress]) -> None:
+        news = [step.model_dump() for step in steps]
+        self.progress = news[-1]
+        self._deployment.signals.publish(self.job.id, news)
 
     def _store_outputs(self, result: Result, folder: JobFolder) -> list[OutputFile]:
         outputs = [(FileRole.ARTIFACT, name) for name in result.artifacts]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
 from tensorkiln.target import Target
+from tensorkiln.triage.measurements import Blame, Measurement, ValidationSummary
 from tensorkiln_workers.views import Excerpt, KernelProfile
 
 # The child's word for these is not trusted, so none can name another folder.
@@ -40,6 +42,8 @@ class Request(Record):
     warnings: tuple[str, ...] = ()
     host: Machine
     target: Machine | None
+    seconds: float | None = Field(default=None, description="A time limit below the deployment's.")
+    is_lone_file: bool = Field(default=False, description="A case that is no folder, such as a `.mlir` test.")
 
 
 class Progress(Record):
@@ -74,6 +78,17 @@ class SplitResult(Record):
     diagnostics: tuple[Diagnostic, ...]
     target: Machine | None
     artifact: str | None
+    validation: ValidationSummary | None = None
+
+
+class Reproducer(Record):
+    """What a reduction left of a model. Its files are the job's artifacts."""
+
+    fingerprint: str
+    nodes_before: int
+    operators: tuple[str, ...] = Field(description="Of the nodes that are left.")
+    command: str = Field(description="It shows the failure, in the folder of the files.")
+    blame: Blame | None
 
 
 class Result(Record):
@@ -89,6 +104,26 @@ class Result(Record):
     dump_index: OutputName | None = None
     excerpts: tuple[Excerpt, ...] = ()
     profiles: tuple[KernelProfile, ...] = ()
+    validation: ValidationSummary | None = None
+    measurements: tuple[Measurement, ...] = ()
+    reproducer: Reproducer | None = None
+    # The flags of its one library, where another job may use that, and whether it came from another job itself.
+    library_flags: tuple[str, ...] | None = None
+    library_cached: bool = False
+
+    @staticmethod
+    def measured(measurements: Sequence[Measurement]) -> Result:
+        return Result(
+            outcome=Outcome.worst(part.outcome for part in measurements),
+            diagnostics=tuple(dict.fromkeys(found for part in measurements for found in part.diagnostics)),
+            validation=measurements[0].validation,
+            measurements=tuple(measurements),
+        )
+
+    def parts(self) -> Sequence[Measurement]:
+        """Each thing that passed or failed on its own: the splits, or else the whole."""
+        splits = [Measurement(split=it.number, outcome=it.outcome, diagnostics=it.diagnostics) for it in self.splits]
+        return self.measurements or splits or [Measurement(outcome=self.outcome, diagnostics=self.diagnostics)]
 
     @staticmethod
     def failure(

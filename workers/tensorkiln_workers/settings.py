@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 _GIB = 2**30
+
+WebhookUrl = Annotated[str, Field(pattern=r"^https?://[!-~]+$")]
 
 
 class Settings(BaseSettings):
@@ -44,6 +47,11 @@ class Settings(BaseSettings):
     max_attempts: PositiveInt = 3
     drain_seconds: float = Field(60, ge=0)
 
+    main_branch: str = "main"
+    reduce_seconds: PositiveFloat = 120
+    auto_reduce: bool = True
+    webhooks: dict[WebhookUrl, SecretStr] = {}
+
     retention_days: PositiveFloat | None = None
     retention_bytes: ByteSize | None = None
     blob_grace_seconds: PositiveFloat = 3600
@@ -53,11 +61,23 @@ class Settings(BaseSettings):
     def _absolute(cls, folder: Path) -> Path:
         return folder.expanduser().absolute()
 
+    @field_validator("webhooks")
+    @classmethod
+    def _signing_secrets(cls, webhooks: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for secret in (secret.get_secret_value() for secret in webhooks.values()):
+            if not re.fullmatch(r"whsec_[A-Za-z0-9+/]{32,}={0,2}", secret) or len(secret.removeprefix("whsec_")) % 4:
+                raise ValueError("a secret is whsec_ and then at least 24 random bytes in Base64")
+        return webhooks
+
     @model_validator(mode="after")
     def _shared_stores(self) -> Self:
         if self.is_distributed and not (self.database_url and self.blob_url):
             raise ValueError("TENSORKILN_REDIS_URL needs TENSORKILN_DATABASE_URL and TENSORKILN_BLOB_URL too")
         return self
+
+    def side_branch(self, branch: str | None) -> str | None:
+        """None for the main branch, which is also where work without a branch belongs."""
+        return None if branch in (None, "", self.main_branch) else branch
 
     @property
     def is_distributed(self) -> bool:

@@ -96,5 +96,7 @@ def _describe(case: Case, result: CaseResult) -> str:
         lines.append(f"... and {len(result.diagnostics) - _SHOWN_DIAGNOSTICS} more")
     if result.expected and not result.verdict.is_good:
         lines.append(f"the expected failure is {result.expected.fingerprint}" if result.fingerprint else result.summary)
-    heading = f"{result.verdict.upper()} {result.name}" + (f"  [{result.fingerprint}]" if result.fingerprint else "")
+    heading = f"{result.verdict.upper().replace('-', ' ')} {result.name}" + (
+        f"  [{result.fingerprint}]" if result.fingerprint else ""
+    )
     return printable("\n".join([heading, *(textwrap.indent(line, "    ") for line in lines)]))

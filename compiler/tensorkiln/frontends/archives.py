@@ -45,9 +45,9 @@ def is_archive(path: Path) -> bool:
     return head.startswith(_ZIP_MAGIC + _COMPRESSED_MAGIC) or head[257:263] in (b"ustar\0", b"ustar ")
 
 
-def unpack(archive: Path, folder: Path) -> None:
+def unpack(archive: Path, folder: Path, ceiling: int | None = None) -> None:
     """Writes the archive's regular files under `folder`. Links and paths that leave it are refused."""
-    ceiling = int(os.environ.get("TENSORKILN_MAX_UNPACKED_BYTES") or MAX_UNPACKED_BYTES)
+    ceiling = ceiling or int(os.environ.get("TENSORKILN_MAX_UNPACKED_BYTES") or MAX_UNPACKED_BYTES)
     limit = min(ceiling, max(FREELY_UNPACKED_BYTES, archive.stat().st_size * MAX_COMPRESSION_RATIO))
     members = _zip_members if _read_head(archive).startswith(_ZIP_MAGIC) else _tar_members
     total = 0

@@ -22,10 +22,11 @@ from tensorkiln.triage.datasets import DataSet
 from tensorkiln.triage.dissection import Dissection
 from tensorkiln.triage.execution import as_compiled
 from tensorkiln.triage.interpreter import NotInterpretableError, interpret
+from tensorkiln.triage.measurements import Blame
 from tensorkiln.triage.narrowing import narrow
 from tensorkiln.triage.specimens import Specimen, Trial, try_specimen
 from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.validation import Blame, Evidence, Validation
+from tensorkiln.triage.validation import Evidence, Validation
 
 DEFAULT_SECONDS = 100.0
 # The pass that turns primitives into kernels. No later stage can be told apart from it by interpreting.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensorkiln.diagnostics import RejectionError
 from tensorkiln.flag_parsing import UsageError
-from tensorkiln.frontends.archives import Unpacked, is_archive
+from tensorkiln.frontends.archives import Unpacked, is_archive, visible_files
 from tensorkiln.triage.datasets import has_data
 from tensorkiln.triage.settings import CASE_SETTINGS
 
@@ -28,6 +28,11 @@ class Case:
     @property
     def is_mlir_test(self) -> bool:
         return self.folder is None and self.model.suffix.lower() == ".mlir"
+
+    def files(self) -> dict[str, Path]:
+        """By their paths in its folder."""
+        paths = visible_files(self.folder) if self.folder else [self.model]
+        return {path.relative_to(self.model.parent).as_posix(): path for path in paths}
 
 
 def find_cases(paths: Sequence[Path]) -> list[Case]:

@@ -29,7 +29,7 @@ _HEARTBEAT_SECONDS = 0.2
 _MAX_ITEMS_PER_CHILD = 200
 _PR_SET_PDEATHSIG = 1
 
-_to_parent: Connection | None = None
+_listener: Callable[[Stage], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,14 @@ class Death:
 
 
 def announce(stage: Stage) -> None:
-    """Tells the parent what this child does now: for its progress, and for its account of a death."""
-    if _to_parent is not None:
-        _to_parent.send(("stage", stage))
+    """Tells whoever supervises this process what it does now: for progress, and for an account of its death."""
+    if _listener is not None:
+        _listener(stage)
+
+
+def announce_to(listener: Callable[[Stage], None]) -> None:
+    global _listener
+    _listener = listener
 
 
 class AnnouncingObserver(Observer):
@@ -185,8 +190,8 @@ def _apply(function: Callable[[Item], Result], items: Sequence[Item], index: int
 
 
 def _serve(work: Callable[[int], object], orders: Connection, connection: Connection, scratch: str) -> None:
-    global _to_parent
-    _to_parent, tempfile.tempdir = connection, scratch
+    tempfile.tempdir = scratch
+    announce_to(lambda stage: connection.send(("stage", stage)))
     # Ctrl-C reaches every process of the terminal. A child just ends, and the parent cleans up.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _end_with_parent()

@@ -12,6 +12,7 @@ import signal
 from collections.abc import Iterable
 
 from tensorkiln.diagnostics import Diagnostic, Outcome, Severity
+from tensorkiln.rendering import printable
 
 # A mismatch's diagnostic has one of these codes, and its location names the blamed operator.
 MISMATCH_CODES = {
@@ -40,7 +41,7 @@ def fingerprint(outcome: Outcome, diagnostics: Iterable[Diagnostic]) -> str | No
         causes = [_mismatch(found) for found in errors[:1]]
     else:
         causes = sorted({_rejection(outcome, found) for found in errors})
-    return ":".join(filter(None, (outcome.value, "+".join(causes))))
+    return printable(":".join(filter(None, (outcome.value, "+".join(causes)))))
 
 
 def _crash(found: Diagnostic) -> str:
@@ -51,14 +52,14 @@ def _crash(found: Diagnostic) -> str:
 
 def _mismatch(found: Diagnostic) -> str:
     kind = _MISMATCH_KINDS.get(found.code)
-    return found.code if kind is None else f"{_operator(found) or 'model'}:{kind}"
+    return found.code if kind is None else f"{operator_of(found) or 'model'}:{kind}"
 
 
 def _rejection(outcome: Outcome, found: Diagnostic) -> str:
     """A limit, or a fault of a file's structure, is the same whichever operator meets it."""
     is_general = outcome is Outcome.LIMIT or (outcome is Outcome.INVALID and found.stage == "parse")
-    return found.code if is_general or not found.location.op else f"{found.code}:{_operator(found)}"
+    return found.code if is_general or not found.location.op else f"{found.code}:{operator_of(found)}"
 
 
-def _operator(found: Diagnostic) -> str:
+def operator_of(found: Diagnostic) -> str:
     return (found.location.op or "").removeprefix("onnx.")[:80]

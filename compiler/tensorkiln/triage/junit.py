@@ -23,7 +23,7 @@ def render_junit(results: Iterable[CaseResult], suite_name: str = "tensorkiln") 
 
 
 def _test_case(result: CaseResult, suite_name: str) -> junitparser.TestCase:
-    case = junitparser.TestCase(_xml_text(result.name), _xml_text(suite_name), round(result.seconds, 3))
+    case = junitparser.TestCase(_xml_text(result.title), _xml_text(suite_name), round(result.seconds, 3))
     details = _xml_text(render_text(result.diagnostics))
     if result.verdict is Verdict.EXPECTED_FAILURE and result.expected:
         case.result = [junitparser.Skipped(_xml_text(f"expected failure: {result.expected.reason}"))]

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import platform
+import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Latency:
     fastest: float
     spread: float
     runs: int
+    cpu: str
 
 
 def measure_latency(run: Callable[[], object], *, seconds: float, least_runs: int = 3) -> Latency:
@@ -27,7 +32,15 @@ def measure_latency(run: Callable[[], object], *, seconds: float, least_runs: in
         times.append(time.perf_counter() - start)
     times.sort()
     spread = times[len(times) * 3 // 4] - times[len(times) // 4]
-    return Latency(statistics.median(times), times[0], spread, len(times))
+    return Latency(statistics.median(times), times[0], spread, len(times), _cpu_model())
+
+
+@cache
+def _cpu_model() -> str:
+    """Linux names an x86 by its model, and an Arm by its part number."""
+    description = Path("/proc/cpuinfo")
+    found = description.exists() and re.search(r"^(?:model name|CPU part)\s*: (.+)", description.read_text(), re.M)
+    return found[1] if found else platform.processor() or platform.machine()
 
 
 def format_seconds(seconds: float) -> str:

@@ -18,6 +18,7 @@ from tensorkiln.triage.comparison import Tolerance
 from tensorkiln.triage.datasets import DataSet, Interface, has_data, read_data_sets
 from tensorkiln.triage.dissection import Dissection
 from tensorkiln.triage.fingerprints import fingerprint
+from tensorkiln.triage.measurements import Blame
 from tensorkiln.triage.narrowing import narrow
 from tensorkiln.triage.outside_checks import OutsideCheck
 from tensorkiln.triage.seeding import seeded_inputs
@@ -25,7 +26,7 @@ from tensorkiln.triage.settings import read_case_settings
 from tensorkiln.triage.shrinking import shrink
 from tensorkiln.triage.specimens import Specimen, Trial, try_specimen
 from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.validation import Blame, Evidence, validate
+from tensorkiln.triage.validation import Evidence, validate
 from tensorkiln.triage.values import DataError
 from tensorkiln.triage.warming import warm_up
 
@@ -88,6 +89,7 @@ def reduce_outside(
 ) -> Reduction:
     """Keeps another program's failure. It is given the model in the form that the original has."""
     deadline, subject = time.monotonic() + seconds, _read(split)
+    assert isinstance(split.source, Path)
     wanted = check.failure(split.source)
     if wanted is None:
         raise NotReducibleError("the command succeeds on it, so there is nothing to reduce")
@@ -123,7 +125,7 @@ def _compile_and_validate(split: Split, folder: Path | None) -> tuple[Trial, Evi
         report = compile_split(split, library, AnnouncingObserver())
         if report.outcome is not Outcome.OK:
             return Trial(report.outcome, report.diagnostics), None
-        tolerance = read_case_settings(folder).comparison if folder else None
+        tolerance = read_case_settings(folder).comparison
         data = folder if folder and has_data(folder) else None
         validation = validate(Subject.of_split(split), library, data=data, tolerance=tolerance, timed=False)
     return Trial(validation.outcome, validation.diagnostics), validation.evidence

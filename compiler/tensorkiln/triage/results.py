@@ -1,46 +1,82 @@
-"""How a case ended, and whether that was expected."""
+"""How a case ended, whether that was expected, and how it differs from a baseline."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
-from tensorkiln.diagnostics import Diagnostic, Outcome, Severity
+from pydantic import Field, computed_field
+
+from tensorkiln.diagnostics import Diagnostic, Outcome
+from tensorkiln.triage.expectations import ExpectedFailure
 from tensorkiln.triage.fingerprints import fingerprint
-from tensorkiln.triage.settings import (
-    ExpectedFailure,
-)
-from tensorkiln.triage.validation import Validation
+from tensorkiln.triage.latency import Latency
+from tensorkiln.triage.measurements import Measurement, most_telling_first
 
 
 class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
-    EXPECTED_FAILURE = "failed as expected"
-    FAILED_DIFFERENTLY = "failed differently"
-    UNEXPECTED_PASS = "passed unexpectedly"
+    EXPECTED_FAILURE = "failed-as-expected"
+    FAILED_DIFFERENTLY = "failed-differently"
+    UNEXPECTED_PASS = "passed-unexpectedly"
 
     @property
     def is_good(self) -> bool:
         return self in (Verdict.PASSED, Verdict.EXPECTED_FAILURE)
 
 
+class Change(StrEnum):
+    """Since the baseline, in the order in which a reader wants them."""
+
+    NEW_FAILURE = "new-failure"
+    FAILING_DIFFERENTLY = "failing-differently"
+    STILL_FAILING = "still-failing"
+    FIXED = "fixed"
+    ADDED = "added"
+    UNCHANGED = "unchanged"
+
+
+class Mark(StrEnum):
+    """What else the comparison with earlier runs found. None of these changes a verdict."""
+
+    FLAKY = "flaky"
+    LARGER = "larger"
+    SLOWER = "slower"
+
+
 @dataclass(frozen=True)
-class CaseResult:
-    """A `.mlir` test has one result for each split."""
+class Before:
+    """The baseline's result."""
 
+    fingerprint: str | None
+    library_bytes: int | None
+    latency: Latency | None
+
+
+class CaseResult(Measurement):
     name: str
-    outcome: Outcome
-    diagnostics: tuple[Diagnostic, ...]
-    seconds: float = 0.0
-    library_bytes: int | None = None
-    validation: Validation | None = None
+    variant: str = Field(default="", description="The entry of the matrix.")
     expected: ExpectedFailure | None = None
+    build: str | None = Field(default=None, description="The compiler that made the result.")
+    cached: bool = False
+    change: Change | None = Field(default=None, description="Null without a baseline, and until the run is done.")
+    marks: tuple[Mark, ...] = ()
+    before: Before | None = Field(default=None, description="Given where there is a change or a mark.")
+    job: str | None = None
+    group: str | None = None
 
+    @staticmethod
+    def of(measurement: Measurement, name: str, **more: Any) -> CaseResult:
+        return CaseResult(**dict(measurement), name=name, **more)
+
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def fingerprint(self) -> str | None:
         return fingerprint(self.outcome, self.diagnostics)
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> Verdict:
         if self.expected is None:
@@ -49,14 +85,25 @@ class CaseResult:
             return Verdict.UNEXPECTED_PASS
         return Verdict.EXPECTED_FAILURE if self.expected.covers(self.fingerprint) else Verdict.FAILED_DIFFERENTLY
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
         """One line on what went wrong."""
-        if self.expected and self.outcome is Outcome.OK:
-            return f"it passes now, so remove its expected failure ({self.expected.reason})"
+        if self.outcome is Outcome.OK:
+            return f"it passes now, so remove its expected failure ({self.expected.reason})" if self.expected else ""
         return "".join(found.message.partition("\n")[0] for found in self.most_telling(1))
 
+    @property
+    def title(self) -> str:
+        return title_of(self.name, self.variant)
+
     def most_telling(self, count: int) -> list[Diagnostic]:
-        """Errors come before warnings, and a crash, which is reported last, before all."""
-        in_order = self.diagnostics[::-1] if self.outcome is Outcome.CRASH else self.diagnostics
-        return sorted(in_order, key=lambda found: found.severity is not Severity.ERROR)[:count]
+        return most_telling_first(self.outcome, self.diagnostics)[:count]
+
+
+def title_of(name: str, variant: str) -> str:
+    return f"{name} [{variant}]" if variant else name
+
+
+def in_words(term: str) -> str:
+    return term.replace("-", " ")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Note, Outcome
 from tensorkiln.ir.operations import entry_function
@@ -16,16 +16,17 @@ from tensorkiln.triage.datasets import DataSet, Interface, read_data_sets
 from tensorkiln.triage.emulation import CannotRunError
 from tensorkiln.triage.execution import Runner, as_compiled, open_library
 from tensorkiln.triage.fingerprints import MISMATCH_CODES
-from tensorkiln.triage.latency import Latency, format_seconds, measure_latency
+from tensorkiln.triage.latency import Latency, measure_latency
+from tensorkiln.triage.measurements import Blame, OutputError, Status, ValidationSummary
 from tensorkiln.triage.oracles import OracleError, installed_oracles
 from tensorkiln.triage.seeding import seeded_inputs
 from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.tolerances import choose_tolerance
 from tensorkiln.triage.values import DataError, Datum
 
-Status = Literal["matched", "mismatch", "inconclusive", "not-run"]
-
 _LATENCY_SECONDS = 0.2
+# Where validation was not asked for, as in a suite of a thousand cases, timing must cost next to nothing.
+_BRIEF_LATENCY_SECONDS = 0.003
 _RANDOM_OPERATORS = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial")
 
 
@@ -35,16 +36,6 @@ class Evidence:
 
     data: DataSet
     tolerance: Tolerance
-
-
-@dataclass(frozen=True)
-class Blame:
-    """`stage` is `lower` for an operator's definition, `generate` for a kernel, another pass, or None if unknown."""
-
-    node: Location
-    stage: str | None
-    reason: str
-    is_certain: bool
 
 
 @dataclass(frozen=True)
@@ -60,16 +51,25 @@ class Validation:
     blame: Blame | None = None
     evidence: Evidence | None = field(default=None, repr=False)
 
-    def describe(self) -> list[str]:
-        """Lines for a person: the verdict, each output's error, and the latency."""
-        lines = [f"validation: {self.status}" + (f" against {self.against}" if self.against else "")]
-        for check in self.outputs:
-            cosine = f", cosine {check.cosine:.6f}" if check.cosine is not None else ""
-            error = f"largest error {check.error:.3g} in values up to {check.largest:.3g}{cosine}"
-            lines.append(f"  {check.name}: {check.message if check.kind in ('type', 'shape', 'nan') else error}")
-        if self.latency:
-            lines.append(f"  latency: {format_seconds(self.latency.median)}, the median of {self.latency.runs:,} runs")
-        return lines
+    def summarise(self) -> ValidationSummary:
+        outputs = tuple(
+            OutputError(
+                name=check.name,
+                kind=check.kind,
+                message=check.message,
+                error=_finite(check.error),
+                largest=_finite(check.largest),
+                cosine=_finite(check.cosine),
+            )
+            for check in self.outputs
+        )
+        return ValidationSummary(
+            status=self.status, against=self.against, outputs=outputs, latency=self.latency, blame=self.blame
+        )
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
 
 
 def validate(
@@ -103,7 +103,8 @@ def validate(
     validation = next((other for other in validations if other.status != "matched"), validations[-1])
     if timed and is_native and validation.status == "matched":
         inputs = as_compiled(data_sets[0].inputs, subject.flags)
-        return replace(validation, latency=measure_latency(partial(run, inputs), seconds=_LATENCY_SECONDS))
+        seconds = _LATENCY_SECONDS if subject.flags.validate_ else _BRIEF_LATENCY_SECONDS
+        return replace(validation, latency=measure_latency(partial(run, inputs), seconds=seconds))
     return validation
 
 

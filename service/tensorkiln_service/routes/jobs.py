@@ -12,20 +12,23 @@ from tensorkiln.diagnostics import Outcome
 from tensorkiln_service.access import Admin, Reader, Submitter
 from tensorkiln_service.forms import JobForm, Retry
 from tensorkiln_service.parameters import (
-    MAX_LABELS,
+    Cursor,
     Deployed,
     IdempotencyKey,
     JobId,
     LabelText,
+    Limit,
     PlainText,
     WaitSeconds,
     read_labels,
 )
 from tensorkiln_service.schemas import Job, JobPage, job_url, show_job
 from tensorkiln_service.watching import Watching
+from tensorkiln_workers.groups import reducing
 from tensorkiln_workers.jobs import control, queries
 from tensorkiln_workers.refusals import RefusalError
 from tensorkiln_workers.store import tables
+from tensorkiln_workers.texts import MAX_LABELS
 
 router = APIRouter(tags=["jobs"])
 
@@ -78,8 +81,8 @@ def list_jobs(
     kind: PlainText | None = None,
     name: PlainText | None = None,
     label: Annotated[list[LabelText], Query(max_length=MAX_LABELS, description="`KEY=VALUE`; all must match.")] = [],  # noqa: B006
-    cursor: Annotated[str | None, Query(pattern="^([0-9a-f]{24})?$")] = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    cursor: Cursor = None,
+    limit: Limit = 50,
 ) -> JobPage:
     """The project's jobs, newest first."""
     wanted = queries.JobFilter(state, outcome, kind, name, read_labels(label))
@@ -124,6 +127,19 @@ async def retry_job(
 ) -> Job:
     """Make a new job from this one's files, with the same flags or others."""
     job = await run_in_threadpool((retry or Retry()).submit, deployment, project, job_id, idempotency_key)
+    return await acceptance.answer(job)
+
+
+@router.post("/v1/jobs/{job_id}/reduce", status_code=202, responses=_ENDED_IN_TIME)
+async def reduce_job(
+    job_id: JobId,
+    project: Submitter,
+    deployment: Deployed,
+    acceptance: Acceptance,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Make a job that shrinks this one's model while its failure holds."""
+    job = await run_in_threadpool(reducing.reduce_job, deployment, project, job_id, idempotency_key)
     return await acceptance.answer(job)
 
 

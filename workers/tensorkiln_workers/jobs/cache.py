@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from tensorkiln.diagnostics import Outcome
@@ -16,13 +16,16 @@ from tensorkiln_workers.store.tables import FileRole, Job, JobState
 _NEVER_CACHED = (Outcome.LIMIT, Outcome.CRASH)
 
 
+def reusable_jobs(project: str) -> Select[Job]:
+    """Newest first."""
+    ours = select(Job).filter_by(project=project, state=JobState.DONE, build=compiler_build(), reported=False)
+    return ours.where(Job.outcome.not_in(_NEVER_CACHED)).order_by(Job.id.desc())
+
+
 def answer_from_cache(session: Session, job: Job) -> None:
     if not job.use_cache:
         return
-    equal = select(Job).filter_by(
-        project=job.project, cache_key=job.cache_key, state=JobState.DONE, build=compiler_build()
-    )
-    source = session.scalar(equal.where(Job.outcome.not_in(_NEVER_CACHED)).order_by(Job.id.desc()).limit(1))
+    source = session.scalar(reusable_jobs(job.project).filter_by(cache_key=job.cache_key).limit(1))
     if source is not None:
         _copy_result(session, source, job)
 

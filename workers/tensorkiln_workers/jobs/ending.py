@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
+from tensorkiln_workers.groups.tracking import observe_job
 from tensorkiln_workers.records import Result
+from tensorkiln_workers.runs.recording import record_job
 from tensorkiln_workers.store.tables import Document, FileRole, Job, JobFile, JobState, now
-
-# Called in the transaction that makes a job done, so that what follows from a result happens exactly once.
-AFTER_DONE: list[Callable[[Session, Job], None]] = []
 
 
 class OutputFile(NamedTuple):
@@ -35,14 +34,20 @@ class Ending:
 
 
 def finish(session: Session, job: Job, ending: Ending, *, cached: bool = False) -> None:
+    """What follows from a result is in the same transaction, and so happens exactly once."""
+    settle(job, ending, cached=cached)
+    session.flush()
+    if not record_job(session, job):
+        observe_job(session, job)
+
+
+def settle(job: Job, ending: Ending, *, cached: bool = False) -> None:
     end(job, JobState.DONE)
     job.outcome, job.result, job.build, job.cached = ending.outcome, ending.result, ending.build, cached
     job.files += [
         JobFile(position=position, project=job.project, **file._asdict())
         for position, file in enumerate(ending.files, start=len(job.files))
     ]
-    for listener in AFTER_DONE:
-        listener(session, job)
 
 
 def end(job: Job, state: JobState) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import NamedTuple
@@ -12,6 +13,7 @@ _MODEL_SUFFIXES = (".onnx", ".mlir")
 # Within what Linux and macOS allow for one name and for a whole path.
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 700
+_TEST_DATA = re.compile(r"(test_data_set[^/]*/)?(in|out)put_?\d+\.(pb|npy|bin)|run_module_io_flags\.txt|case\.toml")
 
 
 class InputFile(NamedTuple):
@@ -21,6 +23,11 @@ class InputFile(NamedTuple):
     @property
     def path(self) -> PurePosixPath:
         return PurePosixPath(self.name)
+
+    @property
+    def is_test_data(self) -> bool:
+        """Or the settings of a case. Any other file may be part of the model."""
+        return _TEST_DATA.fullmatch(self.name) is not None
 
 
 def lay_out(models: Sequence[InputFile], data: Sequence[InputFile]) -> list[InputFile]:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import secrets
 from datetime import datetime, timedelta
 
-from sqlalchemy import Select, exists, select, update
-from sqlalchemy.orm import QueryableAttribute, Session, aliased
+from sqlalchemy import BindParameter, Select, bindparam, exists, select, update
+from sqlalchemy.orm import QueryableAttribute, Session, aliased, selectinload
 
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.jobs.cache import answer_equal_jobs
 from tensorkiln_workers.jobs.ending import Ending, finish
-from tensorkiln_workers.jobs.queries import WHOLE_JOB
 from tensorkiln_workers.store.tables import Document, Job, JobState, Project, now
 
 
@@ -23,7 +22,7 @@ def claim(deployment: Deployment, worker_id: str) -> Job | None:
         if name is None:
             return None
         with deployment.database.writing(name) as session:
-            job = session.scalar(_next_job_of(name).options(*WHOLE_JOB))
+            job = session.scalar(_NEXT_JOB, {"name": name})
             if job is None:
                 continue
             session.execute(update(Project).filter_by(name=name).values(served_at=now()))
@@ -77,7 +76,7 @@ def _held(session: Session, job: Job) -> Job | None:
     return session.scalar(select(Job).filter_by(id=job.id, lease=job.lease))
 
 
-def _next_job_of(project: str | QueryableAttribute[str]) -> Select[Job]:
+def _next_job_of(project: BindParameter[str] | QueryableAttribute[str]) -> Select[Job]:
     """A job waits while an equal one runs, whose result it will share."""
     other = aliased(Job)
     equal_job_runs = exists().where(
@@ -91,5 +90,7 @@ def _next_job_of(project: str | QueryableAttribute[str]) -> Select[Job]:
     )
 
 
+# Built once, since SQLAlchemy takes longer to build them than the database does to answer.
+_NEXT_JOB = _next_job_of(bindparam("name")).options(selectinload(Job.files))
 _URGENCY = _next_job_of(Project.name).with_only_columns(Job.priority).scalar_subquery()
 _NEXT_PROJECT = select(Project.name).where(_URGENCY.is_not(None)).order_by(_URGENCY, Project.served_at).limit(1)

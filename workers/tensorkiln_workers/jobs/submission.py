@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import logging
-import secrets
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.digests import digest
 from tensorkiln_workers.jobs.cache import answer_from_cache
 from tensorkiln_workers.jobs.inputs import InputFile
 from tensorkiln_workers.jobs.queries import WHOLE_JOB
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.records import Request
 from tensorkiln_workers.refusals import ConflictError, QueueFullError
-from tensorkiln_workers.store.blobs import stored_content
-from tensorkiln_workers.store.tables import FileRole, Job, JobFile, JobState, Label
+from tensorkiln_workers.settings import Settings
+from tensorkiln_workers.store.blobs import stored_sizes
+from tensorkiln_workers.store.tables import FileRole, Job, JobFile, JobState, Label, new_id
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +31,7 @@ class Priority(IntEnum):
 
     INTERACTIVE = 0
     BULK = 1
+    BACKGROUND = 2
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,37 @@ class Submission:
     idempotency_key: str | None = None
     retry_of: str | None = None
 
+    @staticmethod
+    def like(job: Job) -> Submission:
+        """The same work again."""
+        inputs = [InputFile(file.name, file.sha256) for file in job.files_in(FileRole.INPUT)]
+        labels = {label.key: label.value for label in job.labels}
+        return Submission(job.kind, KINDS[job.kind].request_type.model_validate(job.request), inputs, labels)
+
+    @cached_property
+    def cache_key(self) -> str:
+        identity = KINDS[self.kind].identity(self.request, self.inputs[0].name)
+        return digest(self.kind, identity, _contents(self.inputs))
+
+    @property
+    def library_key(self) -> str | None:
+        model, *others = self.inputs
+        identity = KINDS[self.kind].library_identity(self.request, model.name)
+        parts = [model, *(file for file in others if not file.is_test_data)]
+        return None if identity is None else digest(identity, model.name, _contents(parts))
+
+    @property
+    def whole_digest(self) -> str:
+        choices = dict(self.labels), self.priority, self.use_cache, self.retry_of
+        return digest(self.cache_key, self.inputs[0].name, choices)
+
 
 def submit(deployment: Deployment, project: str, submission: Submission) -> Job:
     with deployment.database.writing(project) as session:
         job = _find_repeat(session, project, submission)
         if job is not None:
             return job
-        job = admit(session, project, submission)
+        job = admit(session, deployment.settings, project, submission)
         if not job.has_ended:
             check_queue_depth(session, project, deployment.settings.max_queued_jobs)
     log.info("job accepted", extra={"job_id": job.id, "project": project, "cached": job.cached})
@@ -62,8 +86,16 @@ def submit(deployment: Deployment, project: str, submission: Submission) -> Job:
     return job
 
 
-def admit(session: Session, project: str, submission: Submission) -> Job:
+def admit(session: Session, settings: Settings, project: str, submission: Submission) -> Job:
     """Adds the job in the caller's transaction. The caller checks the queue's depth, and issues the ticket."""
+    job = new_job(project, submission, stored_sizes(session, project, [file.sha256 for file in submission.inputs]))
+    job.side_branch = settings.side_branch(submission.labels.get("branch"))
+    session.add(job)
+    answer_from_cache(session, job)
+    return job
+
+
+def new_job(project: str, submission: Submission, sizes: Mapping[str, int]) -> Job:
     inputs = [
         JobFile(
             position=position,
@@ -71,12 +103,12 @@ def admit(session: Session, project: str, submission: Submission) -> Job:
             name=file.name,
             project=project,
             sha256=file.sha256,
-            size=stored_content(session, project, file.sha256).size,
+            size=sizes[file.sha256],
         )
         for position, file in enumerate(submission.inputs)
     ]
-    job = Job(
-        id=f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}",
+    return Job(
+        id=new_id(),
         project=project,
         kind=submission.kind,
         name=submission.inputs[0].name,
@@ -85,15 +117,13 @@ def admit(session: Session, project: str, submission: Submission) -> Job:
         request=submission.request.model_dump(mode="json"),
         retry_of=submission.retry_of,
         idempotency_key=submission.idempotency_key,
-        submission_digest=_submission_digest(submission),
-        cache_key=_cache_key(submission),
+        submission_digest=submission.whole_digest,
+        cache_key=submission.cache_key,
+        library_key=submission.library_key,
         use_cache=submission.use_cache,
         files=inputs,
         labels=[Label(project=project, key=key, value=value) for key, value in sorted(submission.labels.items())],
     )
-    session.add(job)
-    answer_from_cache(session, job)
-    return job
 
 
 def check_queue_depth(session: Session, project: str, limit: int) -> None:
@@ -107,22 +137,12 @@ def _find_repeat(session: Session, project: str, submission: Submission) -> Job 
     if key is None:
         return None
     job = session.scalar(select(Job).filter_by(project=project, idempotency_key=key).options(*WHOLE_JOB))
-    if job is not None and job.submission_digest != _submission_digest(submission):
+    if job is not None and job.submission_digest != submission.whole_digest:
         raise ConflictError(f"the idempotency key {key!r} was used for another request, which made job {job.id}")
     return job
 
 
-def _cache_key(submission: Submission) -> str:
+def _contents(inputs: Sequence[InputFile]) -> list[tuple[str, str]]:
     """The model's own name does not count, but its suffix selects a reader, and it finds the other files by name."""
-    model, *others = submission.inputs
-    files = [(model.path.with_stem("model").as_posix(), model.sha256), *sorted(others)]
-    return _digest(submission.kind, KINDS[submission.kind].identity(submission.request, model.name), files)
-
-
-def _submission_digest(submission: Submission) -> str:
-    choices = dict(submission.labels), submission.priority, submission.use_cache, submission.retry_of
-    return _digest(_cache_key(submission), submission.inputs[0].name, choices)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    model, *others = inputs
+    return [(model.path.with_stem("model").as_posix(), model.sha256), *sorted(others)]

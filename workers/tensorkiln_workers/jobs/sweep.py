@@ -12,6 +12,7 @@ from sqlalchemy import delete, func, select
 from tensorkiln.diagnostics import Outcome
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.groups.reducing import reduce_new_groups
 from tensorkiln_workers.jobs.ending import Ending, finish
 from tensorkiln_workers.jobs.leases import requeue
 from tensorkiln_workers.jobs.retention import apply_retention
@@ -60,6 +61,7 @@ def forget_dead_workers(deployment: Deployment) -> None:
 CHORES: list[tuple[Callable[[Deployment], None], int]] = [
     (expire_leases, 1),
     (replace_lost_tickets, 1),
+    (reduce_new_groups, 1),
     (forget_dead_workers, 20),
     (apply_retention, 20),
 ]

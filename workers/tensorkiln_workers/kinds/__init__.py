@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from tensorkiln_workers.kinds.case import Test
 from tensorkiln_workers.kinds.compile import Compile
 from tensorkiln_workers.kinds.kind import Kind
+from tensorkiln_workers.kinds.reduce import Reduce
 
-KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in [Compile()]}
+_KINDS: list[Kind[Any]] = [Compile(), Test(), Reduce()]
+KINDS = {kind.name: kind for kind in _KINDS}

@@ -31,6 +31,11 @@ class JobFolder:
     def temporary(self) -> Path:
         return self.root / "temporary"
 
+    @property
+    def loan(self) -> Path:
+        """The result of an earlier job, whose library is then in `outputs` already."""
+        return self.temporary / "loan.json"
+
 
 @dataclass
 class Workspace:
@@ -45,6 +50,15 @@ class Workspace:
     @property
     def model(self) -> Path:
         return self.folder.inputs / self.name
+
+    def follow_stages(self) -> None:
+        """Validation, blame and reduction then show as progress, and a death is charged to the one that it came in."""
+        from tensorkiln.triage.children import Stage, announce_to
+
+        def tell(stage: Stage) -> None:
+            self.announce(Progress(pass_name=stage.name, position=stage.position, total=stage.total or 1))
+
+        announce_to(tell)
 
     def add_dump(self, dump: Dump, split: int | None) -> None:
         suffix = {"mlir": "mlir", "llvm": "ll", "asm": "s"}[dump.language]
@@ -69,6 +83,10 @@ class Kind(ABC, Generic[RequestType]):
     @abstractmethod
     def identity(self, request: RequestType, model_name: str) -> object:
         """As JSON, all that the result depends on besides the input files and the compiler's build."""
+
+    def library_identity(self, request: RequestType, model_name: str) -> object:
+        """Likewise for its library alone, which jobs of any kind may then share. None if it shares none."""
+        return None
 
     @abstractmethod
     def preload(self) -> None:

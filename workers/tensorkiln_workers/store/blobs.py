@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -19,7 +19,7 @@ from sqlalchemy.orm import Session
 
 from tensorkiln_workers.refusals import DiskFullError, NotFoundError, UnavailableError
 from tensorkiln_workers.settings import Settings
-from tensorkiln_workers.store.database import Database
+from tensorkiln_workers.store.database import Database, in_batches
 from tensorkiln_workers.store.tables import Blob, now
 
 _READ_CHUNK_BYTES = 2**20
@@ -66,7 +66,15 @@ class BlobStore:
 
     def find(self, project: str, sha256: str) -> Content:
         with self._database.reading() as session:
-            return stored_content(session, project, sha256)
+            return Content(sha256, stored_sizes(session, project, [sha256])[sha256])
+
+    def missing(self, project: str, hashes: Collection[str]) -> list[str]:
+        """Those that are not stored. The others start their grace anew, since the caller will not send them."""
+        with self._database.writing(project) as session:
+            touch = update(Blob).filter_by(project=project, stored=True).values(touched_at=now()).returning(Blob.sha256)
+            batches = in_batches(hashes)
+            stored = {found for batch in batches for found in session.scalars(touch.where(Blob.sha256.in_(batch)))}
+        return [sha256 for sha256 in dict.fromkeys(hashes) if sha256 not in stored]
 
     def read(self, project: str, sha256: str, span: range | None = None) -> Iterator[bytes]:
         """Opens the blob at once, so that a failure comes before the first byte is sent."""
@@ -123,11 +131,16 @@ class BlobStore:
                         os.close(descriptor)
 
 
-def stored_content(session: Session, project: str, sha256: str) -> Content:
-    blob = session.get(Blob, (project, sha256))
-    if blob is None or not blob.stored:
-        raise NotFoundError(f"there is no blob {sha256}")
-    return Content(blob.sha256, blob.size)
+def stored_sizes(session: Session, project: str, hashes: Collection[str]) -> dict[str, int]:
+    stored = select(Blob.sha256, Blob.size).filter_by(project=project, stored=True)
+    batches = in_batches(set(hashes))
+    sizes = {
+        sha256: size for batch in batches for sha256, size in session.execute(stored.where(Blob.sha256.in_(batch)))
+    }
+    for sha256 in hashes:
+        if sha256 not in sizes:
+            raise NotFoundError(f"there is no blob {sha256}")
+    return sizes
 
 
 def _opened(source: Path | BinaryIO) -> AbstractContextManager[BinaryIO]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -19,6 +21,10 @@ from tensorkiln_workers.settings import Settings
 from tensorkiln_workers.store.tables import Project
 
 _POSTGRES_DISK_FULL = "53100"
+# Both databases limit the parameters of a statement.
+_BATCH_SIZE = 500
+
+Key = TypeVar("Key")
 
 
 class Database:
@@ -68,6 +74,12 @@ class Database:
                 command.upgrade(config, "head")
             except CommandError as error:
                 raise ConflictError(f"the database was written by a newer Tensorkiln: {error}") from error
+
+
+def in_batches(keys: Iterable[Key]) -> Iterator[list[Key]]:
+    """Lists that are short enough for `IN (…)`."""
+    rest = iter(keys)
+    return iter(lambda: list(islice(rest, _BATCH_SIZE)), [])
 
 
 def _sqlite_engine(url: URL) -> Engine:

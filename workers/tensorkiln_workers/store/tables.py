@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import secrets
+import time
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -47,6 +49,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def new_id() -> str:
+    """Ids sort by the time at which they were made."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
 class UtcTime(TypeDecorator[datetime]):
     """Stored without a zone, because SQLite has none."""
 
@@ -65,7 +72,13 @@ class Row(DeclarativeBase):
     metadata = MetaData(
         naming_convention={"pk": "pk_%(table_name)s", "fk": "fk_%(table_name)s_%(column_0_N_name)s"},
     )
-    type_annotation_map: ClassVar = {datetime: UtcTime, Document: JSON(none_as_null=True), int: BigInteger}
+    type_annotation_map: ClassVar = {
+        datetime: UtcTime,
+        Document: JSON(none_as_null=True),
+        list[str]: JSON,
+        list[Document]: JSON,
+        int: BigInteger,
+    }
 
     @classmethod
     def is_unreferenced(cls) -> ColumnElement[bool]:
@@ -120,7 +133,10 @@ class Blob(Row):
 
 
 class Job(Row):
-    """`request` and `result` are documents whose form belongs to the job's kind. Ids sort by time of submission."""
+    """`request` and `result` are documents whose form belongs to the job's kind.
+
+    Jobs with one `library_key` differ only in how they validate. A `reported` job ran on a client's machine.
+    """
 
     __tablename__ = "jobs"
     __table_args__ = (
@@ -131,6 +147,7 @@ class Job(Row):
         Index("jobs_by_kind", "project", "kind", "id"),
         Index("jobs_in_turn", "state", "project", "priority", "id"),
         Index("jobs_by_cache_key", "project", "cache_key", "state", "id"),
+        Index("jobs_by_library_key", "project", "library_key", "id"),
         Index("jobs_by_idempotency_key", "project", "idempotency_key", unique=True),
         Index("jobs_by_end", "ended_at"),
     )
@@ -145,7 +162,10 @@ class Job(Row):
     idempotency_key: Mapped[str | None]
     submission_digest: Mapped[str]
     cache_key: Mapped[str]
+    library_key: Mapped[str | None]
     use_cache: Mapped[bool]
+    reported: Mapped[bool] = mapped_column(default=False)
+    side_branch: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     state: Mapped[str]

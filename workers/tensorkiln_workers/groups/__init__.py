@@ -1,0 +1,1 @@
+"""Failures, grouped by their fingerprints."""

@@ -1,0 +1,30 @@
+"""The job that runs one case of a suite, as `tensorkiln test` would."""
+
+from __future__ import annotations
+
+from tensorkiln.flag_parsing import parse_flags
+from tensorkiln_workers.kinds.compile import Compile
+from tensorkiln_workers.kinds.kind import Workspace
+from tensorkiln_workers.records import Request, Result
+
+
+class Test(Compile):
+    name = "test"
+
+    def identity(self, request: Request, model_name: str) -> object:
+        # A run takes a cached result as it is, so the name in its diagnostics must be the same.
+        return super().identity(request, model_name), request.flags, model_name, request.is_lone_file
+
+    def preload(self) -> None:
+        import tensorkiln.mlir_tests  # noqa: F401
+
+    def run(self, request: Request, workspace: Workspace) -> Result:
+        from tensorkiln.triage.cases import Case
+        from tensorkiln.triage.children import Stage, announce
+        from tensorkiln.triage.running import measure_case
+        from tensorkiln_workers.kinds.workbench import Workbench
+
+        case = Case(workspace.name, workspace.model, None if request.is_lone_file else workspace.folder.inputs)
+        bench = Workbench(request, workspace)
+        announce(Stage("parse"))
+        return bench.complete(Result.measured(measure_case(case, parse_flags(request.flags).flags, bench)))

@@ -1,0 +1,101 @@
+"""Where a job's child makes its libraries."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tensorkiln.building import ship_split
+from tensorkiln.diagnostics import Outcome, Severity
+from tensorkiln.flag_parsing import format_flags
+from tensorkiln.flags import Flags
+from tensorkiln.report import Dump, Observer, PassTime, Report
+from tensorkiln.splits import Split, read_splits, split_output
+from tensorkiln.target import resolve_target
+from tensorkiln.triage.running import Bench
+from tensorkiln_workers.hosts import pin_host
+from tensorkiln_workers.kinds.compile import LIBRARY, VALIDATION_FLAGS
+from tensorkiln_workers.kinds.excerpts import excerpts_of
+from tensorkiln_workers.kinds.kind import Workspace
+from tensorkiln_workers.records import Machine, Progress, Request, Result, Timing
+
+
+class Workbench(Bench):
+    """`library` is the one that was compiled last."""
+
+    def __init__(self, request: Request, workspace: Workspace) -> None:
+        super().__init__(workspace.folder.outputs / LIBRARY)
+        self._host, self._workspace = request.host, workspace
+        self._split_count = 1
+        self._made = Result(outcome=Outcome.OK)
+        workspace.follow_stages()
+
+    def read(self, model: Path, flags: Flags) -> list[Split]:
+        splits = read_splits(model, flags, self._workspace.name)
+        self._split_count = len(splits)
+        return [replace(split, flags=pin_host(split.flags, self._host)) for split in splits]
+
+    def compile(self, split: Split) -> Report:
+        workspace, made = self._workspace, self._made
+        number = split.number if self._split_count > 1 else None
+        self.library = split_output(workspace.folder.outputs / LIBRARY, split, self._split_count)
+        lendable = _library_flags(split.flags) if number is None else None
+        borrowed = self._borrow(split, lendable)
+        observer = _Reporter(workspace, number)
+        report = borrowed or ship_split(split, self.library, observer, test_data=workspace.model.parent)
+        is_made = report.outcome is Outcome.OK
+        files = [file.name for file in (self.library, *report.companions)] if is_made else []
+        timings = [Timing(pass_name=time.pass_name, seconds=time.seconds, split=number) for time in report.timings]
+        self._made = Result(
+            outcome=report.outcome,
+            target=made.target or (Machine.of(report.target) if report.target else None),
+            timings=(*made.timings, *timings),
+            artifacts=tuple(dict.fromkeys([*made.artifacts, *files])),
+            library_flags=lendable if is_made else None,
+            library_cached=borrowed is not None,
+        )
+        return report
+
+    def complete(self, result: Result) -> Result:
+        """The result, with all that was made here."""
+        workspace = self._workspace
+        made = {name: getattr(self._made, name) for name in self._made.model_fields_set - {"outcome"}}
+        shown = {
+            "dump_index": workspace.dump_index.write(workspace.folder.outputs),
+            "excerpts": excerpts_of(workspace.model, workspace.name, result.diagnostics),
+        }
+        return result.model_copy(update=made | shown)
+
+    def _borrow(self, split: Split, wanted: tuple[str, ...] | None) -> Report | None:
+        """Only here are the flags whole, with those of a RUN line and of `case.toml`."""
+        folder = self._workspace.folder
+        if wanted is None or not folder.loan.exists():
+            return None
+        lender = Result.model_validate_json(folder.loan.read_bytes())
+        if lender.library_flags != wanted or lender.dumps:
+            return None
+        warnings = (found for found in lender.diagnostics if found.severity is Severity.WARNING)
+        return Report(
+            Outcome.OK,
+            tuple(found for found in warnings if found.stage != "validate"),
+            tuple(PassTime(time.pass_name, time.seconds) for time in lender.timings),
+            resolve_target(split.flags.target_triple, split.flags.target_cpu, split.flags.target_features),
+            tuple(folder.outputs / name for name in lender.artifacts if name != LIBRARY),
+        )
+
+
+def _library_flags(flags: Flags) -> tuple[str, ...] | None:
+    """A bundle holds its test data, so it serves no other job."""
+    return None if flags.emit_bundle else tuple(format_flags(Flags(**flags.model_dump(exclude=VALIDATION_FLAGS))))
+
+
+@dataclass
+class _Reporter(Observer):
+    workspace: Workspace
+    split: int | None
+
+    def pass_started(self, name: str, position: int, total: int) -> None:
+        self.workspace.announce(Progress(pass_name=name, position=position, total=total, split=self.split))
+
+    def dumped(self, dump: Dump) -> None:
+        self.workspace.add_dump(dump, self.split)

@@ -1,0 +1,1 @@
+"""Suites of cases that run as one, and are compared with earlier runs."""

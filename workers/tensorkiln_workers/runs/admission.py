@@ -1,0 +1,132 @@
+"""Accepting a run: all of its cases in one transaction, or none."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, selectinload
+
+from tensorkiln.flag_parsing import format_flags, parse_flags
+from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.digests import digest
+from tensorkiln_workers.jobs.cache import reusable_jobs
+from tensorkiln_workers.jobs.ending import Ending, settle
+from tensorkiln_workers.jobs.submission import check_queue_depth, new_job
+from tensorkiln_workers.records import Result
+from tensorkiln_workers.refusals import BadRequestError, ConflictError
+from tensorkiln_workers.runs.planning import Plan, plan_run
+from tensorkiln_workers.runs.queries import load_run
+from tensorkiln_workers.runs.recording import Ended, record
+from tensorkiln_workers.runs.suites import RunRequest
+from tensorkiln_workers.settings import Settings
+from tensorkiln_workers.store.blobs import stored_sizes
+from tensorkiln_workers.store.database import in_batches
+from tensorkiln_workers.store.run_tables import Delivery, Run, RunResult, RunState
+from tensorkiln_workers.store.tables import Job, new_id
+
+log = logging.getLogger(__name__)
+
+
+def submit_run(deployment: Deployment, project: str, request: RunRequest, idempotency_key: str | None = None) -> Run:
+    settings, run_id = deployment.settings, new_id()
+    for url in request.webhooks:
+        if url not in settings.webhooks:
+            raise BadRequestError(f"the operator has not listed the webhook {url!r} in TENSORKILN_WEBHOOKS")
+    plans = plan_run(deployment, project, request, run_id)
+    run = _new_run(settings, project, request, len(plans))
+    run.id, run.idempotency_key = run_id, idempotency_key
+    with deployment.database.writing(project) as session:
+        if repeated := _find_repeat(session, run):
+            return repeated
+        if request.baseline and load_run(session, project, request.baseline).state != RunState.DONE:
+            raise ConflictError(f"run {request.baseline} is not complete, so it cannot be a baseline")
+        session.add(run)
+        session.flush()
+        session.add_all(Delivery(id=new_id(), run_id=run.id, project=project, url=url) for url in set(request.webhooks))
+        _admit_cases(session, run, plans, request.build)
+        if run.pending > settings.max_queued_jobs:
+            limit = f"{settings.max_queued_jobs:,} (TENSORKILN_MAX_QUEUED_JOBS)"
+            raise BadRequestError(f"the run needs {run.pending:,} jobs, but a project may queue only {limit}")
+        if run.pending:
+            check_queue_depth(session, project, settings.max_queued_jobs)
+    log.info("run accepted", extra={"run_id": run.id, "project": project, "cases": run.cases, "queued": run.pending})
+    deployment.tickets.issue(min(run.pending, settings.concurrency))
+    return run
+
+
+def _new_run(settings: Settings, project: str, request: RunRequest, cases: int) -> Run:
+    return Run(
+        **request.model_dump(include={"suite", "commit", "labels", "matrix", "expected_failures", "partial"}),
+        project=project,
+        branch=request.branch or settings.main_branch,
+        side_branch=settings.side_branch(request.branch),
+        flags=format_flags(parse_flags(request.flags).flags),
+        reported=request.build is not None,
+        baseline_id=request.baseline,
+        submission_digest=digest(request.model_dump_json()),
+        state=RunState.RUNNING,
+        cases=cases,
+        pending=cases,
+        counts={},
+        builds=[],
+    )
+
+
+def _find_repeat(session: Session, run: Run) -> Run | None:
+    key = run.idempotency_key
+    earlier = session.scalar(select(Run).filter_by(project=run.project, idempotency_key=key)) if key else None
+    if earlier is not None and earlier.submission_digest != run.submission_digest:
+        raise ConflictError(f"the idempotency key {key!r} was used for another request, which made run {earlier.id}")
+    return earlier
+
+
+def _admit_cases(session: Session, run: Run, plans: Sequence[Plan], build: str | None) -> None:
+    submissions = [plan.submission for plan in plans if plan.submission]
+    sizes = stored_sizes(session, run.project, {file.sha256 for each in submissions for file in each.inputs})
+    wanted = {each.cache_key for each in submissions if each.use_cache and build is None}
+    cached = _cached_jobs(session, run.project, wanted)
+    jobs = [_job_for(plan, run.project, sizes, cached, build) for plan in plans]
+    session.add_all(filter(None, jobs))
+    session.flush()
+    ended = []
+    for position, (plan, job) in enumerate(zip(plans, jobs, strict=True)):
+        row = RunResult(
+            run_id=run.id,
+            position=position,
+            project=run.project,
+            suite=run.suite,
+            name=plan.name,
+            variant=plan.variant,
+            job_id=job and job.id,
+            cache_key=job and job.cache_key,
+            inputs=plan.inputs,
+            expected=plan.expected and plan.expected.model_dump(),
+            cached=job is not None and job.cache_key in cached,
+        )
+        if job is None or job.has_ended:
+            ended.append(Ended(row, job, plan.measurements or Result.model_validate(job and job.result).parts()))
+        else:
+            session.add(row)
+    record(session, run, ended)
+
+
+def _cached_jobs(session: Session, project: str, keys: set[str]) -> dict[str, Job]:
+    newest = reusable_jobs(project).with_only_columns(func.max(Job.id)).order_by(None).group_by(Job.cache_key)
+    with_files = select(Job).options(selectinload(Job.files))
+    queries = (with_files.where(Job.id.in_(newest.where(Job.cache_key.in_(batch)))) for batch in in_batches(keys))
+    return {job.cache_key: job for query in queries for job in session.scalars(query)}
+
+
+def _job_for(
+    plan: Plan, project: str, sizes: Mapping[str, int], cached: Mapping[str, Job], build: str | None
+) -> Job | None:
+    """A reported result is kept as a job too, so that it can be read, retried and reduced like any other."""
+    if plan.submission is None:
+        return None
+    job = cached.get(plan.submission.cache_key) or new_job(project, plan.submission, sizes)
+    if build is not None:
+        job.reported = True
+        settle(job, Ending.of(Result.measured(plan.measurements), build))
+    return job

@@ -1,0 +1,68 @@
+"""A case through the runs of its suite, and where it last went wrong."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, func, select
+
+from tensorkiln.triage.results import CaseResult
+from tensorkiln_workers.refusals import NotFoundError
+from tensorkiln_workers.runs.queries import as_result
+from tensorkiln_workers.store.database import Database
+from tensorkiln_workers.store.run_tables import Run, RunResult
+
+
+class Entry(NamedTuple):
+    run: Run
+    result: CaseResult
+
+
+class History(NamedTuple):
+    """`entries` are newest first. The rest is of the last spell of failures, whether or not it is over.
+
+    `changed` says which of `model`, `data`, `settings`, `flags` and `compiler` differ between the two runs.
+    """
+
+    entries: list[Entry]
+    last_good: Entry | None
+    first_bad: Entry | None
+    changed: list[str]
+
+
+def case_history(database: Database, run: Run, name: str, variant: str, limit: int) -> History:
+    """Up to `run`: along its branch, and along the main branch before that branch's first run."""
+    of_case = (
+        select(Run, RunResult)
+        .join(RunResult, RunResult.run_id == Run.id)
+        .filter_by(project=run.project, suite=run.suite, name=name, variant=variant)
+        .where(RunResult.run_id <= run.id, RunResult.verdict.is_not(None), _lineage(run))
+    )
+    newest, oldest = of_case.order_by(RunResult.run_id.desc()), of_case.order_by(RunResult.run_id)
+    with database.reading() as session:
+        entries = [Entry(each, as_result(row)) for each, row in session.execute(newest.limit(limit))]
+        if not entries:
+            raise NotFoundError(f"the suite has no result for {name!r} with the variant {variant!r} up to this run")
+        last_bad = session.execute(newest.where(RunResult.fingerprint.is_not(None)).limit(1)).first()
+        if last_bad is None:
+            return History(entries, entries[0], None, [])
+        passes = newest.where(RunResult.fingerprint.is_(None), RunResult.run_id < last_bad[0].id)
+        good = session.execute(passes.limit(1)).first()
+        bad = session.execute(oldest.where(RunResult.run_id > (good[0].id if good else "")).limit(1)).one()
+    first_bad = Entry(bad[0], as_result(bad[1]))
+    if good is None:
+        return History(entries, None, first_bad, [])
+    return History(entries, Entry(good[0], as_result(good[1])), first_bad, _differences(good[1], bad[1]))
+
+
+def _lineage(run: Run) -> ColumnElement[bool]:
+    if run.side_branch is None:
+        return Run.side_branch.is_(None)
+    first = select(func.min(Run.id)).filter_by(project=run.project, suite=run.suite, side_branch=run.side_branch)
+    is_ancestor = Run.side_branch.is_(None) & (Run.id < first.correlate(None).scalar_subquery())
+    return (Run.side_branch == run.side_branch) | is_ancestor
+
+
+def _differences(good: RunResult, bad: RunResult) -> list[str]:
+    before, after = (row.inputs | {"compiler": row.build} for row in (good, bad))
+    return [part for part in before | after if before.get(part) != after.get(part)]

@@ -1,0 +1,141 @@
+"""Turns a suite into the work that it stands for, before any lock is taken."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome, RejectionError
+from tensorkiln.flag_parsing import UsageError, format_flags, parse_flags
+from tensorkiln.flags import Flags
+from tensorkiln.triage.expectations import ExpectedFailure
+from tensorkiln.triage.measurements import Measurement
+from tensorkiln_workers.deployment import Deployment
+from tensorkiln_workers.digests import digest
+from tensorkiln_workers.hosts import default_host, make_request
+from tensorkiln_workers.jobs.inputs import InputFile, lay_out
+from tensorkiln_workers.jobs.submission import Priority, Submission
+from tensorkiln_workers.kinds.case import Test
+from tensorkiln_workers.refusals import BadRequestError
+from tensorkiln_workers.runs.suites import MAX_RESULTS, RunRequest, SuiteCase
+from tensorkiln_workers.store.tables import Document
+
+if TYPE_CHECKING:
+    from tensorkiln.triage.settings import CaseSettings
+
+_CASE_SETTINGS = "case.toml"
+_MAX_SETTINGS_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A case under one variant. It has `measurements` if it was reported, or is unfit to be a job."""
+
+    name: str
+    variant: str
+    submission: Submission | None
+    measurements: Sequence[Measurement] = ()
+    expected: ExpectedFailure | None = None
+
+    @property
+    def inputs(self) -> Document:
+        if self.submission is None:
+            return {}
+        files = self.submission.inputs
+        parts = {
+            "model": [files[0].sha256, *(file for file in files[1:] if not file.is_test_data)],
+            "data": [file for file in files[1:] if file.is_test_data and file.name != _CASE_SETTINGS],
+            "flags": self.submission.request.flags,
+            "settings": [file for file in files if file.name == _CASE_SETTINGS],
+        }
+        return {name: digest(part)[:16] for name, part in parts.items()}
+
+
+def plan_run(deployment: Deployment, project: str, request: RunRequest, run_id: str) -> list[Plan]:
+    cases = _unpack_cases(deployment, project, request.archive) if request.archive else request.cases
+    if len(cases) * len(request.matrix) > MAX_RESULTS:
+        raise BadRequestError(f"a run may have {MAX_RESULTS:,} cases, each counted once for each entry of the matrix")
+    planner = _Planner(deployment, project, request, run_id)
+    return [plan for case in cases for plan in planner.plan(case)]
+
+
+class _Planner:
+    def __init__(self, deployment: Deployment, project: str, request: RunRequest, run_id: str) -> None:
+        self._request, self._run_id = request, run_id
+        self._read_settings = cache(partial(_read_settings, deployment, project))
+        self._make_request = cache(partial(make_request, host=default_host(deployment.settings)))
+        common = _parse(request.flags)
+        self._variants = {variant: common.overridden_by(_parse(variant)) for variant in request.matrix}
+
+    def plan(self, case: SuiteCase) -> Iterator[Plan]:
+        settings = self._read_settings(case.files.get(_CASE_SETTINGS) if case.folder else None)
+        own_flags = settings.parse_flags().flags if settings else Flags()
+        choices = {"seconds": (settings and settings.timeout) or self._request.timeout, "is_lone_file": not case.folder}
+        labels = {"run": self._run_id, "case": case.name[-256:]}
+        for variant, flags in self._variants.items():
+            plan = partial(Plan, case.name, variant, expected=settings.expected_failure if settings else None)
+            try:
+                inputs = _inputs(case, (settings and settings.model) or case.model)
+            except BadRequestError as error:
+                found = Diagnostic("bad-case", str(error), Location(case.name), "parse")
+                yield plan(
+                    None, case.results.get(variant, [Measurement(outcome=Outcome.INVALID, diagnostics=(found,))])
+                )
+                continue
+            request = self._make_request(tuple(format_flags(own_flags.overridden_by(flags)))).model_copy(update=choices)
+            submission = Submission(Test.name, request, inputs, labels, Priority.BULK, self._request.cache)
+            yield plan(submission, case.results.get(variant, ()))
+
+
+def _parse(flags: str) -> Flags:
+    try:
+        return parse_flags(flags).flags
+    except UsageError as error:
+        raise BadRequestError(str(error)) from error
+
+
+def _inputs(case: SuiteCase, model: str) -> list[InputFile]:
+    if model not in case.files:
+        raise BadRequestError(f"the case has no file {model!r}")
+    others = [InputFile(*file) for file in sorted(case.files.items()) if file[0] != model]
+    return lay_out([InputFile(model, case.files[model])], others)
+
+
+def _read_settings(deployment: Deployment, project: str, sha256: str | None) -> CaseSettings | None:
+    """None where they are wrong too, which the case's job will explain."""
+    if sha256 is None or deployment.blobs.find(project, sha256).size > _MAX_SETTINGS_BYTES:
+        return None
+    # Imported on first use: it brings in NumPy.
+    from tensorkiln.triage.settings import SettingsError, parse_case_settings
+
+    try:
+        return parse_case_settings(b"".join(deployment.blobs.read(project, sha256)))
+    except SettingsError:
+        return None
+
+
+def _unpack_cases(deployment: Deployment, project: str, sha256: str) -> list[SuiteCase]:
+    """Stores the archive's files. No model is opened here."""
+    from tensorkiln.frontends.archives import unpack
+    from tensorkiln.triage.cases import find_cases
+
+    deployment.blobs.find(project, sha256)
+    with tempfile.TemporaryDirectory(dir=deployment.scratch) as scratch:
+        archive, folder = Path(scratch, "archive"), Path(scratch, "suite")
+        deployment.blobs.download(project, sha256, archive)
+        folder.mkdir()
+        try:
+            unpack(archive, folder, deployment.settings.max_unpacked_bytes)
+            cases = find_cases([folder])
+        except RejectionError as error:
+            raise BadRequestError(error.message) from error
+        except UsageError as error:
+            raise BadRequestError("the archive holds no case folder and no .mlir test") from error
+        files = {case: case.files() for case in cases}
+        paths = [path for named in files.values() for path in named.values()]
+        hashes = {path: it.sha256 for path, it in zip(paths, deployment.blobs.put(project, paths), strict=True)}
+    return [SuiteCase.of(case, {name: hashes[path] for name, path in files[case].items()}) for case in cases]
