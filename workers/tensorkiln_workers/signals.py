@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import logging
+import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import redis
@@ -29,9 +30,10 @@ class Signals:
         self._listeners: dict[str, tuple[Listener, ...]] = {}
         self._lock = threading.Lock()
 
-    def publish(self, job_id: str, progress: Document | None = None) -> None:
+    def publish(self, job_id: str, news: Sequence[Document | None] = (None,)) -> None:
         for listener in self._listeners.get(job_id, ()):
-            listener(progress)
+            for each in news:
+                listener(each)
 
     @contextmanager
     def listening(self, job_id: str, listener: Listener) -> Iterator[None]:
@@ -61,12 +63,15 @@ class RedisSignals(Signals):
         self._redis = redis.Redis.from_url(
             url, socket_timeout=2, socket_connect_timeout=2, health_check_interval=10, retry=Retry(NoBackoff(), 1)
         )
+        self._sender = secrets.token_hex(8)
         self._closed = threading.Event()
         threading.Thread(target=self._relay, name="signals", daemon=True).start()
 
-    def publish(self, job_id: str, progress: Document | None = None) -> None:
+    def publish(self, job_id: str, news: Sequence[Document | None] = (None,)) -> None:
+        # Not by way of Redis, or a worker would hear of its own claim late, and doubt its lease.
+        super().publish(job_id, news)
         try:
-            self._redis.publish(_CHANNEL, json.dumps([job_id, progress]))
+            self._redis.publish(_CHANNEL, json.dumps([self._sender, job_id, news]))
         except redis.RedisError as error:
             log.debug("news of a job was lost: %s", error)
 
@@ -86,7 +91,9 @@ class RedisSignals(Signals):
                     subscription.subscribe(_CHANNEL)
                     while not self._closed.is_set():
                         if message := subscription.get_message(timeout=1):
-                            super().publish(*json.loads(message["data"]))
+                            sender, job_id, news = json.loads(message["data"])
+                            if sender != self._sender:
+                                super().publish(job_id, news)
             except redis.RedisError as error:
                 log.warning("Redis cannot be reached: %s", error)
                 self._closed.wait(1)

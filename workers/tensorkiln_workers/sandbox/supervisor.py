@@ -6,7 +6,7 @@ import os
 import selectors
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from tensorkiln_workers.sandbox.launcher import Child, Launcher
 from tensorkiln_workers.sandbox.messages import Message, Order
 
 _TICK_SECONDS = 0.05
+# Most passes take under a millisecond, and news of each would cost every process of a fleet more than that.
+_PROGRESS_SECONDS = 0.1
 _DISK_CHECK_SECONDS = 1
 _MAX_MESSAGE_BYTES = 2**26
 _MAX_DUMPS = 10_000
@@ -28,12 +30,15 @@ _LAST_WORDS_BYTES = 2000
 class Supervisor:
     """`on_tick` is called often, and may raise to stop the child."""
 
-    def __init__(self, order: Order, on_progress: Callable[[Progress], None], on_tick: Callable[[], None]) -> None:
+    def __init__(
+        self, order: Order, on_progress: Callable[[Sequence[Progress]], None], on_tick: Callable[[], None]
+    ) -> None:
         self._order, self._on_progress, self._on_tick = order, on_progress, on_tick
         self._folder = JobFolder(order.folder)
         self._failures = Failures(order.name, order.limits)
         self._dumps: list[DumpRecord] = []
         self._dump_bytes = 0
+        self._untold: list[Progress] = []
 
     def run(self, launcher: Launcher) -> Result:
         """Every output that the result names is a regular file, and no process is left that could change it."""
@@ -45,6 +50,7 @@ class Supervisor:
             finally:
                 child.kill()
                 exit_code = child.wait()
+            self._tell_progress()
             if result is None:
                 output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
                 result = self._failures.died(exit_code, output.read().decode(errors="replace").strip())
@@ -65,7 +71,7 @@ class Supervisor:
         match message.body:
             case Progress() as progress:
                 self._failures.stage = progress.pass_name
-                self._on_progress(progress)
+                self._untold.append(progress)
             case DumpRecord() as dump:
                 self._dump_bytes += (self._folder.outputs / dump.name).lstat().st_size
                 if self._dump_bytes > self._order.limits.dump_bytes or len(self._dumps) == _MAX_DUMPS:
@@ -77,10 +83,15 @@ class Supervisor:
                 return self._failures.exhausted(message.exhausted or "")
         return None
 
+    def _tell_progress(self) -> None:
+        if self._untold:
+            self._on_progress(self._untold)
+            self._untold = []
+
     def _messages(self, child: Child) -> Iterator[Message]:
         """Ends when the child does. A limit that it passes comes as a message too."""
         limits, pending = self._order.limits, bytearray()
-        started = disk_checked = time.monotonic()
+        started = disk_checked = told = time.monotonic()
         with selectors.PollSelector() as selector:
             selector.register(child.channel, selectors.EVENT_READ)
             while len(pending) <= _MAX_MESSAGE_BYTES:
@@ -92,6 +103,9 @@ class Supervisor:
                     if b"\n" in received:
                         *lines, pending = pending.split(b"\n")
                         yield from map(Message.model_validate_json, lines)
+                if time.monotonic() - told > _PROGRESS_SECONDS:
+                    self._tell_progress()
+                    told = time.monotonic()
                 if time.monotonic() - started > limits.seconds:
                     yield Message(exhausted="time")
                 if time.monotonic() - disk_checked > _DISK_CHECK_SECONDS:
