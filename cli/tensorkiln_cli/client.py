@@ -7,20 +7,25 @@ import json
 import secrets
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 
-Job = dict[str, Any]
+Document = dict[str, Any]
+Job = Document
 Answer = TypeVar("Answer")
+Item = TypeVar("Item")
 # Given a few words, and how much of the total is done.
 OnProgress = Callable[[str, int, int | None], None]
 
 # Once the service has answered, it gets this long to come back.
 _PATIENCE_SECONDS = 120
 _CHUNK_BYTES = 2**20
+# Files below the chunk's size travel many to a request, which is held in memory.
+_FILES_PER_REQUEST = 200
+_HASHES_PER_REQUEST = 10_000
 _PASSING_STATUSES = (429, 502, 503, 504)
 
 
@@ -60,40 +65,48 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def upload(self, path: Path) -> str:
-        """Sends the file unless the service has it, and gives its SHA-256."""
-        with path.open("rb") as file:
-            sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
-
-        def chunks() -> Iterator[bytes]:
-            with path.open("rb") as file:
-                while chunk := file.read(_CHUNK_BYTES):
-                    self._on_progress(f"MiB of {path.name}", file.tell() >> 20, size >> 20)
-                    yield chunk
-
-        url = f"/v1/blobs/{sha256}"
-        try:
-            self._persist(lambda: self._http.head(url))
-        except RefusedError as error:
-            # An answer to HEAD has no words, so another refusal is fetched again with them.
-            if error.status != httpx.codes.NOT_FOUND:
-                self._persist(lambda: self._http.get(url, headers={"Range": "bytes=0-0"}))
-            self._persist(lambda: self._http.put(url, content=chunks(), headers={"Content-Length": str(size)}))
-        return sha256
+    def upload(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """Sends the files that the service lacks, and gives the SHA-256 of each."""
+        hashes = {path: _hash_of(path) for path in paths}
+        by_hash = {sha256: path for path, sha256 in hashes.items()}
+        missing: list[str] = []
+        for asked in _slices(list(by_hash), _HASHES_PER_REQUEST):
+            missing += self._ask("POST", "/v1/blobs/missing", json={"items": asked})["items"]
+        small = []
+        for sha256 in missing:
+            if by_hash[sha256].stat().st_size < _CHUNK_BYTES:
+                small.append(by_hash[sha256])
+            else:
+                self._stream(by_hash[sha256], sha256)
+        for number, batch in enumerate(_slices(small, _FILES_PER_REQUEST)):
+            self._on_progress("files sent", number * _FILES_PER_REQUEST, len(small))
+            self._ask("POST", "/v1/blobs", files=[("file", ("blob", path.read_bytes())) for path in batch])
+        return hashes
 
     def submit(self, files: Mapping[str, Path], flags: Sequence[str], **fields: str | list[str]) -> Job:
         """`files` are by their names on the service, the model first. `fields` are further ones of the form."""
-        form = {"stored": [f"{self.upload(path)}:{name}" for name, path in files.items()], "flags": shlex.join(flags)}
-        headers = {"Idempotency-Key": secrets.token_hex(16)}
-        job: Job = self._persist(lambda: self._http.post("/v1/jobs", data=form | fields, headers=headers).json())
-        return job
+        hashes = self.upload(files.values())
+        form = {"stored": [f"{hashes[path]}:{name}" for name, path in files.items()], "flags": shlex.join(flags)}
+        return self._ask("POST", "/v1/jobs", data=form | fields, headers=_only_once())
+
+    def submit_run(self, body: bytes) -> Document:
+        return self._ask("POST", "/v1/runs", content=body, headers=_only_once() | {"Content-Type": "application/json"})
+
+    def get(self, path: str, *, wait: int = 0) -> Document:
+        return self._ask("GET", path, headers={"Prefer": f"wait={wait}"})
+
+    def cancel_run(self, run: Document) -> None:
+        self._ask("POST", f"/v1/runs/{run['id']}/cancel")
+
+    def page_of(self, run: Document) -> str:
+        return f"{str(self._http.base_url.copy_with(userinfo=b'')).rstrip('/')}/runs/{run['id']}"
 
     def follow(self, job: Job) -> Job:
         """The job, once it has ended."""
         return job if _has_ended(job) else self._persist(lambda: self._read_events(job["id"]))
 
     def cancel(self, job: Job) -> None:
-        self._persist(lambda: self._http.post(f"/v1/jobs/{job['id']}/cancel"))
+        self._ask("POST", f"/v1/jobs/{job['id']}/cancel")
 
     def read_text(self, file: Mapping[str, Any]) -> str:
         return self._persist(lambda: self._http.get(file["url"]).text)
@@ -119,6 +132,22 @@ class Client:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+    def _ask(self, method: str, path: str, **parts: Any) -> Document:
+        answer: Document = self._persist(lambda: self._http.request(method, path, **parts).json())
+        return answer
+
+    def _stream(self, path: Path, sha256: str) -> None:
+        size = path.stat().st_size
+
+        def chunks() -> Iterator[bytes]:
+            with path.open("rb") as file:
+                while chunk := file.read(_CHUNK_BYTES):
+                    self._on_progress(f"MiB of {path.name}", file.tell() >> 20, size >> 20)
+                    yield chunk
+
+        headers = {"Content-Length": str(size)}
+        self._persist(lambda: self._http.put(f"/v1/blobs/{sha256}", content=chunks(), headers=headers))
 
     def _read_events(self, job_id: str) -> Job:
         with self._http.stream("GET", f"/v1/jobs/{job_id}/events") as response:
@@ -161,6 +190,20 @@ class Client:
                 waited += pause
             except json.JSONDecodeError:
                 raise UnreachableError(f"{self._server} does not answer as a Tensorkiln service does") from None
+
+
+def _hash_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _slices(items: list[Item], size: int) -> list[list[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _only_once() -> dict[str, str]:
+    """With this, a request whose answer was lost is safe to send again."""
+    return {"Idempotency-Key": secrets.token_hex(16)}
 
 
 def _has_ended(job: Job) -> bool:

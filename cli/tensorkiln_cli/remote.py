@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,7 +15,10 @@ from tensorkiln.flag_parsing import UsageError
 from tensorkiln.flags import Flags
 from tensorkiln.target import resolve_target
 from tensorkiln_cli.client import Client, OnProgress, RefusedError, UnreachableError
-from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_UNREACHABLE, EXIT_USAGE, complain
+from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_UNREACHABLE, EXIT_USAGE, complain, warn
+
+if TYPE_CHECKING:
+    from tensorkiln.triage.cases import Case
 
 ServerOption = Annotated[str, typer.Option(envvar="TENSORKILN_SERVER", metavar="URL", help="The service.")]
 TokenOption = Annotated[
@@ -61,6 +64,20 @@ def files_of(model: Path) -> dict[str, Path]:
             raise UsageError(f"{model}: {error.message}") from None
     files = [model, *_external_data(model, root)]
     return {path.relative_to(root).as_posix(): path for path in files}
+
+
+def case_files(case: Case, roots: Sequence[Path]) -> dict[str, Path]:
+    """A link that leaves the `roots` is left out: in a stranger's suite it could name any file on this machine."""
+    files = case.files() if case.folder or case.is_mlir_test else files_of(case.model)
+    if case.unpacked is not None:
+        return files
+    inside = [(root if root.is_dir() else root.parent).resolve() for root in roots]
+    named = {root.resolve() for root in roots}
+    for name, path in list(files.items()):
+        if path.resolve() not in named and not any(map(path.resolve().is_relative_to, inside)):
+            warn(f"{path} is not sent: it is a link to a file outside the paths that were given")
+            del files[name]
+    return files
 
 
 def _external_data(model: Path, root: Path) -> Iterator[Path]:

@@ -6,18 +6,20 @@ from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from starlette import types as asgi
 
-from tensorkiln_service.access import Caller, Doorkeeper
+from tensorkiln_service.access import SAFE_METHODS, Caller, Doorkeeper, refuse_forgery
 from tensorkiln_service.problems import EXPLAINED, problem_for
 from tensorkiln_service.rates import RateLimit
 from tensorkiln_workers.store.tokens import Scope
 
 DOCS_ASSETS = "/docs/assets"
+PAGE_ASSETS = "/static"
 # These hold nothing of any project's. Probes and browsers cannot send a token.
-PUBLIC_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
-_PUBLIC_FOLDERS = (f"{DOCS_ASSETS}/",)
+PUBLIC_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json", "/sign-in", "/sign-out")
+_PUBLIC_FOLDERS = (f"{DOCS_ASSETS}/", f"{PAGE_ASSETS}/")
 # Uploads stream to disk, while any other body is held in memory.
 _MAX_PLAIN_BODY_BYTES = 2**20
-_UPLOADS = (("POST", "/v1/jobs"), ("PUT", "/v1/blobs"))
+_MAX_RUN_BODY_BYTES = 2**26
+_UPLOADS = (("POST", "/v1/jobs"), ("POST", "/v1/blobs"), ("PUT", "/v1/blobs"), ("POST", "/submit"))
 
 
 class Gate:
@@ -25,7 +27,7 @@ class Gate:
         self._app = app
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        if scope["type"] == "http" and not _is_public(scope["path"]):
+        if scope["type"] == "http" and not (_is_public(scope["path"]) and scope["method"] in SAFE_METHODS):
             try:
                 receive = await self._admit(Request(scope, receive))
             except EXPLAINED as error:
@@ -33,8 +35,12 @@ class Gate:
         return await self._app(scope, receive, send)
 
     async def _admit(self, request: Request) -> asgi.Receive:
+        if _is_public(request.scope["path"]):
+            await run_in_threadpool(_count_by_address, request)
+            refuse_forgery(request)
+            return _limited_body(request)
         caller = await run_in_threadpool(_identify, request)
-        if request.method not in ("GET", "HEAD", "OPTIONS"):
+        if request.method not in SAFE_METHODS:
             caller.require(Scope.SUBMIT)
         request.state.caller = caller
         return _limited_body(request)
@@ -47,10 +53,14 @@ def _identify(request: Request) -> Caller:
     try:
         caller = doorkeeper.identify(request)
     except HTTPException:
-        rate_limit.count("address", request.client.host if request.client else "")
+        _count_by_address(request)
         raise
     rate_limit.count("project", caller.project)
     return caller
+
+
+def _count_by_address(request: Request) -> None:
+    request.state.rate_limit.count("address", request.client.host if request.client else "")
 
 
 def _is_public(path: str) -> bool:
@@ -63,7 +73,7 @@ def _is_upload(request: Request) -> bool:
 
 
 def _limited_body(request: Request) -> asgi.Receive:
-    limit, setting = _MAX_PLAIN_BODY_BYTES, ""
+    limit, setting = _MAX_RUN_BODY_BYTES if request.scope["path"] == "/v1/runs" else _MAX_PLAIN_BODY_BYTES, ""
     if _is_upload(request):
         limit, setting = request.state.deployment.settings.max_upload_bytes, " (TENSORKILN_MAX_UPLOAD_BYTES)"
     too_large = HTTPException(413, f"the request is larger than the limit of {limit:,} bytes{setting}")

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -17,12 +18,14 @@ from starlette.formparsers import MultiPartParser
 from tensorkiln_service.access import Doorkeeper, is_loopback
 from tensorkiln_service.app import create_app
 from tensorkiln_service.rates import RateLimit
+from tensorkiln_service.webhooks import POLL_SECONDS, deliver_webhooks
 from tensorkiln_workers.deployment import Deployment, open_deployment
 from tensorkiln_workers.dispatch.pool import working_in_threads
 from tensorkiln_workers.dispatch.tickets import LocalTickets
 from tensorkiln_workers.hosts import default_host
 from tensorkiln_workers.jobs.sweep import sweeping
 from tensorkiln_workers.refusals import BadRequestError
+from tensorkiln_workers.repeating import repeating
 from tensorkiln_workers.settings import Settings
 from tensorkiln_workers.store.tokens import tokens_are_required
 from tensorkiln_workers.worker import open_worker
@@ -57,6 +60,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
             stack.enter_context(working_in_threads(worker, deployment.tickets, settings.concurrency))
             on_exit.append(worker.drain)
         stack.enter_context(sweeping(deployment))
+        stack.enter_context(repeating("webhooks", partial(deliver_webhooks, deployment), POLL_SECONDS))
 
         @asynccontextmanager
         async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:

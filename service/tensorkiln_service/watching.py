@@ -1,9 +1,10 @@
-"""Waiting on a job without holding a thread."""
+"""Waiting on a job or a run without holding a thread."""
 
 from __future__ import annotations
 
 import asyncio
 import threading
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from fastapi.concurrency import run_in_threadpool
 
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.jobs.queries import find_job
+from tensorkiln_workers.runs.queries import find_run
+from tensorkiln_workers.store.run_tables import Run
 from tensorkiln_workers.store.tables import Document, Job
 
 # News can be lost, so the database is asked this often too.
 _POLL_SECONDS = 1
+_RUN_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,13 @@ class Watcher:
                     async for update in updates:
                         job = update if isinstance(update, Job) else job
         return job
+
+    async def wait_for_run(self, run: Run, seconds: float) -> Run:
+        deadline = time.monotonic() + seconds
+        while not run.has_ended and not self.closing.is_set() and time.monotonic() < deadline:
+            await asyncio.sleep(_RUN_POLL_SECONDS)
+            run = await run_in_threadpool(find_run, self.deployment.database, run.project, run.id)
+        return run
 
 
 async def _watcher(request: Request) -> Watcher:

@@ -74,6 +74,8 @@ class Process:
 
     def __init__(self, folder, arguments, environment=None, **settings):
         folder.mkdir(parents=True, exist_ok=True)
+        # A reduction would take the worker that the test is about to use.
+        settings.setdefault("auto_reduce", False)
         self.data, self._log, self._arguments = settings.setdefault("data", folder / "data"), folder / "log", arguments
         variables = {f"TENSORKILN_{name.upper()}": str(value) for name, value in settings.items()}
         self.environment = (environment or {}) | variables

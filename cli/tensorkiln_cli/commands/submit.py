@@ -17,6 +17,7 @@ from tensorkiln.flags import Flags
 from tensorkiln.rendering import from_json
 from tensorkiln.report import Dump, PassTime
 from tensorkiln.shipping import ARCHIVE_SUFFIX
+from tensorkiln.triage.measurements import ValidationSummary
 from tensorkiln_cli.client import Client, Job, RefusedError
 from tensorkiln_cli.commands.compile import BundleOption, prepare_output, timing_table
 from tensorkiln_cli.compiler_flags import read_flags
@@ -74,6 +75,8 @@ def command(
     if flags.time_passes:
         for line in timing_table(tuple(PassTime(time["pass"], time["seconds"]) for time in job["timings"])):
             say(line)
+    for validation in filter(None, (part["validation"] for part in [job, *job["splits"]])):
+        say("\n".join(ValidationSummary.model_validate(validation).describe()))
     show_diagnostics([from_json(found) for found in job["diagnostics"]], diagnostics_format, model)
     for split in job["splits"]:
         made = f", {_path_of(split['artifact'], library)}" if library and split["artifact"] else ""
@@ -99,14 +102,16 @@ def _path_of(artifact: str, library: Path) -> Path:
 
 def _test_data_of(model: Path) -> dict[str, Path]:
     """For validation and the self-test. A link is left out, since it could name any file on this machine."""
+    from tensorkiln.frontends.archives import visible_files
     from tensorkiln.triage.cases import own_case_folder
-    from tensorkiln.triage.settings import CASE_SETTINGS
+    from tensorkiln_workers.jobs.inputs import is_test_data
 
     if (folder := own_case_folder(model)) is None:
         return {}
     folder = folder.resolve()
-    found = sorted([*folder.glob("test_data_set*/*.pb"), *folder.glob(CASE_SETTINGS)])
-    return {path.relative_to(folder).as_posix(): path for path in found if path.resolve() == path}
+    found = {path.relative_to(folder).as_posix(): path for path in visible_files(folder) if path.resolve() == path}
+    # IREE's layout may give its files any names.
+    return {name: path for name, path in found.items() if is_test_data(name) or path.suffix in (".bin", ".npy")}
 
 
 def _download_bundle(client: Client, artifact: dict[str, Any], folder: Path) -> None:

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import os
-import textwrap
+import shlex
 import time
-from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorkiln.flag_parsing import UsageError
-from tensorkiln.rendering import printable
+from tensorkiln.flag_parsing import UsageError, format_flags
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.progress import progress
-from tensorkiln_cli.reporting import EXIT_FAILED, diagnostics_text
+from tensorkiln_cli.remote import TokenOption, connected
+from tensorkiln_cli.reporting import EXIT_FAILED, EXIT_FAULT, complain, say
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases import Case
-    from tensorkiln.triage.results import CaseResult
 
-# Beyond this many, the diagnostics of one case would bury the other cases.
-_SHOWN_DIAGNOSTICS = 5
+# To `git bisect run`, any other status below 128 says that the commit is bad.
+_EXIT_UNTESTABLE = 125
+
+
+def _report_option(form: str) -> Any:
+    return typer.Option(dir_okay=False, help=f"Write the results here as {form}.")
 
 
 def command(
@@ -33,51 +37,120 @@ def command(
         list[str] | None,
         typer.Option("-k", "--only", help="Run the cases whose name holds this text or shell pattern."),
     ] = None,
-    expected_failures: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="A TOML list of the cases that must fail, and how.")
+    matrix: Annotated[
+        list[str] | None, typer.Option(metavar="FLAGS", help="Run each case once for each time that this is given.")
     ] = None,
-    junit: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the results here as JUnit XML.")] = None,
+    expected_failures: Annotated[
+        Path | None, typer.Option(help="A TOML list of the cases that must fail, and how.")
+    ] = None,
+    junit: Annotated[Path | None, _report_option("JUnit XML")] = None,
+    json: Annotated[Path | None, _report_option("JSON")] = None,
+    sarif: Annotated[Path | None, _report_option("SARIF")] = None,
+    markdown: Annotated[Path | None, _report_option("a summary for a pull request")] = None,
     jobs: Annotated[
-        int | None, typer.Option("-j", "--jobs", min=1, help="Cases at once. One a core by default.")
+        int | None, typer.Option("-j", "--jobs", min=1, help="Cases at once, here. One a core by default.")
     ] = None,
     timeout: Annotated[float, typer.Option(min=0.01, max=1e6, help="The seconds that one case may take.")] = 300.0,
-    blame: Annotated[bool, typer.Option(help="Find the first wrong node and pass of each mismatch.")] = True,
+    blame: Annotated[bool, typer.Option(help="Find the first wrong node and pass of each mismatch, here.")] = True,
     verbose: Annotated[bool, typer.Option("-v", "--verbose", help="List every case, with its warnings.")] = False,
+    bisect: Annotated[
+        bool, typer.Option("--bisect", help="Exit 125 where there is no verdict, so that `git bisect run` skips.")
+    ] = False,
+    server: Annotated[
+        str | None, typer.Option(metavar="URL", help="Run them on this service.  [env var: TENSORKILN_SERVER]")
+    ] = None,
+    report_to: Annotated[
+        str | None, typer.Option(metavar="URL", help="Run them here, and record the run on this service.")
+    ] = None,
+    token: TokenOption = None,
+    suite: Annotated[str | None, typer.Option(help="The run's suite. The paths' names by default.")] = None,
+    branch: Annotated[str | None, typer.Option(help="The run's branch. Git's by default.")] = None,
+    commit: Annotated[str | None, typer.Option(help="The run's commit. Git's by default.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="More to know the run by.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Compare with this, and not the main branch's last run.")
+    ] = None,
+    webhook: Annotated[list[str] | None, typer.Option(metavar="URL", help="Tell this of the run's end.")] = None,
+    cache: Annotated[bool, typer.Option(help="Let the service take the results of equal jobs.")] = True,
 ) -> None:
     """Run the case folders and .mlir tests under each path. Exits 1 on a result that is not the expected one."""
-    flags = read_flags(context.args)
-    from tensorkiln.triage.running import run_cases
-    from tensorkiln.triage.settings import read_expected_failures
+    with _skipping_without_verdict(bisect):
+        if server and report_to:
+            raise UsageError("--server runs the cases on a service and --report-to runs them here; give one")
+        service = report_to or (os.environ.get("TENSORKILN_SERVER") if server is None else server)
+        if not service and (baseline or webhook):
+            raise UsageError("--baseline and --webhook need --server or --report-to")
+        flags, start = read_flags(context.args), time.monotonic()
+        from tensorkiln.triage.markdown import tally
+        from tensorkiln.triage.reports import ReportFormat, Results
+        from tensorkiln.triage.settings import read_expected_failures
+        from tensorkiln_cli.testing import Suite, show_changes
 
-    listed = read_expected_failures(expected_failures) if expected_failures else []
-    cases = _select(paths, only or [])
-    if junit:
-        junit.parent.mkdir(parents=True, exist_ok=True)
-    results: list[CaseResult] = []
-    start, done = time.monotonic(), 0
-    with progress("Testing") as shown:
+        variants = {entry.strip(): flags.overridden_by(read_flags(entry)) for entry in matrix or [""]}
+        listed = read_expected_failures(expected_failures) if expected_failures else []
+        tested = Suite(_select(paths, only or []), variants, listed, verbose)
+        wanted = {"json": json, "junit": junit, "sarif": sarif, "markdown": markdown}
+        reports = {ReportFormat(format): path for format, path in wanted.items() if path}
+        for path in reports.values():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if service:
+            from tensorkiln_cli.remote_runs import run_options
+            from tensorkiln_workers.build import compiler_build
 
-        def watch(_: object) -> None:
-            failed = sum(not result.verdict.is_good for result in results)
-            shown.update(f"{failed} failed" if failed else "", done, len(cases))
+            options = run_options(
+                suite=suite or "+".join(path.resolve().name for path in paths),
+                branch=branch,
+                commit=commit,
+                labels=_read_labels(label or []),
+                flags=shlex.join(format_flags(flags)),
+                matrix=list(variants),
+                expected_failures=listed,
+                baseline=baseline,
+                partial=bool(only),
+                cache=cache,
+                timeout=timeout,
+                webhooks=webhook,
+                build=compiler_build() if report_to else None,
+            )
+        here = None
+        if report_to or not service:
+            here = tested.run_here(jobs, timeout, blame=blame)
+            ended = [result for results in here.values() for result in results]
+            results = Results(items=sorted(ended, key=lambda result: result.verdict.is_good))
+            verdict = "passed" if all(result.verdict.is_good for result in ended) else "failed"
+            # Also where a service is to come, so that its absence loses nothing.
+            tested.write_reports(reports, results, verdict, {"suite": suite} if suite else {})
+        if service:
+            from tensorkiln_cli.remote_runs import follow_run, send_run
+            from tensorkiln_workers.runs.suites import describe_run
 
-        jobs = jobs or os.cpu_count() or 1
-        for case, ended in run_cases(
-            cases, flags, jobs=jobs, timeout=timeout, expected_failures=listed, blame=blame, watch=watch
-        ):
-            done += 1
-            results += ended
-            for result in ended:
-                if verbose or not result.verdict.is_good:
-                    shown.clear()
-                    print(_describe(case, result), flush=True)
-    if junit:
-        from tensorkiln.triage.junit import render_junit
+            with progress("Testing") as shown, connected(service, token, shown.update) as client:
+                run = send_run(client, options, tested.cases, paths, here)
+                shown.clear()
+                say(f"run {client.page_of(run)}")
+                run, results = follow_run(client, run, shown.update)
+            if here is None:
+                tested.show_failures(results)
+            show_changes(results)
+            verdict = run["verdict"] or run["state"]
+            tested.write_reports(reports, results, verdict, describe_run(run) | {"run": client.page_of(run)})
+        print(f"{tally(results.items, results.removed)} in {time.monotonic() - start:.1f} s")
+        if verdict == "cancelled":
+            complain("the run was cancelled")
+        raise typer.Exit({"passed": 0, "failed": EXIT_FAILED}.get(verdict, EXIT_FAULT))
 
-        junit.write_bytes(render_junit(sorted(results, key=lambda result: result.name)))
-    counts = Counter(result.verdict for result in results).most_common()
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts), f"in {time.monotonic() - start:.1f} s")
-    raise typer.Exit(0 if all(result.verdict.is_good for result in results) else EXIT_FAILED)
+
+@contextmanager
+def _skipping_without_verdict(is_bisecting: bool) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        has_verdict = isinstance(error, typer.Exit) and error.exit_code in (0, EXIT_FAILED)
+        if has_verdict or not is_bisecting:
+            raise
+        if not isinstance(error, typer.Exit):
+            complain(str(error) or type(error).__name__)
+        raise typer.Exit(_EXIT_UNTESTABLE) from None
 
 
 def _select(paths: list[Path], patterns: list[str]) -> list[Case]:
@@ -90,13 +163,8 @@ def _select(paths: list[Path], patterns: list[str]) -> list[Case]:
     return chosen
 
 
-def _describe(case: Case, result: CaseResult) -> str:
-    lines = [diagnostics_text(result.most_telling(_SHOWN_DIAGNOSTICS), case.model)] if result.diagnostics else []
-    if len(result.diagnostics) > _SHOWN_DIAGNOSTICS:
-        lines.append(f"... and {len(result.diagnostics) - _SHOWN_DIAGNOSTICS} more")
-    if result.expected and not result.verdict.is_good:
-        lines.append(f"the expected failure is {result.expected.fingerprint}" if result.fingerprint else result.summary)
-    heading = f"{result.verdict.upper().replace('-', ' ')} {result.name}" + (
-        f"  [{result.fingerprint}]" if result.fingerprint else ""
-    )
-    return printable("\n".join([heading, *(textwrap.indent(line, "    ") for line in lines)]))
+def _read_labels(texts: list[str]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise UsageError(f"--label takes KEY=VALUE, not {text!r}")
+    return {key: value for key, _, value in (text.partition("=") for text in texts)}

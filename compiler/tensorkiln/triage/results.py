@@ -94,11 +94,19 @@ class CaseResult(Measurement):
         return "".join(found.message.partition("\n")[0] for found in self.most_telling(1))
 
     @property
+    def case(self) -> str:
+        return case_of(self.name, self.split)
+
+    @property
     def title(self) -> str:
         return title_of(self.name, self.variant)
 
     def most_telling(self, count: int) -> list[Diagnostic]:
         return most_telling_first(self.outcome, self.diagnostics)[:count]
+
+
+def case_of(name: str, split: int | None) -> str:
+    return name.removesuffix(f"#{split}") if split else name
 
 
 def title_of(name: str, variant: str) -> str:

@@ -1,10 +1,12 @@
 """Artifacts, dumps and blobs."""
 
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Request, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
 
 from tensorkiln_service.access import Reader, Submitter
 from tensorkiln_service.downloads import BINARY, TEXT, download_responses, send_blob
@@ -14,10 +16,15 @@ from tensorkiln_workers.jobs.queries import find_file
 from tensorkiln_workers.refusals import BadRequestError
 from tensorkiln_workers.store.blobs import Content
 from tensorkiln_workers.store.tables import FileRole
+from tensorkiln_workers.texts import Sha256Text
 
 router = APIRouter(tags=["files"], default_response_class=Response)
 
 _RAW_BODY = {"requestBody": {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}}
+
+
+class Hashes(BaseModel):
+    items: Annotated[list[Sha256Text], Field(max_length=10_000)]
 
 
 @router.head("/v1/jobs/{job_id}/artifacts/{name}", include_in_schema=False)
@@ -43,11 +50,23 @@ def get_blob(sha256: Sha256, request: Request, project: Reader, deployment: Depl
 
 @router.put("/v1/blobs/{sha256}", status_code=204, openapi_extra=_RAW_BODY)
 async def put_blob(sha256: Sha256, request: Request, project: Submitter, deployment: Deployed) -> None:
-    """Store a file for jobs to name in `stored`. If none does, it is removed after an hour by default."""
+    """Store a file for jobs and runs to name. If none does, it is removed after an hour by default."""
     with TemporaryFile(dir=deployment.scratch) as file:
         async for chunk in request.stream():
             await run_in_threadpool(file.write, chunk)
         await run_in_threadpool(_store_as, deployment, project, sha256, file)
+
+
+@router.post("/v1/blobs", response_class=JSONResponse)
+def post_blobs(file: list[UploadFile], project: Submitter, deployment: Deployed) -> Hashes:
+    """Store up to 1,000 files at once, and get their hashes in order."""
+    return Hashes(items=[stored.sha256 for stored in deployment.blobs.put(project, [each.file for each in file])])
+
+
+@router.post("/v1/blobs/missing", response_class=JSONResponse)
+def find_missing_blobs(hashes: Hashes, project: Submitter, deployment: Deployed) -> Hashes:
+    """Which of these the service lacks. It keeps the others as if they had just been stored."""
+    return Hashes(items=deployment.blobs.missing(project, hashes.items))
 
 
 def _store_as(deployment: Deployment, project: str, sha256: str, file: BinaryIO) -> None:

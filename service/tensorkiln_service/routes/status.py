@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Literal
 
 from fastapi import APIRouter, Response
-from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
@@ -36,11 +35,6 @@ class Worker(Record):
 
 class Workers(Record):
     items: list[Worker]
-
-
-@router.get("/", include_in_schema=False)
-async def show_home() -> RedirectResponse:
-    return RedirectResponse("/docs")
 
 
 @router.get("/healthz")

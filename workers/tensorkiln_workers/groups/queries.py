@@ -38,6 +38,14 @@ class GroupPage(NamedTuple):
     total: int
 
 
+class Facets(NamedTuple):
+    """What there is to filter by. `states` counts the groups in each."""
+
+    states: Counter[str]
+    stages: list[str]
+    operators: list[str]
+
+
 class MissingOperator(NamedTuple):
     """Of the models that it `blocks`, it alone `unblocks` some."""
 
@@ -74,6 +82,16 @@ def list_groups(
     with database.reading() as session:
         total = session.scalars(query.with_only_columns(func.count(), maintain_column_froms=True)).one()
         return GroupPage(session.scalars(page).all(), total)
+
+
+def list_facets(database: Database, project: str) -> Facets:
+    kinds = select(Group.state, Group.stage, Group.operator, func.count()).filter_by(project=project)
+    with database.reading() as session:
+        rows = session.execute(kinds.group_by(Group.state, Group.stage, Group.operator)).all()
+    states = Counter[str]()
+    for state, *_, count in rows:
+        states[state] += count
+    return Facets(states, *(sorted({row[column] for row in rows} - {None, ""}) for column in (1, 2)))
 
 
 def list_sightings(database: Database, project: str, id: str, limit: int) -> Sequence[Sighting]:

@@ -20,10 +20,12 @@ from tensorkiln_workers.store.run_tables import Group, Sighting
 from tensorkiln_workers.store.tables import Job, JobState
 
 
-def reduce_job(deployment: Deployment, project: str, job_id: str, idempotency_key: str | None = None) -> Job:
+def reduce_job(
+    deployment: Deployment, project: str, job_id: str, idempotency_key: str | None = None, group_id: str | None = None
+) -> Job:
     """The new job also becomes the reduction of the failure's group, unless that has a good one."""
     failed = find_job(deployment.database, project, job_id)
-    groups = group_ids_of(failed)
+    groups = [each for each in group_ids_of(failed) if group_id in (None, each)]
     if not groups:
         raise ConflictError(f"job {job_id} is no compilation or test that failed, so there is nothing to reduce")
     submission = replace(_reduction_of(failed, groups[0], deployment.settings), idempotency_key=idempotency_key)

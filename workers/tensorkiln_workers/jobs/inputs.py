@@ -24,10 +24,10 @@ class InputFile(NamedTuple):
     def path(self) -> PurePosixPath:
         return PurePosixPath(self.name)
 
-    @property
-    def is_test_data(self) -> bool:
-        """Or the settings of a case. Any other file may be part of the model."""
-        return _TEST_DATA.fullmatch(self.name) is not None
+
+def is_test_data(name: str) -> bool:
+    """Or the settings of a case. Any other file may be part of the model."""
+    return _TEST_DATA.fullmatch(name) is not None
 
 
 def lay_out(models: Sequence[InputFile], data: Sequence[InputFile]) -> list[InputFile]:

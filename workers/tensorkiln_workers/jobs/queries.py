@@ -73,6 +73,13 @@ def list_jobs(database: Database, project: str, wanted: JobFilter, cursor: str |
     return Page(jobs[:limit], jobs[limit - 1].id if len(jobs) > limit else None)
 
 
+def count_unfinished(database: Database, project: str) -> dict[JobState, int]:
+    count = select(func.count()).select_from(Job).filter_by(project=project)
+    with database.reading() as session:
+        states = (JobState.QUEUED, JobState.RUNNING)
+        return {state: session.scalars(count.filter_by(state=state)).one() for state in states}
+
+
 def list_workers(database: Database) -> list[tuple[WorkerRecord, list[Job]]]:
     """The live workers, each with the jobs that it runs for any project."""
     with database.reading() as session:

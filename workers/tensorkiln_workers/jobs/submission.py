@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.jobs.cache import answer_from_cache
-from tensorkiln_workers.jobs.inputs import InputFile
+from tensorkiln_workers.jobs.inputs import InputFile, is_test_data
 from tensorkiln_workers.jobs.queries import WHOLE_JOB
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.records import Request
@@ -63,7 +63,7 @@ class Submission:
     def library_key(self) -> str | None:
         model, *others = self.inputs
         identity = KINDS[self.kind].library_identity(self.request, model.name)
-        parts = [model, *(file for file in others if not file.is_test_data)]
+        parts = [model, *(file for file in others if not is_test_data(file.name))]
         return None if identity is None else digest(identity, model.name, _contents(parts))
 
     @property

@@ -35,7 +35,8 @@ def case_history(database: Database, run: Run, name: str, variant: str, limit: i
     of_case = (
         select(Run, RunResult)
         .join(RunResult, RunResult.run_id == Run.id)
-        .filter_by(project=run.project, suite=run.suite, name=name, variant=variant)
+        .where(RunResult.project == run.project, RunResult.suite == run.suite)
+        .where(RunResult.name == name, RunResult.variant == variant)
         .where(RunResult.run_id <= run.id, RunResult.verdict.is_not(None), _lineage(run))
     )
     newest, oldest = of_case.order_by(RunResult.run_id.desc()), of_case.order_by(RunResult.run_id)

@@ -17,7 +17,7 @@ from tensorkiln.triage.measurements import Measurement
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.hosts import default_host, make_request
-from tensorkiln_workers.jobs.inputs import InputFile, lay_out
+from tensorkiln_workers.jobs.inputs import InputFile, is_test_data, lay_out
 from tensorkiln_workers.jobs.submission import Priority, Submission
 from tensorkiln_workers.kinds.case import Test
 from tensorkiln_workers.refusals import BadRequestError
@@ -47,8 +47,8 @@ class Plan:
             return {}
         files = self.submission.inputs
         parts = {
-            "model": [files[0].sha256, *(file for file in files[1:] if not file.is_test_data)],
-            "data": [file for file in files[1:] if file.is_test_data and file.name != _CASE_SETTINGS],
+            "model": [files[0].sha256, *(file for file in files[1:] if not is_test_data(file.name))],
+            "data": [file for file in files[1:] if is_test_data(file.name) and file.name != _CASE_SETTINGS],
             "flags": self.submission.request.flags,
             "settings": [file for file in files if file.name == _CASE_SETTINGS],
         }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
@@ -40,13 +41,11 @@ class SuiteCase(_Sent):
         return SuiteCase(name=name, model=printable(case.model.name), files=files, folder=case.folder is not None)
 
 
-class RunRequest(_Sent):
+class RunOptions(_Sent):
     suite: LabelValue = Field(default="default", min_length=1)
     branch: LabelValue = Field(default="", description="The main branch by default.")
     commit: LabelValue | None = None
     labels: dict[LabelKey, LabelValue] = Field(default={}, max_length=MAX_LABELS)
-    cases: list[SuiteCase] = Field(default=[], max_length=MAX_RESULTS)
-    archive: Sha256Text | None = Field(default=None, description="In place of `cases`: a stored zip or tar of them.")
     flags: FlagsText = Field(default="", description="For every case. They override its own.")
     matrix: list[Variant] = Field(
         default=[""], min_length=1, max_length=MAX_VARIANTS, description="Each case runs once with each of these flags."
@@ -58,6 +57,11 @@ class RunRequest(_Sent):
     timeout: float | None = Field(default=None, gt=0, le=1e6, description="The seconds that one case may take.")
     webhooks: list[Name] = Field(default=[], max_length=10, description="URLs that the operator has listed.")
     build: LabelValue | None = Field(default=None, min_length=1, description="The compiler that made `results`.")
+
+
+class RunRequest(RunOptions):
+    cases: list[SuiteCase] = Field(default=[], max_length=MAX_RESULTS)
+    archive: Sha256Text | None = Field(default=None, description="In place of `cases`: a stored zip or tar of them.")
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -75,3 +79,10 @@ class RunRequest(_Sent):
         # JSON can spell half a surrogate pair, which nothing could store or show. This raises ValueError for one.
         self.model_dump_json()
         return self
+
+
+def describe_run(run: Mapping[str, Any]) -> dict[str, str]:
+    """What a report says of a run, from the API's form of it."""
+    baseline = run["baseline_id"] or "none: the suite has no complete run on the main branch"
+    facts = {name: run[name] for name in ("suite", "branch", "commit")} | {"build": ", ".join(run["builds"])}
+    return {name: value for name, value in (facts | {"baseline": run["verdict"] and baseline}).items() if value}

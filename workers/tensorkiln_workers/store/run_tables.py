@@ -8,6 +8,7 @@ from enum import StrEnum
 from sqlalchemy import ForeignKey, ForeignKeyConstraint, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
+from tensorkiln.triage.results import case_of
 from tensorkiln_workers.store.tables import Document, Row, now
 
 
@@ -121,7 +122,7 @@ class RunResult(Row):
 
     @property
     def case(self) -> str:
-        return self.name.removesuffix(f"#{self.split}") if self.split else self.name
+        return case_of(self.name, self.split)
 
 
 class Delivery(Row):

@@ -1,0 +1,103 @@
+"""Runs a suite here or on a service, and tells of its results."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensorkiln.flags import Flags
+from tensorkiln.rendering import printable, render_text
+from tensorkiln.triage.cases import Case
+from tensorkiln.triage.expectations import ListedFailure
+from tensorkiln.triage.markdown import explain
+from tensorkiln.triage.reports import ReportFormat, Results, render_report
+from tensorkiln.triage.results import CaseResult, Change, in_words
+from tensorkiln_cli.progress import progress
+from tensorkiln_cli.reporting import diagnostics_text
+from tensorkiln_workers.build import compiler_build
+
+# Beyond this many, the diagnostics of one case would bury the other cases.
+_SHOWN_DIAGNOSTICS = 5
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`variants` are the whole flags of each entry of the matrix."""
+
+    cases: Sequence[Case]
+    variants: Mapping[str, Flags]
+    expected_failures: Sequence[ListedFailure]
+    verbose: bool
+
+    def run_here(self, jobs: int | None, timeout: float, *, blame: bool) -> dict[Case, list[CaseResult]]:
+        from tensorkiln.triage.running import run_cases
+
+        results: dict[Case, list[CaseResult]] = {case: [] for case in self.cases}
+        done = failed = 0
+        with progress("Testing") as shown:
+
+            def watch(_: object) -> None:
+                shown.update(f"{failed} failed" if failed else "", done, len(self.cases) * len(self.variants))
+
+            for variant, flags in self.variants.items():
+                for case, ended in run_cases(
+                    self.cases,
+                    flags,
+                    jobs=jobs or os.cpu_count() or 1,
+                    timeout=timeout,
+                    expected_failures=self.expected_failures,
+                    variant=variant,
+                    blame=blame,
+                    watch=watch,
+                ):
+                    done, failed = done + 1, failed + sum(not result.verdict.is_good for result in ended)
+                    results[case] += [result.model_copy(update={"build": compiler_build()}) for result in ended]
+                    for result in filter(self._is_shown, ended):
+                        shown.clear()
+                        print(_describe(result, case), flush=True)
+        return results
+
+    def show_failures(self, results: Results) -> None:
+        cases = {case.name: case for case in self.cases}
+        for result in filter(self._is_shown, results.items):
+            print(_describe(result, cases.get(result.case)))
+
+    def write_reports(
+        self, files: Mapping[ReportFormat, Path], results: Results, verdict: str, about: Mapping[str, str]
+    ) -> None:
+        places = {case.name: case.folder or case.model for case in self.cases if case.unpacked is None}
+
+        def place(name: str) -> str:
+            return os.path.relpath(places[name]) if name in places else name
+
+        for format, path in files.items():
+            path.write_bytes(render_report(format, results, verdict, about, place))
+
+    def _is_shown(self, result: CaseResult) -> bool:
+        return self.verbose or not result.verdict.is_good
+
+
+def show_changes(results: Results) -> None:
+    """What the comparison with the baseline adds to the verdicts."""
+    for result in results.items:
+        if result.change in (Change.NEW_FAILURE, Change.FAILING_DIFFERENTLY, Change.FIXED):
+            print(printable(f"{in_words(result.change)}: {result.title}"))
+        for mark in result.marks:
+            print(printable(f"{mark}: {result.title}: {explain(mark, result)}"))
+    for title in results.removed:
+        print(printable(f"removed: {title}"))
+
+
+def _describe(result: CaseResult, case: Case | None) -> str:
+    shown = result.most_telling(_SHOWN_DIAGNOSTICS)
+    lines = [diagnostics_text(shown, case.model) if case else render_text(shown)] if shown else []
+    if len(result.diagnostics) > _SHOWN_DIAGNOSTICS:
+        lines.append(f"... and {len(result.diagnostics) - _SHOWN_DIAGNOSTICS} more")
+    if result.expected and not result.verdict.is_good:
+        lines.append(f"the expected failure is {result.expected.fingerprint}" if result.fingerprint else result.summary)
+    heading = f"{in_words(result.verdict).upper()} {result.title}"
+    heading += f"  [{result.fingerprint}]" if result.fingerprint else ""
+    return printable("\n".join([heading, *(textwrap.indent(line, "    ") for line in lines)]))

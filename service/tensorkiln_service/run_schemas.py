@@ -1,0 +1,119 @@
+"""Runs and failure groups as the API shows them."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from tensorkiln.diagnostics import Outcome
+from tensorkiln.triage.results import CaseResult
+from tensorkiln_workers.groups.queries import trend
+from tensorkiln_workers.records import Record
+from tensorkiln_workers.runs.queries import COUNTED
+from tensorkiln_workers.store import run_tables
+from tensorkiln_workers.store.run_tables import DeliveryState, GroupState, RunState, RunVerdict
+
+
+class _FromRow(Record):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Run(_FromRow):
+    id: str
+    suite: str
+    branch: str
+    commit: str | None
+    labels: dict[str, str]
+    flags: list[str]
+    matrix: list[str]
+    partial: bool
+    reported: bool = Field(description="Its cases ran on a client's machine.")
+    state: RunState
+    verdict: RunVerdict | None = Field(description="Null unless the run is done.")
+    cases: int = Field(description="Each case counts once for each entry of the matrix.")
+    pending: int = Field(description="How many of them have no result.")
+    counts: dict[str, int] = Field(description="Results by verdict, change and mark; also `removed` and `cached`.")
+    baseline_id: str | None
+    builds: list[str] = Field(description="The compilers that made its results.")
+    compile_seconds: float | None = Field(description="The sum over its cases.")
+    latency_seconds: float | None = Field(description="The geometric mean over its cases.")
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class RunPage(Record):
+    items: list[Run]
+    next: str | None = Field(description="The `cursor` of the next page.")
+
+
+class HistoryEntry(Record):
+    run: Run
+    result: CaseResult
+
+
+class History(Record):
+    items: list[HistoryEntry] = Field(description="Newest first.")
+    last_good: HistoryEntry | None = Field(description="The run before `first_bad`; without that, the newest.")
+    first_bad: HistoryEntry | None = Field(description="Where the last spell of failures began.")
+    changed: list[Literal["model", "data", "settings", "flags", "compiler"]] = Field(description="Between the two.")
+
+
+class Delivery(_FromRow):
+    id: str = Field(description="Its `webhook-id`.")
+    url: str
+    state: DeliveryState
+    attempts: int
+    due_at: datetime | None
+    error: str | None
+
+
+class Deliveries(Record):
+    items: list[Delivery]
+
+
+class Group(_FromRow):
+    id: str
+    fingerprint: str
+    outcome: Outcome
+    stage: str
+    operator: str | None
+    message: str = Field(description="Of its first failure.")
+    state: GroupState
+    count: int
+    trend: list[int] = Field(default=[], description="The failures on each of the last 30 days, up to today.")
+    first_seen: datetime
+    last_seen: datetime
+    first_run_id: str | None = Field(description="The run in which it appeared, or last returned.")
+    reduction_id: str | None = Field(description="The job that reduces it.")
+
+
+class GroupPage(Record):
+    items: list[Group]
+    next: str | None = Field(description="The `cursor` of the next page.")
+
+
+class Sighting(_FromRow):
+    name: str = Field(description="Of the case, or of the model's file.")
+    job_id: str
+    run_id: str | None
+    fixed: bool = Field(description="It has passed since, or fails in another way.")
+    seen_at: datetime
+
+
+class GroupDetail(Group):
+    models: int = Field(description="How many distinct models have failed so.")
+    sightings: list[Sighting] = Field(description="The latest failure of each case or model, for up to 100.")
+
+
+def run_url(run: run_tables.Run) -> str:
+    return f"/v1/runs/{run.id}"
+
+
+def show_run(run: run_tables.Run) -> Run:
+    return Run.model_validate(run).model_copy(update={"counts": {key: run.counts.get(key, 0) for key in COUNTED}})
+
+
+def show_group(group: run_tables.Group) -> Group:
+    return Group.model_validate(group).model_copy(update={"trend": trend(group)})
