@@ -11,13 +11,18 @@ from fastapi.security import HTTPBearer, SecurityScopes
 from fastapi.security.utils import get_authorization_scheme_param
 
 from tensorkiln_workers.store.database import Database
+from tensorkiln_workers.store.sign_ins import find_signed_in
 from tensorkiln_workers.store.tokens import DEFAULT_PROJECT, Scope, find_token, tokens_are_required
+
+COOKIE = "tensorkiln_session"
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 @dataclass(frozen=True)
 class Caller:
     project: str
     scope: Scope
+    has_token: bool = True
 
     def require(self, scope: Scope) -> None:
         if not self.scope.includes(scope):
@@ -31,11 +36,16 @@ class Doorkeeper:
         self._database = database
         self._needs_token = is_exposed
 
-    def identify(self, request: Request) -> Caller:
+    def needs_token(self) -> bool:
         self._needs_token = self._needs_token or tokens_are_required(self._database)
-        if not self._needs_token:
+        return self._needs_token
+
+    def identify(self, request: Request) -> Caller:
+        if not self.needs_token():
             _refuse_foreign_pages(request)
-            return Caller(DEFAULT_PROJECT, Scope.ADMIN)
+            return Caller(DEFAULT_PROJECT, Scope.ADMIN, has_token=False)
+        if COOKIE in request.cookies and "authorization" not in request.headers:
+            return self._identify_browser(request)
         scheme, secret = get_authorization_scheme_param(request.headers.get("authorization"))
         if scheme.lower() != "bearer":
             raise _unauthorized("this service needs a token: send `Authorization: Bearer TOKEN`")
@@ -43,6 +53,23 @@ class Doorkeeper:
         if token is None:
             raise _unauthorized("the token is unknown or was revoked")
         return Caller(token.project, Scope(token.scope))
+
+    def _identify_browser(self, request: Request) -> Caller:
+        token = find_signed_in(self._database, request.cookies[COOKIE])
+        if token is None:
+            raise _unauthorized("the sign-in has ended; sign in again")
+        refuse_forgery(request)
+        return Caller(token.project, Scope(token.scope))
+
+
+def refuse_forgery(request: Request) -> None:
+    """A browser sends its cookie for any page, but says which page it acts for in headers that no page can set."""
+    if request.method in SAFE_METHODS:
+        return
+    site, (_, _, origin) = request.headers.get("sec-fetch-site"), request.headers.get("origin", "").partition("://")
+    # Over plain HTTP, browsers send only `Origin`.
+    if not (site == "same-origin" if site else origin and origin.lower() == request.headers.get("host", "").lower()):
+        raise HTTPException(403, "this request did not come from a page of the dashboard")
 
 
 def is_loopback(host: str) -> bool:

@@ -21,7 +21,7 @@ def test_the_manual_names_every_setting():
 
 
 def test_the_api_docs_need_no_other_host(api):
-    links = re.findall(r'(?:src|href)="([^"]+)"', api.get("/", follow_redirects=True).text)
+    links = re.findall(r'(?:src|href)="([^"]+)"', api.get("/docs").text)
     assert len(links) == 3
     assert all(link.startswith("/docs/") and api.get(link).is_success for link in links)
 

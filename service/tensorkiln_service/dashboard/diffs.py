@@ -1,0 +1,45 @@
+"""Which lines two dumps share. One new operation renumbers every value after it, and that counts as no change."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rapidfuzz.distance import Levenshtein
+
+# Aligning takes the product of the two lengths.
+MAX_DIFF_LINES = 150_000
+
+_NUMBERED = re.compile(r"%(?:arg|v|a|c|cst_?)?\d+\b")
+_DEFINED = re.compile(rf"({_NUMBERED.pattern})(?=(?::\d+)? =|: )")
+_STAGE = re.compile(r'tk\.stage = "\w+"')
+
+
+def shared_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Pairs of positions, in order. A line that reads another value than before is not shared."""
+    renamed: dict[str, str] = {}
+    passed = 0
+    for before, after in _aligned(_keys(old), _keys(new)):
+        for line in old[passed : before + 1]:
+            for name in _DEFINED.findall(line):
+                renamed.pop(name, None)
+        passed = before + 1
+        pairs = list(zip(_NUMBERED.findall(old[before]), _NUMBERED.findall(new[after]), strict=False))
+        if [renamed.setdefault(name, other) for name, other in pairs] == [other for _, other in pairs]:
+            yield before, after
+
+
+def _keys(lines: Sequence[str]) -> list[str]:
+    text = _STAGE.sub("", "\n".join(lines), count=1)
+    return [line.lstrip() for line in _NUMBERED.sub("%", text).split("\n")] if lines else []
+
+
+def _aligned(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
+    """Lines of one side alone are left out first: that is quicker, and none is then paired off against a match."""
+    numbers = {key: number for number, key in enumerate(sorted(set(old) & set(new)))}
+    kept_old, kept_new = ([at for at, key in enumerate(keys) if key in numbers] for keys in (old, new))
+    for block in Levenshtein.opcodes([numbers[old[at]] for at in kept_old], [numbers[new[at]] for at in kept_new]):
+        if block.tag == "equal":
+            yield from zip(
+                kept_old[block.src_start : block.src_end], kept_new[block.dest_start : block.dest_end], strict=True
+            )

@@ -1,0 +1,104 @@
+"""Code as HTML. Pygments cuts it into tokens, and each is escaped here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator, Sequence
+from functools import cache
+from html import escape
+from typing import ClassVar
+
+from markupsafe import Markup
+from pygments import token as kinds
+from pygments.lexer import Lexer, RegexLexer
+from pygments.lexers import get_lexer_by_name
+from rapidfuzz.distance import Indel
+
+from tensorkiln.rendering import printable
+
+Token = tuple[str, str]
+
+# A kind comes before its parent. Each class is coloured in the style sheet.
+_CLASSES = (
+    (kinds.Comment, "c"),
+    (kinds.Keyword.Type, "t"),
+    (kinds.Keyword, "k"),
+    (kinds.String, "s"),
+    (kinds.Number, "n"),
+    (kinds.Name.Variable, "v"),
+    (kinds.Name.Function, "k"),
+    (kinds.Name.Label, "l"),
+    (kinds.Name.Constant, "l"),
+)
+# Lines that share less than this are two lines, and not one that was edited.
+_MIN_LIKENESS = 0.6
+
+
+class _MlirLexer(RegexLexer):
+    tokens: ClassVar = {
+        "root": [
+            (r"\s+", kinds.Text),
+            (r"//.*|\bloc\(.*", kinds.Comment),
+            (r"%[\w$.#-]+", kinds.Name.Variable),
+            (r"[@^][\w$.-]+", kinds.Name.Label),
+            (r'"\w+\.[\w.]+"(?=\()', kinds.Keyword),
+            (r'"(?:[^"\\]|\\.)*"?', kinds.String),
+            (r"[!#][\w.]+|(?:tensor|memref|vector|index|complex|[su]?i\d+|b?f\d+\w*)\b", kinds.Keyword.Type),
+            (r"(?<=<)(?:(?:\d+|\?)x)+", kinds.Keyword.Type),
+            (r"0x[0-9a-fA-F]+|-?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?", kinds.Number),
+            (r"[A-Za-z_][\w.]*(?= =)", kinds.Name.Attribute),
+            (r"[a-z_]+\.[\w.]+|(?:module|return|call)\b", kinds.Keyword),
+            (r"\w+|.", kinds.Text),
+        ]
+    }
+
+
+def highlight_block(text: str, language: str) -> Markup:
+    return Markup("\n").join(highlight_line(line, language) for line in text.split("\n"))
+
+
+def highlight_line(line: str, language: str, mark: Sequence[int] | None = None, other: str | None = None) -> Markup:
+    """Marks the tokens within the span `mark`, or else those that `other`, the line's other version, lacks."""
+    tokens = _tokenise(line, language)
+    marked: Container[int] = ()
+    if mark is not None:
+        marked = set(_within(tokens, *mark))
+    elif other is not None:
+        marked = _edited(tokens, _tokenise(other, language))
+    pieces = []
+    for position, (style, text) in enumerate(tokens):
+        piece = escape(printable(text.replace("\t", "    ")), quote=False)
+        piece = f'<span class="{style}">{piece}</span>' if style else piece
+        pieces.append(f"<mark>{piece}</mark>" if position in marked else piece)
+    return Markup("".join(pieces).replace("</mark><mark>", ""))
+
+
+def _tokenise(line: str, language: str) -> list[Token]:
+    # Some lexers know a comment only by the end of its line.
+    tokens = _lexer(language).get_tokens_unprocessed(line + "\n")
+    return [(_class_of(kind), text.removesuffix("\n")) for _, kind, text in tokens if text != "\n"]
+
+
+def _within(tokens: list[Token], start: int, end: int) -> Iterator[int]:
+    column = 0
+    for position, (_, text) in enumerate(tokens):
+        if column < end and start < column + len(text):
+            yield position
+        column += len(text)
+
+
+def _edited(tokens: list[Token], others: list[Token]) -> set[int]:
+    ours, theirs = ([re.sub(r"^%.*", "%", text) for _, text in each] for each in (tokens, others))
+    if Indel.normalized_similarity(ours, theirs) < _MIN_LIKENESS:
+        return set()
+    return {edit.src_pos for edit in Indel.editops(ours, theirs) if edit.tag == "delete"}
+
+
+@cache
+def _lexer(language: str) -> Lexer:
+    return _MlirLexer() if language == "mlir" else get_lexer_by_name(language)
+
+
+@cache
+def _class_of(kind: kinds._TokenType) -> str:
+    return next((style for parent, style in _CLASSES if kind in parent), "")

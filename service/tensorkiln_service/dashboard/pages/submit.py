@@ -1,0 +1,59 @@
+"""Making a job from dropped files, pasted MLIR or an example."""
+
+from io import BytesIO
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
+
+from tensorkiln_service.access import Reader, Submitter
+from tensorkiln_service.dashboard.examples import EXAMPLES
+from tensorkiln_service.dashboard.flag_form import flag_sections, read_arguments
+from tensorkiln_service.dashboard.rendering import Showing, see
+from tensorkiln_service.forms import JobForm, store_uploads
+from tensorkiln_service.parameters import Deployed
+from tensorkiln_workers.hosts import default_host, make_request
+from tensorkiln_workers.jobs.inputs import lay_out
+from tensorkiln_workers.jobs.submission import Submission, submit
+from tensorkiln_workers.refusals import BadRequestError, NotFoundError
+from tensorkiln_workers.texts import FlagsText
+
+router = APIRouter()
+
+
+@router.get("/submit")
+def show_submit(page: Showing, _: Reader) -> Response:
+    return page.show("submit.html", sections=flag_sections(), examples=EXAMPLES.values())
+
+
+async def _text_fields(request: Request) -> dict[str, str]:
+    return {name: value for name, value in (await request.form()).items() if isinstance(value, str)}
+
+
+@router.post("/submit")
+def submit_form(
+    project: Submitter,
+    deployment: Deployed,
+    fields: Annotated[dict[str, str], Depends(_text_fields)],
+    model: list[UploadFile] = [],  # noqa: B006
+    text: Annotated[str, Form()] = "",
+    command: Annotated[FlagsText, Form()] = "",
+    fresh: Annotated[bool, Form()] = False,
+) -> Response:
+    # A file input that was left empty comes as a file without a name.
+    files = [file for file in model if file.filename]
+    if text.strip():
+        files.append(UploadFile(BytesIO(text.encode()), filename="pasted.mlir"))
+    if not files:
+        raise BadRequestError("there is no model: choose a file, or paste MLIR")
+    request = make_request(read_arguments(command, fields), default_host(deployment.settings))
+    inputs = lay_out(store_uploads(deployment, project, files), [])
+    return see(f"/jobs/{submit(deployment, project, Submission('compile', request, inputs, use_cache=not fresh)).id}")
+
+
+@router.post("/submit/examples/{name}")
+def submit_example(name: str, project: Submitter, deployment: Deployed) -> Response:
+    if name not in EXAMPLES:
+        raise NotFoundError(f"there is no example named {name!r}")
+    example = EXAMPLES[name]
+    form = JobForm(model=[UploadFile(BytesIO(example.read()), filename=name)], flags=[example.flags])
+    return see(f"/jobs/{form.submit(deployment, project, None).id}")

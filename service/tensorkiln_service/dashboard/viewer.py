@@ -1,0 +1,72 @@
+"""What the pass viewer shows of one step, for the choices in its address."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from tensorkiln_service.dashboard import listings
+from tensorkiln_service.dashboard.diffs import MAX_DIFF_LINES
+from tensorkiln_service.dashboard.listings import Row, Window
+from tensorkiln_service.dashboard.steps import Step, Steps
+from tensorkiln_service.parameters import PlainText
+from tensorkiln_workers.views import Origin
+
+View = Literal["changes", "whole", "node"]
+
+_MAX_TEXT_BYTES = 64 * 10**6
+
+
+class Choice(BaseModel):
+    """`against` is another job. `start` counts rows, and `line` is the number of the line that was linked to."""
+
+    step: str = ""
+    view: View | None = None
+    node: str = ""
+    find: str = ""
+    against: PlainText = ""
+    line: int = Field(0, ge=0)
+    start: int | None = Field(None, ge=0)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`view` is the one that could be given. `changes` counts the added and the removed lines."""
+
+    window: Window
+    view: View
+    lines: int
+    changes: tuple[int, int] | None
+    is_too_long_to_compare: bool
+    traced: set[int]
+    sources: dict[int, Origin]
+
+
+def view_step(steps: Steps, step: Step, base: Step | None, choice: Choice) -> Listing | None:
+    """None for a text that is too large."""
+    if step.size > _MAX_TEXT_BYTES:
+        return None
+    lines, traced = steps.lines(step), steps.traced(step, choice.node)
+    wanted = choice.view or ("whole" if choice.node and not choice.against else "changes")
+    wants_diff = base is not None and wanted == "changes"
+    old = steps.lines(base) if base and wants_diff and base.size <= _MAX_TEXT_BYTES else None
+    view: View
+    if old is not None and max(len(old), len(lines)) <= MAX_DIFF_LINES:
+        view, rows = "changes", listings.diff_rows(old, lines)
+        changes = sum(row.kind == "added" for row in rows), sum(row.kind == "removed" for row in rows)
+    else:
+        view, rows, changes = "node" if wanted == "node" and choice.node else "whole", listings.plain_rows(lines), None
+    if choice.find or view != "whole":
+        rows = list(listings.fold(rows, _filter(choice, traced)))
+    window = listings.window(rows, choice.start, choice.line or min(traced, default=0))
+    sources = steps.sources(step, [row.number for row in window.rows if row.number])
+    return Listing(window, view, len(lines), changes, wants_diff and changes is None, traced, sources)
+
+
+def _filter(choice: Choice, traced: set[int]) -> Callable[[Row], bool]:
+    if text := choice.find.casefold():
+        return lambda row: text in row.text.casefold() or row.number == choice.line
+    return lambda row: row.kind != "same" or row.number in traced or row.number == choice.line
