@@ -48,7 +48,7 @@ class CommandWithFlags(TyperCommand):
             formatter.write_dl([(option.usage, option.description.replace("`", "")) for option in OPTIONS.values()])
 
 
-def read_flags(words: Sequence[str]) -> Flags:
+def read_flags(words: Sequence[str] | str) -> Flags:
     parsed = parse_flags(words)
     for warning in parsed.warnings:
         warn(warning)

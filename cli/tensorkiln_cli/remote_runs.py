@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,12 @@ from tensorkiln.triage.measurements import Measurement
 from tensorkiln.triage.reports import Results
 from tensorkiln.triage.results import CaseResult, Verdict
 from tensorkiln_cli.client import Client, Document, OnProgress, RefusedError
-from tensorkiln_cli.remote import case_files
-from tensorkiln_workers.runs.suites import RunOptions, SuiteCase
+from tensorkiln_cli.progress import progress
+from tensorkiln_cli.remote import case_files, connected
+from tensorkiln_cli.reporting import say
+from tensorkiln_cli.testing import Ending, Suite
+from tensorkiln_workers.build import compiler_build
+from tensorkiln_workers.runs.suites import RunOptions, SuiteCase, describe_run
 
 
 def run_options(**options: Any) -> RunOptions:
@@ -32,31 +37,47 @@ def run_options(**options: Any) -> RunOptions:
         raise UsageError(f"the run's {' '.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
 
-def send_run(
-    client: Client,
-    options: RunOptions,
-    cases: Sequence[Case],
-    roots: Sequence[Path],
-    results: Mapping[Case, Sequence[CaseResult]] | None = None,
+def run_on_service(
+    server: str, token: str | None, suite: Suite, roots: Sequence[Path], options: RunOptions, *, is_reported: bool
+) -> Ending:
+    """A reported run has its cases run here. `roots` are the paths that the user named."""
+    reported: Sequence[CaseResult] = ()
+    if is_reported:
+        here = suite.run_here()
+        # Should the service be away, the results are not lost.
+        suite.write_reports(here)
+        reported, options = here.results.items, options.model_copy(update={"build": compiler_build()})
+    with progress("Testing") as shown, connected(server, token, shown.update) as client:
+        run = _send(client, options, suite.cases, roots, reported)
+        shown.clear()
+        say(f"run {client.page_of(run)}")
+        run = _follow(client, run, shown.update)
+        results = Results.model_validate(client.get(f"/v1/runs/{run['id']}/results"))
+    if not is_reported:
+        suite.show_failures(results)
+    return Ending(results, run["verdict"] or run["state"], describe_run(run) | {"run": client.page_of(run)})
+
+
+def _send(
+    client: Client, options: RunOptions, cases: Sequence[Case], roots: Sequence[Path], results: Sequence[CaseResult]
 ) -> Document:
-    """With `results`, the service only records the run. `roots` are the paths that the user named."""
     files = {case: case_files(case, roots) for case in cases}
-    hashes = client.upload([path for named in files.values() for path in named.values()])
-    described = []
-    for case, named in files.items():
-        entry = SuiteCase.of(case, {name: hashes[path] for name, path in named.items()}).model_dump()
-        for result in (results or {}).get(case, ()):
-            entry["results"].setdefault(result.variant, []).append(
-                result.model_dump(include={*Measurement.model_fields})
-            )
-        described.append(entry)
+    hashes = client.upload(path for named in files.values() for path in named.values())
+    measured: dict[str, dict[str, list[Document]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        measured[result.case][result.variant].append(result.model_dump(include=set(Measurement.model_fields)))
+    described = [
+        SuiteCase.of(case, {name: hashes[path] for name, path in named.items()}).model_dump()
+        | {"results": measured[case.name]}
+        for case, named in files.items()
+    ]
     # Names in a model may hold lone surrogates, which pydantic refuses to encode.
     body = json.dumps(options.model_dump() | {"cases": described}, ensure_ascii=False).encode(errors="replace")
     return client.submit_run(body)
 
 
-def follow_run(client: Client, run: Document, on_progress: OnProgress) -> tuple[Document, Results]:
-    """The run and its results, once it has ended. An interruption cancels it."""
+def _follow(client: Client, run: Document, on_progress: OnProgress) -> Document:
+    """The run, once it has ended. An interruption cancels it."""
     try:
         while run["state"] == "running":
             failed = sum(run["counts"][verdict] for verdict in Verdict if not verdict.is_good)
@@ -66,7 +87,7 @@ def follow_run(client: Client, run: Document, on_progress: OnProgress) -> tuple[
         with suppress(RefusedError):
             client.cancel_run(run)
         raise
-    return run, Results.model_validate(client.get(f"/v1/runs/{run['id']}/results"))
+    return run
 
 
 def _ask_git(*question: str) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -15,9 +14,8 @@ import typer
 
 from tensorkiln.flag_parsing import UsageError, format_flags
 from tensorkiln_cli.compiler_flags import read_flags
-from tensorkiln_cli.progress import progress
-from tensorkiln_cli.remote import TokenOption, connected
-from tensorkiln_cli.reporting import EXIT_FAILED, EXIT_FAULT, complain, say
+from tensorkiln_cli.remote import TokenOption
+from tensorkiln_cli.reporting import EXIT_FAILED, complain
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases import Case
@@ -80,64 +78,36 @@ def command(
         service = report_to or (os.environ.get("TENSORKILN_SERVER") if server is None else server)
         if not service and (baseline or webhook):
             raise UsageError("--baseline and --webhook need --server or --report-to")
-        flags, start = read_flags(context.args), time.monotonic()
-        from tensorkiln.triage.markdown import tally
-        from tensorkiln.triage.reports import ReportFormat, Results
+        flags = read_flags(context.args)
+        from tensorkiln.triage.reports import ReportFormat
         from tensorkiln.triage.settings import read_expected_failures
-        from tensorkiln_cli.testing import Suite, show_changes
+        from tensorkiln_cli.testing import Suite
 
         variants = {entry.strip(): flags.overridden_by(read_flags(entry)) for entry in matrix or [""]}
         listed = read_expected_failures(expected_failures) if expected_failures else []
-        tested = Suite(_select(paths, only or []), variants, listed, verbose)
         wanted = {"json": json, "junit": junit, "sarif": sarif, "markdown": markdown}
         reports = {ReportFormat(format): path for format, path in wanted.items() if path}
-        for path in reports.values():
-            path.parent.mkdir(parents=True, exist_ok=True)
-        if service:
-            from tensorkiln_cli.remote_runs import run_options
-            from tensorkiln_workers.build import compiler_build
+        tested = Suite(_select(paths, only or []), variants, listed, reports, jobs, timeout, blame, verbose)
+        if not service:
+            raise typer.Exit(tested.conclude(tested.run_here()))
+        from tensorkiln_cli.remote_runs import run_on_service, run_options
 
-            options = run_options(
-                suite=suite or "+".join(path.resolve().name for path in paths),
-                branch=branch,
-                commit=commit,
-                labels=_read_labels(label or []),
-                flags=shlex.join(format_flags(flags)),
-                matrix=list(variants),
-                expected_failures=listed,
-                baseline=baseline,
-                partial=bool(only),
-                cache=cache,
-                timeout=timeout,
-                webhooks=webhook,
-                build=compiler_build() if report_to else None,
-            )
-        here = None
-        if report_to or not service:
-            here = tested.run_here(jobs, timeout, blame=blame)
-            ended = [result for results in here.values() for result in results]
-            results = Results(items=sorted(ended, key=lambda result: result.verdict.is_good))
-            verdict = "passed" if all(result.verdict.is_good for result in ended) else "failed"
-            # Also where a service is to come, so that its absence loses nothing.
-            tested.write_reports(reports, results, verdict, {"suite": suite} if suite else {})
-        if service:
-            from tensorkiln_cli.remote_runs import follow_run, send_run
-            from tensorkiln_workers.runs.suites import describe_run
-
-            with progress("Testing") as shown, connected(service, token, shown.update) as client:
-                run = send_run(client, options, tested.cases, paths, here)
-                shown.clear()
-                say(f"run {client.page_of(run)}")
-                run, results = follow_run(client, run, shown.update)
-            if here is None:
-                tested.show_failures(results)
-            show_changes(results)
-            verdict = run["verdict"] or run["state"]
-            tested.write_reports(reports, results, verdict, describe_run(run) | {"run": client.page_of(run)})
-        print(f"{tally(results.items, results.removed)} in {time.monotonic() - start:.1f} s")
-        if verdict == "cancelled":
-            complain("the run was cancelled")
-        raise typer.Exit({"passed": 0, "failed": EXIT_FAILED}.get(verdict, EXIT_FAULT))
+        options = run_options(
+            suite=suite or "+".join(path.resolve().name for path in paths),
+            branch=branch,
+            commit=commit,
+            labels=_read_labels(label or []),
+            flags=shlex.join(format_flags(flags)),
+            matrix=list(variants),
+            expected_failures=listed,
+            baseline=baseline,
+            partial=bool(only),
+            cache=cache,
+            timeout=timeout,
+            webhooks=webhook,
+        )
+        ending = run_on_service(service, token, tested, paths, options, is_reported=bool(report_to))
+        raise typer.Exit(tested.conclude(ending))
 
 
 @contextmanager

@@ -4,11 +4,14 @@ import numpy as np
 from tests.support import faults
 from tests.support.cases import write_case
 from tests.support.models import random_array, text_model
+from tests.support.queues import open_queue
+from tests.support.runs import Bot
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.flags import Flags
 from tensorkiln.triage.cases import find_cases
 from tensorkiln.triage.fingerprints import fingerprint
+from tensorkiln.triage.measurements import Measurement
 from tensorkiln.triage.running import run_cases
 
 # What each cause puts between a varying first node and a varying last one.
@@ -33,13 +36,17 @@ def test_200_failures_of_five_causes_form_five_groups(tmp_path):
         model = text_model(text, domains={"odd": 1}, constants={"misfit": random_array(10 + number)})
         write_case(tmp_path / cause / str(number), model, [x], [PLAIN[last](np.sin(PLAIN[first](x)))])
 
-    groups = defaultdict(list)
+    groups, results = defaultdict(list), {}
     with faults.in_operator("Cos", lambda result: {}[result.shape]), faults.in_operator("Sin"):
         for case, (result,) in run_cases(find_cases([tmp_path]), Flags(), jobs=2):
             groups[result.fingerprint].append(case.name.partition("/")[0])
+            results[case.name] = Measurement(outcome=result.outcome, diagnostics=result.diagnostics)
 
     assert sorted(groups.values()) == [[cause] * 40 for cause in sorted(CAUSES)]
     assert groups["mismatch:Sin:value"][0] == "mismatch"
+    with open_queue(data=tmp_path / "data") as queue:
+        Bot(queue).report(results)
+        assert {name: group.count for name, group in Bot(queue).groups().items()} == dict.fromkeys(groups, 40)
 
 
 def test_wording_and_order_do_not_count_but_a_further_cause_does():
