@@ -116,7 +116,12 @@ CASES: dict[str, Callable[[], Case]] = {
         sampling_ratio=2,
     ),
     "NonMaxSuppression": lambda: _node(
-        "NonMaxSuppression", _Input(_boxes(8400, 640)[None]), _uniform(0, 1, 1, 4, 8400), 100, *np.float32([0.5, 0.8])
+        "NonMaxSuppression",
+        _Input(_boxes(8400, 640)[None]),
+        _uniform(0, 1, 1, 4, 8400),
+        100,
+        np.float32(0.5),
+        np.float32(0.8),
     ),
     "LSTM": lambda: _recurrent("LSTM", 4, 1, "bidirectional"),
     "LSTM batch 16": lambda: _recurrent("LSTM", 4, 16, "forward"),
@@ -162,7 +167,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "ReduceSum short rows": lambda: _node("ReduceSum", _normal(100000, 3), [1]),
     "DFT": lambda: _node("DFT", _normal(256, 1024, 2)),
     "STFT": lambda: _node("STFT", _normal(1, 160000, 1), 160, np.hanning(512).astype(np.float32)),
-    "OneHot": lambda: _node("OneHot", _below(1000, 512), 1000, np.float32([0, 1])),
+    "OneHot": lambda: _node("OneHot", _below(1000, 512), 1000, np.arange(2, dtype=np.float32)),
     "NonZero": lambda: _node("NonZero", _flags(512, 512)),
     "Compress": lambda: _node("Compress", _normal(8400, 84), _flags(8400), axis=0),
     "Unique": lambda: _node("Unique", _below(5000, 100000), outputs=4),

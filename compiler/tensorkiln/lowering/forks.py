@@ -15,7 +15,8 @@ from typing import Any, Protocol, Self
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Severity, UnsupportedError
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
-from tensorkiln.operators.control import RanksDifferError, assume, join_branches, ranks_agree
+from tensorkiln.operators.branches import RanksDifferError, assume, join_branches
+from tensorkiln.operators.structures.forms import ranks_agree
 from tensorkiln.primitives import require
 from tensorkiln.primitives.graph import Graph
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from tensorkiln.diagnostics import Findings, InvalidError, Location, Note, RejectionError, UnsupportedError
+from tensorkiln.diagnostics import Findings, InvalidError, LimitError, Location, Note, RejectionError, UnsupportedError
 from tensorkiln.frontends.onnx import expand_function, function_opsets, schema_function
 from tensorkiln.frontends.onnx.opsets import split_name
 from tensorkiln.ir.operations import Block, Operation, Value
@@ -17,10 +17,12 @@ from tensorkiln.lowering import declarations, schemas
 from tensorkiln.lowering.demotion import demote
 from tensorkiln.lowering.forks import FAILED, lower_nodes
 from tensorkiln.lowering.schemas import Schema
-from tensorkiln.operators.registry import Node, Operator, find_operator
+from tensorkiln.operators.registry import Lessons, Node, Operator, find_operator
 from tensorkiln.operators.structures.values import type_of
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.graph import Graph
+
+_MAX_TRIES = 256
 
 
 class _ReportedError(Exception):
@@ -29,11 +31,15 @@ class _ReportedError(Exception):
 
 @dataclass(frozen=True)
 class Policy:
-    """`binding` gives the declared types that must hold. Any other that does not is only stale, unless `strict`."""
+    """`binding` gives the declared types that must hold. Any other that does not is only stale, unless `strict`.
+
+    If it `forgives`, a binding shape that cannot hold is only stale too, though it still picks among an If's ranks.
+    """
 
     binding: Mapping[Value, Type]
     strict: bool
     demotes: bool
+    forgives: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,15 @@ class _Subgraph:
         own = {*self.block.arguments, *(result for node in self.block.operations for result in node.results)}
         return [self.lowering.values[value] for value in read if value not in own]
 
+    @property
+    def lessons(self) -> Lessons:
+        return self.lowering.lessons[self.block]
+
     def __call__(self, *arguments: Any) -> list[Any]:
+        self.lessons.tries += 1
+        if self.lessons.tries > _MAX_TRIES:
+            message = f"the loops around its subgraph have not settled on their shapes after {_MAX_TRIES} tries"
+            raise LimitError("nesting-limit", message, help="nest fewer loops, or give carried values their shapes")
         if len(arguments) != len(self.block.arguments):
             message = f"its subgraph has {len(self.block.arguments)} inputs, and must have {len(arguments)}"
             raise InvalidError("wrong-count", message)
@@ -74,6 +88,7 @@ class NodeLowering:
         self.findings = findings
         self._policy = policy
         self.values: MutableMapping[Value, Any] = {}
+        self.lessons: dict[Block, Lessons] = defaultdict(Lessons)
         # A loop's body may be lowered more than once, and a function's body has its call's location.
         self._reported: set[tuple[Location, str]] = set()
 
@@ -91,8 +106,8 @@ class NodeLowering:
         self.values.update(zip(node.results, results, strict=True))
 
     def aside(self) -> Self:
-        lowering = type(self)(self.graph, Findings(self.findings.stage), self._policy)
-        lowering.values = ChainMap({}, self.values)
+        lowering = type(self)(self.graph, Findings(self.findings.stage), replace(self._policy, forgives=False))
+        lowering.values, lowering.lessons = ChainMap({}, self.values), self.lessons
         return lowering
 
     @contextmanager
@@ -177,17 +192,22 @@ class NodeLowering:
         value = demote(value) if policy.demotes else value
         if value is None and not isinstance(result.type, NoneType):
             raise InvalidError("wrong-count", f"with these operands and attributes it does not give {name}")
-        if policy.strict or result in policy.binding:
-            declared = result.type if policy.strict else policy.binding[result]
-            declarations.check_declared(value, declared, name, demoted=policy.demotes)
-            return declarations.enforce_declared(value, declared, name, frozenset() if policy.strict else trusted)
+        binds = policy.strict or result in policy.binding
+        declared = result.type if policy.strict else policy.binding.get(result, result.type)
         try:
-            declarations.check_declared(value, result.type, name, demoted=policy.demotes)
+            declarations.check_declared(value, declared, name, demoted=policy.demotes)
         except InvalidError as stale:
+            if binds and not (policy.forgives and stale.code == "shape-mismatch"):
+                raise
             if self._is_news(self.graph.location, stale):
                 note = Note("the declaration is ignored")
                 self.findings.warn(replace(stale.at(self.graph.location), code="stale-declaration", notes=(note,)))
-        return value
+            return value
+        return (
+            declarations.enforce_declared(value, declared, name, frozenset() if policy.strict else trusted)
+            if binds
+            else value
+        )
 
 
 def _call(operator: Operator, schema: Schema, operands: list[Any], attributes: Mapping[str, Any]) -> list[Any]:

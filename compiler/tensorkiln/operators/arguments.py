@@ -1,8 +1,8 @@
-"""Reads the axes and shapes that operators are given. One formula serves constants and run-time values."""
+"""Checks and reads attributes, axes and shapes. One formula serves constants and run-time values."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import TypeGuard
 
@@ -10,8 +10,13 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Expr, Shape
 from tensorkiln.ir.types import STRING, DeclaredTensorType, DType
-from tensorkiln.operators.registry import Node
+from tensorkiln.operators.registry import Node, Subgraph
 from tensorkiln.primitives import Tensor, as_shape, constant, require
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise InvalidError("bad-attribute", f"{name} is {value!r}, and must be one of: {', '.join(map(repr, choices))}")
 
 
 def check_at_least(name: str, value: int, least: int) -> None:
@@ -23,6 +28,21 @@ def check_rank(x: Tensor, rank: int, what: str = "the input", *, or_more: bool =
     wanted = f"at least {rank}" if or_more else str(rank)
     fits = x.rank >= rank if or_more else x.rank == rank
     require(int(fits), f"{what} must have rank {wanted}, but has the shape ", x.shape)
+
+
+def check_ranks(x: Tensor, what: str, *ranks: int) -> None:
+    require(int(x.rank in ranks), f"{what} must have rank {' or '.join(map(str, ranks))}, but has the shape ", x.shape)
+
+
+def require_between(values: Tensor, most: Dim, what: str) -> None:
+    lowest, highest = values.min().dim(), values.max().dim()
+    require(dims.at_most(0, lowest), what, lowest, " is negative", code="index-out-of-range")
+    require(dims.at_most(highest, most), what, highest, " is more than ", most, code="index-out-of-range")
+
+
+def check_results(body: Subgraph, name: str, count: int) -> None:
+    if len(body.result_types) != count:
+        raise InvalidError("wrong-count", f"its {name} has {len(body.result_types)} outputs, and must have {count}")
 
 
 def is_given(operand: Tensor | None) -> TypeGuard[Tensor]:

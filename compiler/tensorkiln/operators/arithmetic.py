@@ -6,8 +6,9 @@ from functools import partial, reduce
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import F64, INT64, Kind
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import operator
+from tensorkiln.operators.working_types import as_real
 from tensorkiln.primitives import Tensor, maximum, minimum, require, sqrt, where
 
 # Each of these is the primitive of the same name.
@@ -19,11 +20,6 @@ for _name in (
 
 # Past this exponent every base but -1, 0 and 1 overflows 64 bits, and for those only its parity matters.
 _EXPONENT_BITS = 6
-
-
-def as_real(x: Tensor) -> Tensor:
-    """Floats as they are, and integers in the float type that holds the most of them."""
-    return x if x.dtype.is_float else x.cast(F64)
 
 
 def _check_divisor(dividend: Tensor, divisor: Tensor) -> None:

@@ -9,10 +9,11 @@ import ml_dtypes
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir.types import BOOL, F8E8M0, F32, F64, INT64, STRING, UINT8, DType, Kind
-from tensorkiln.operators.choices import check_choice
-from tensorkiln.operators.logic import is_nan, widen
+from tensorkiln.operators.arguments import check_choice
+from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.text.elementwise import format_numbers, parse_numbers
+from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, clip, where
 
 _F64_MANTISSA, _F64_BIAS = 52, 1023

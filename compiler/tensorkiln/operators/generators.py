@@ -9,12 +9,12 @@ from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import F32, F64, INT64, Kind
+from tensorkiln.ir.types import F32, F64, Kind
 from tensorkiln.operators.arguments import check_rank, is_given, requested_shape, vector_of, zero_of
-from tensorkiln.operators.logic import is_nan, widen
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.shapes import read_sizes
-from tensorkiln.primitives import Tensor, arange, as_size, clip, normalise_axis, require, tabulate, where
+from tensorkiln.operators.working_types import whole_part
+from tensorkiln.primitives import Tensor, arange, as_size, normalise_axis, require, tabulate, where
 from tensorkiln.primitives.graph import active_graph
 
 
@@ -43,14 +43,6 @@ def steps_between(start: Dim, stop: Dim, step: Dim) -> Dim:
     backwards = dims.less(step, 0)
     distance = dims.choose(backwards, start - stop, stop - start)
     return dims.maximum((distance - 1) // dims.choose(backwards, -step, step) + 1, 0)
-
-
-def whole_part(x: Tensor) -> Tensor:
-    """`x` as i64. A float that is too large for any size or index, or is NaN, stays too large."""
-    if not x.dtype.is_float:
-        return x.cast(INT64)
-    beyond = 2.0 * dims.MAX_SIZE
-    return where(is_nan(x), beyond, clip(widen(x), -beyond, beyond)).cast(INT64)
 
 
 def _diagonals(shape: Sequence[Dim]) -> Tensor:

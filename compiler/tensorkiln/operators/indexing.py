@@ -8,10 +8,9 @@ from tensorkiln.diagnostics import InvalidError, UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import BOOL, F64, INT64, UINT64, Kind
-from tensorkiln.operators.arguments import check_rank
-from tensorkiln.operators.choices import check_choice
-from tensorkiln.operators.logic import widen
+from tensorkiln.operators.arguments import check_choice, check_rank, require_between
 from tensorkiln.operators.registry import operator
+from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, arange, check_indices, full, replace_at, require, scatter, take, where
 
 # From the index of an element that is read or written, to its place in the data.
@@ -124,12 +123,6 @@ def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, 
         require_between(starts, room - length, "the write index ")
         rows = starts + steps
     return scatter(cache, update, lambda index: replace_at(index, axis, rows))
-
-
-def require_between(values: Tensor, most: Dim, what: str) -> None:
-    lowest, highest = values.min().dim(), values.max().dim()
-    require(dims.at_most(0, lowest), what, lowest, " is negative", code="index-out-of-range")
-    require(dims.at_most(highest, most), what, highest, " is more than ", most, code="index-out-of-range")
 
 
 @operator("ReverseSequence", since=10, widens=False)

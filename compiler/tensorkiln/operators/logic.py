@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tensorkiln.ir.types import BOOL, F32, STRING
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.ir.types import BOOL, STRING
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.text.elementwise import equal_strings
+from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, full, where
 
 for _name, _function in {
@@ -45,11 +46,6 @@ def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
 def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     check_choice("direction", direction, ("LEFT", "RIGHT"))
     return x << amount if direction == "LEFT" else x >> amount
-
-
-def widen(x: Tensor) -> Tensor:
-    """A float in a type that has arithmetic."""
-    return x.cast(F32) if x.dtype.is_storage_only else x
 
 
 @operator("IsNaN")

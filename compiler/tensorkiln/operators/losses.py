@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.ir.types import BOOL, INT64
-from tensorkiln.operators.arguments import check_rank
-from tensorkiln.operators.choices import check_choice
-from tensorkiln.operators.products import check_labels
+from tensorkiln.operators.arguments import check_choice, check_rank, require_between
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.softmax import log_softmax
 from tensorkiln.primitives import Tensor, full, take, where
@@ -21,7 +19,8 @@ def negative_log_likelihood(
     batch, classes, *space = x.shape
     target = target.conform((batch, *space), "the labels").cast(INT64)
     is_ignored = full(target.shape, False, BOOL) if ignore_index is None else target.equal(ignore_index)
-    labels = check_labels(where(is_ignored, 0, target), classes, "the label")
+    labels = where(is_ignored, 0, target)
+    require_between(labels, classes - 1, "the label ")
     weight = x.like(1) if weights is None else take(weights.conform([classes], "the weights"), labels, 0)
     loss = where(is_ignored, 0, -x.at(labels.shape, lambda at: (at[0], labels, *at[1:])) * weight)
     if reduction == "none":

@@ -11,6 +11,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.operators.arguments import (
     by_axis,
     check_at_least,
+    check_choice,
     check_rank,
     is_given,
     look_up,
@@ -18,7 +19,6 @@ from tensorkiln.operators.arguments import (
     requested_shape,
     vector_of,
 )
-from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.generators import steps_between
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, as_size, concat, require

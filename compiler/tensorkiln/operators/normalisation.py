@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import BF16, F32, F64
-from tensorkiln.operators.arguments import check_at_least, check_rank
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_at_least, check_choice, check_rank
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, exp, log, replace_at, require, sqrt, where
 
@@ -45,10 +44,15 @@ def layer_normalisation(
     return [y, *(statistic.cast(read_dtype(stash_type)) for statistic in statistics)]
 
 
+def scale_by_rms(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    """The result, and the inverse of the root mean square."""
+    inverse = 1 / sqrt((x * x).mean(range(x.axis(axis), x.rank), keepdims=True) + epsilon)
+    return (x * inverse).cast(scale.dtype) * scale.broadcast_to(x.shape), inverse
+
+
 @operator("RMSNormalization")
 def rms_normalisation(x: Tensor, scale: Tensor, *, axis: int, epsilon: float) -> Tensor:
-    mean_square = (x * x).mean(range(x.axis(axis), x.rank), keepdims=True)
-    return (x * (1 / sqrt(mean_square + epsilon))).cast(scale.dtype) * scale.broadcast_to(x.shape)
+    return scale_by_rms(x, scale, axis, epsilon)[0]
 
 
 @operator("InstanceNormalization")

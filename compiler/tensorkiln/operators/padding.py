@@ -9,13 +9,13 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, F64, INT64
 from tensorkiln.operators.arguments import (
     by_axis,
+    check_choice,
     is_given,
     read_axes,
     requested_shape,
     vector_of,
     zero_of,
 )
-from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, arange, as_size, concat, constant, floor, minimum, require
 

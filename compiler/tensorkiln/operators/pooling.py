@@ -8,13 +8,20 @@ from dataclasses import dataclass
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64
-from tensorkiln.operators.arguments import check_at_least, check_rank, is_given, requested_shape, vector_of
-from tensorkiln.operators.choices import check_choice
-from tensorkiln.operators.indexing import require_between
+from tensorkiln.operators.arguments import (
+    check_at_least,
+    check_choice,
+    check_rank,
+    is_given,
+    requested_shape,
+    require_between,
+    vector_of,
+)
+from tensorkiln.operators.arithmetic import power
 from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.windows import Window, read_window
-from tensorkiln.primitives import Tensor, as_size, full, maximum, require, scatter, sqrt, tabulate, take, where
+from tensorkiln.primitives import Tensor, as_size, full, maximum, require, scatter, tabulate, take, where
 from tensorkiln.primitives.functions import windows_at
 
 
@@ -140,11 +147,11 @@ def average_pool(
 
 def _power(x: Tensor, p: int) -> Tensor:
     check_at_least("p", p, 1)
-    return abs(x) if p == 1 else x * x if p == 2 else abs(x).apply("pow", p)
+    return power(abs(x), x.like(p))
 
 
 def _root(x: Tensor, p: int) -> Tensor:
-    return x if p == 1 else sqrt(x) if p == 2 else x.apply("pow", 1 / p)
+    return power(x, x.like(1 / p))
 
 
 @operator("LpPool", since=2)

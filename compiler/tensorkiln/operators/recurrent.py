@@ -10,7 +10,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT64
 from tensorkiln.operators import activations as functions
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, clip, full, loop, matmul, require, stack, tanh, where
 

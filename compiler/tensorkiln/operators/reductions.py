@@ -8,12 +8,13 @@ from typing import TypeAlias
 
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir import dims
-from tensorkiln.ir.dims import Dim, Shape
+from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.types import INT64
 from tensorkiln.operators.arguments import declared_shape
-from tensorkiln.operators.arithmetic import as_real
 from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import Node, operator
+from tensorkiln.operators.shapes import drop_axes
+from tensorkiln.operators.working_types import as_real
 from tensorkiln.primitives import Tensor, arange, check_indices, exp, log, require, sqrt, where
 
 # Reduces the given axes, and keeps them with size 1.
@@ -40,7 +41,7 @@ def _reduction(name: str) -> Callable[[Reduction], Reduction]:
             assert listed is not None
             gone = _which_axes(listed, x.rank, none_means_all=not noop_with_empty_axes)
             reduced = _reduce_where(compute, x, gone).cast(x.dtype)
-            return reduced if keepdims else _drop_axes(reduced, gone, _rank_left(x, listed, node))
+            return reduced if keepdims else _without_axes(reduced, gone, _rank_left(x, listed, node))
 
         reduce.__doc__ = compute.__doc__
         operator(name)(reduce)
@@ -78,14 +79,10 @@ def _rank_left(x: Tensor, listed: Tensor, node: Node) -> int:
     raise UnsupportedError("dynamic-rank", message, help="declare the result's shape, or set keepdims")
 
 
-def _drop_axes(x: Tensor, gone: Shape, rank: int) -> Tensor:
+def _without_axes(x: Tensor, gone: Shape, rank: int) -> Tensor:
     left = x.rank - sum(gone)
     require(dims.equal(left, rank), "the axes leave a rank of ", left, f", and must leave {rank}")
-    shape: list[Dim] = [1] * rank
-    for axis, size in enumerate(x.shape):
-        landing = dims.choose(gone[axis], -1, axis - sum(gone[:axis]))
-        shape = [dims.choose(dims.equal(landing, position), size, old) for position, old in enumerate(shape)]
-    return x.reshape(shape)
+    return drop_axes(x, gone, rank)
 
 
 @_reduction("ReduceSum")

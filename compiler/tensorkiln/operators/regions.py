@@ -13,9 +13,7 @@ from tensorkiln.ir.types import BOOL, INDEX, INT64
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.arguments import check_at_least, check_rank
-from tensorkiln.operators.choices import check_choice
-from tensorkiln.operators.indexing import require_between
+from tensorkiln.operators.arguments import check_at_least, check_choice, check_rank, require_between
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.windows import per_axis
 from tensorkiln.primitives import Tensor, arange, broadcast_together, clip, floor, kernel, maximum, require, where

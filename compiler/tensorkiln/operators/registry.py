@@ -5,14 +5,15 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from onnx.defs import OpSchema
 
 from tensorkiln.frontends.onnx.opsets import find_schema
-from tensorkiln.ir.types import Type
+from tensorkiln.ir.types import DeclaredTensorType, Type
+from tensorkiln.primitives.control import SizeLessons
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +29,19 @@ class Node:
     is_mlir: bool = False
 
 
+@dataclass
+class Lessons:
+    """What lowering has found out about a loop's body by trying it.
+
+    Each try of an enclosing loop lowers the body again. Starting afresh would double the work at each level.
+    """
+
+    sizes: SizeLessons = field(default_factory=SizeLessons)
+    # For each carried sequence, by position, what its tensors have in common.
+    elements: dict[int, DeclaredTensorType | None] = field(default_factory=dict)
+    tries: int = 0
+
+
 class Subgraph(Protocol):
     """A graph attribute. Each call writes its primitives anew, for the given arguments."""
 
@@ -40,6 +54,9 @@ class Subgraph(Protocol):
     @property
     def captured(self) -> Sequence[Any]:
         """The values that it reads from the graphs around it."""
+
+    @property
+    def lessons(self) -> Lessons: ...
 
     def __call__(self, *arguments: Any) -> list[Any]: ...
 

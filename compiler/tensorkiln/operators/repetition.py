@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import BOOL, INT64
-from tensorkiln.operators.structures.forms import Form, common_form, form_of, put_together, take_apart
-from tensorkiln.primitives import Tensor, as_size, constant, loop, require
+from tensorkiln.operators.registry import Lessons
+from tensorkiln.operators.structures.forms import (
+    Form,
+    SequenceForm,
+    common_form,
+    form_of,
+    put_together,
+    ranks_agree,
+    take_apart,
+)
+from tensorkiln.operators.structures.packs import common_type
+from tensorkiln.primitives import Tensor, as_size, concat, constant, loop, require
 from tensorkiln.primitives.graph import active_graph
 
 
@@ -35,18 +45,63 @@ class _TooNarrowError(Exception):
         self.forms = forms
 
 
-def repeat(trips: Dim, initial: list[Any], step: Callable[[Dim, list[Any]], Trip]) -> tuple[list[Any], list[Tensor]]:
+class _RankChangesError(Exception):
+    """The body gave a tensor of another rank than it took."""
+
+
+Step = Callable[[Dim, list[Any]], Trip]
+
+
+def repeat(trips: Dim, initial: list[Any], step: Step, lessons: Lessons) -> tuple[list[Any], list[Tensor]]:
     """The carried values after the last trip, and each output of all the trips along a new first axis."""
+    try:
+        return _repeat_alike(trips, initial, step, lessons, may_peel=True)
+    except _RankChangesError:
+        pass
+    # A sum may start as a scalar 0. So the first trip is written by itself, and the loop starts from what it gives.
+    message = "the loop must run at least once, because its first trip changes the rank of a carried value"
+    require(dims.less(0, trips), message, code="dynamic-rank")
+    first = step(0, initial)
+    left = trips - 1 if first.again is None else dims.choose(first.again.dim(), trips - 1, 0)
+    final, rest = _repeat_alike(
+        left, first.carried, lambda trip, values: step(trip + 1, values), lessons, may_peel=False
+    )
+    pairs = zip(first.outputs, rest, strict=True)
+    return final, [concat([x.unsqueeze(0), _as_stack_of(x, others)], 0) for x, others in pairs]
+
+
+def _as_stack_of(x: Tensor, stacked: Tensor) -> Tensor:
+    """After no trips, `stacked` may not know its other sizes."""
+    shape = (stacked.shape[0], *x.shape)
+    agree = dims.product(map(dims.equal, stacked.shape, shape)) if stacked.rank == len(shape) else 0
+    message = ("a scan output must keep its shape, but goes from ", x.shape, " to ", stacked.shape[1:])
+    require(dims.either(agree, dims.equal(shape[0], 0)), *message)
+    return stacked.reshape(shape)
+
+
+def _repeat_alike(
+    trips: Dim, initial: list[Any], step: Step, lessons: Lessons, *, may_peel: bool
+) -> tuple[list[Any], list[Tensor]]:
+    def checked_step(trip: Dim, carried: list[Any]) -> Trip:
+        result = step(trip, carried)
+        if may_peel and not ranks_agree(carried, result.carried):
+            raise _RankChangesError
+        return result
+
     forms = [form_of(value) for value in initial]
     while True:
+        for at, form in enumerate(forms):
+            if isinstance(form, SequenceForm):
+                lessons.elements[at] = common_type(form.element, lessons.elements.get(at))
+                forms[at] = replace(form, element=lessons.elements[at])
         try:
-            return _repeat_in(forms, trips, initial, step)
+            return _repeat_in(forms, trips, initial, checked_step, lessons)
         except _TooNarrowError as error:
             forms = error.forms
 
 
 def _repeat_in(
-    forms: list[Form], trips: Dim, initial: list[Any], step: Callable[[Dim, list[Any]], Trip]
+    forms: list[Form], trips: Dim, initial: list[Any], step: Step, lessons: Lessons
 ) -> tuple[list[Any], list[Tensor]]:
     outer = frozenset(active_graph().symbols)
     outputs: list[Tensor] = []
@@ -64,7 +119,7 @@ def _repeat_in(
             collected += [*(constant(size, INT64) for size in x.shape if not dims.symbols_of(size) <= outer), x]
         return trip.again, [*take_apart(forms, trip.carried), *collected]
 
-    results = iter(loop(trips, take_apart(forms, initial), body))
+    results = iter(loop(trips, take_apart(forms, initial), body, lessons=lessons.sizes))
     final = put_together(forms, results)
     if not outputs:
         return final, []

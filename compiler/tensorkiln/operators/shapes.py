@@ -100,7 +100,7 @@ def squeeze_by_attribute(x: Tensor, *, axes: Sequence[Dim] = (), node: Node) -> 
     marks = _marks(axes, x.rank)
     for axis, (flag, size) in enumerate(zip(marks, x.shape, strict=True)):
         require(dims.either(1 - flag, dims.equal(size, 1)), f"axis {axis} of ", x.shape, " does not have size 1")
-    return _drop_axes(x, marks, x.rank - len(axes))
+    return drop_axes(x, marks, x.rank - len(axes))
 
 
 @operator("Squeeze", since=13, widens=False)
@@ -112,7 +112,8 @@ def squeeze(x: Tensor, axes: Tensor | None = None, *, node: Node) -> Tensor:
     return squeeze_by_attribute(x, axes=axes.dims() if is_given(axes) else (), node=node)
 
 
-def _drop_axes(x: Tensor, marks: Sequence[Dim], rank: int) -> Tensor:
+def drop_axes(x: Tensor, marks: Sequence[Dim], rank: int) -> Tensor:
+    """Without the axes whose mark is 1. They have size 1, and leave `rank` others."""
     return x.reshape(by_axis(_places_of_kept(marks), x.shape, [1] * rank))
 
 
@@ -125,4 +126,4 @@ def _squeeze_all(x: Tensor, declared: Sequence[object] | None) -> Tensor:
     marks = [dims.equal(size, 1) for size in x.shape]
     message = f" does not leave the rank {rank} that the model was compiled for: give Squeeze its axes"
     require(dims.equal(sum(marks), x.rank - rank), "squeezing ", x.shape, message)
-    return x.reshape(kept) if rank == len(kept) else _drop_axes(x, marks, rank)
+    return x.reshape(kept) if rank == len(kept) else drop_axes(x, marks, rank)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import F16
-from tensorkiln.operators.logic import widen
 from tensorkiln.operators.reductions import position_of
 from tensorkiln.operators.registry import operator
+from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, arange, exp, where
 
 _LARGEST_F16 = 65504

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.primitives import require, window_counts
 
 # Keeps the arithmetic on positions far from overflow.

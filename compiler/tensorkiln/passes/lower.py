@@ -20,7 +20,10 @@ def lower(module: Operation, context: Context) -> Operation:
     # skl2onnx declares one column for a regressor of several targets, so such a model's outputs only earn a warning.
     if any(node.name.startswith("onnx.ai.onnx.ml.") for node in source.body.operations):
         binding = {}
-    policy = Policy(binding, module.attributes.get("tk.strict_shapes", False), context.flags.demote_f64_to_f32)
+    is_strict = module.attributes.get("tk.strict_shapes", False)
+    # PyTorch's exporter often declares a wrong rank for what comes out of an If or a Loop.
+    forgives = not is_strict and any(node.regions for node in source.body.operations)
+    policy = Policy(binding, is_strict, context.flags.demote_f64_to_f32, forgives)
     findings.stage = "verify"
     with Graph(Block(), source.location).activate() as graph:
         boundary = Boundary(graph, context.flags)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorkiln.diagnostics import InvalidError, RejectionError, UnsupportedError
@@ -84,24 +85,36 @@ class _Body(NamedTuple):
     changed: Places
 
 
-def _settle(build: Callable[[Places], _Body], varying: Places, everything: Places) -> _Body:
+@dataclass
+class SizeLessons:
+    """What building a loop has shown, kept for when it is built again: the sizes that change, or that it failed."""
+
+    changing: Places = field(default_factory=set)
+    has_failed: bool = False
+
+
+def _settle(build: Callable[[Places], _Body], varying: Places, everything: Places, lessons: SizeLessons) -> _Body:
     """The body with as few sizes unknown as will do."""
 
     def widen(varying: Places) -> _Body:
         while not (body := build(varying)).changed <= varying:
             varying = varying | body.changed
+        lessons.changing, lessons.has_failed = lessons.changing | body.changed, False
         return body
 
-    graph = active_graph()
-    was_trying, location, graph.is_trying = graph.is_trying, graph.location, True
-    try:
-        return widen(varying)
-    except RejectionError as rejection:
-        code = rejection.code
-    finally:
-        graph.is_trying, graph.location = was_trying, location
+    graph, varying = active_graph(), varying | (lessons.changing & everything)
+    if not lessons.has_failed:
+        was_trying, location, graph.is_trying = graph.is_trying, graph.location, True
+        try:
+            return widen(varying)
+        except RejectionError as rejection:
+            lessons.has_failed = rejection.code in _ABOUT_SIZES
+            if was_trying and not lessons.has_failed:
+                raise
+        finally:
+            graph.is_trying, graph.location = was_trying, location
     # A branch that only later trips take need not suit the first trip's sizes.
-    return widen(varying | build(everything).changed if code in _ABOUT_SIZES else varying)
+    return widen(varying | build(everything).changed if lessons.has_failed else varying)
 
 
 def loop(
@@ -109,6 +122,7 @@ def loop(
     initial: Sequence[Tensor],
     body: Callable[[Dim, Sequence[Tensor]], tuple[Tensor | None, Sequence[Tensor]]],
     go_on: Tensor | None = None,
+    lessons: SizeLessons | None = None,
 ) -> list[Tensor]:
     """Run `body(trip, carried)` up to `trips` times, while its first result, like `go_on`, is true or None.
 
@@ -140,7 +154,8 @@ def loop(
 
     # What starts empty is there to grow.
     places = {(at, axis): size for at, type in enumerate(types) for axis, size in enumerate(type.shape)}
-    block, trip, inner, varying, _ = _settle(build, {place for place, size in places.items() if size == 0}, set(places))
+    empty = {place for place, size in places.items() if size == 0}
+    block, trip, inner, varying, _ = _settle(build, empty, set(places), lessons or SizeLessons())
     for collection in map(tensor_type, block.arguments[len(types) :]):
         varying.add((len(types), 0))
         first.append(constant([], collection.dtype))

@@ -60,3 +60,8 @@ def test_operands_that_must_not_broadcast_are_refused():
     assert_refused(call("PRelu", x[0], x), "does not broadcast")
     assert_refused(call("SwiGLU", x, x[0]), "B must have shape [2, 3]", opset=28)
     assert_refused(call("Clip", x, x), "one element")
+
+
+def test_a_half_softmax_survives_a_sum_beyond_its_range():
+    flat = np.zeros((1, 2**17), np.float16)
+    assert_calls_match([call("Softmax", flat)], "static", expected=[flat + 2.0**-17], atol=0)

@@ -202,3 +202,61 @@ def test_the_first_scan_has_batches_and_lengths():
 def test_malformed_subgraphs_are_invalid(node, code):
     error = rejection_of(model(f"(bool c, float[2] x) => (y) {{ {node} }}"))
     assert (error.outcome, [found.code for found in error.diagnostics]) == (Outcome.INVALID, [code])
+
+
+def test_a_sum_may_start_as_a_scalar():
+    summing = model("""(int64 n, float start, float[N] x, float limit) => (total, history) {
+        total, history = Loop(n, yes, start) <body = g (int64 i, bool c, sum) => (bool again, next, seen) {
+            next = Add(sum, x)  seen = Neg(next)
+            largest = ReduceMax<keepdims=0>(next)  again = Less(largest, limit)
+        }>
+    }""")
+    start, x = np.array(0, np.float32), np.float32([1, 2, 3])
+    runs = [
+        [np.array(trips), start, x, np.array(limit, np.float32)] for trips, limit in ((1, 99), (4, 99), (9, 7), (9, 0))
+    ]
+    assert_matches_oracle(summing, *runs)
+    with pytest.raises(RunError, match="must run at least once"):
+        build(summing).run([np.array(0), *runs[0][1:]])
+
+
+def nested_loops(depth, innermost, around):
+    """Each level makes its own value `v`, and the next level carries it."""
+    text = innermost.format(v=f"v{depth}", out=f"r{depth}")
+    for level in reversed(range(depth)):
+        start, end = around.format(v=f"v{level}", fresh=f"f{level}", looped=f"l{level}", out=f"r{level}").split("|")
+        body = f"g (int64 i{level}, bool c{level}, v{level + 1}) => (bool d{level}, r{level + 1})"
+        loop = f"l{level} = Loop(n, yes, f{level}) <body = {body} {{ d{level} = Identity(yes) {text} }}>"
+        text = f"{start} {loop} {end}"
+    return text
+
+
+def test_deep_loops_of_growing_values_settle_in_a_few_tries():
+    around = "{fresh} = Neg(x) | {out} = Concat<axis=0>({v}, {looped})"
+    nodes = nested_loops(9, "{out} = Concat<axis=0>({v}, x)", around)
+    deep = model(f"(int64 n, float[2] v0, float[2] x) => (r0) {{ {nodes} }}")
+    assert_matches_oracle(deep, [np.array(2), random_array(2), random_array(2, seed=1)])
+
+
+def test_deep_loops_of_growing_sequences_settle_in_a_few_tries():
+    around = (
+        "{fresh} = SequenceEmpty() | {out}j = ConcatFromSequence<axis=0>({looped}) {out} = SequenceInsert({v}, {out}j)"
+    )
+    nodes = nested_loops(6, "{out} = SequenceInsert({v}, x)", around)
+    deep = model(f"(int64 n, float[2] x) => (r0) {{ v0 = SequenceEmpty() {nodes} }}")
+    assert_matches_oracle(deep, [np.array(2), random_array(2)])
+
+
+def test_an_error_deep_in_loops_is_reported_in_bounded_time():
+    around = "{fresh} = Neg(x) | {out} = Concat<axis=0>({v}, {looped})"
+    nodes = nested_loops(20, "{out} = Add(x, wrong)", around)
+    error = rejection_of(model(f"(int64 n, float[2] v0, float[2] x, float[3] wrong) => (r0) {{ {nodes} }}"))
+    assert "do not broadcast" in str(error)
+
+
+def test_a_wrong_rank_declared_for_a_branch_s_result_is_only_stale():
+    branching = model("""(bool c, float[N, 3] x) => (float[K] y) {
+        y = If(c) <then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Abs(x) }>
+    }""")
+    x = random_array(2, 3)
+    assert_outputs(build(branching).run([YES, x]), [-x])

@@ -124,6 +124,14 @@ def test_grouped_queries_take_positions_a_bias_and_sinks():
     )
 
 
+def test_a_chunk_of_queries_may_end_in_padding():
+    operands = *decoder_step(3, 4, [7, 6]), *[None] * 7, ints([3, 2])
+    model, inputs = contributed("GroupQueryAttention", *operands, outputs=3, num_heads=4, kv_num_heads=2, do_rotary=1)
+    ours, theirs = build(model).run(inputs)[0], ONNX_RUNTIME.run(model, inputs)[0]
+    np.testing.assert_allclose(ours[0], theirs[0], atol=1e-5)
+    np.testing.assert_allclose(ours[1, :2], theirs[1, :2], atol=1e-5)
+
+
 def test_a_cache_length_that_cannot_be_fails_the_run():
     model, inputs = contributed("GroupQueryAttention", *decoder_step(3, 6, [2]), num_heads=4, kv_num_heads=2)
     with pytest.raises(RunError, match="seqlens_k does not suit 3 new tokens"):

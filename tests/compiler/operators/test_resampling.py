@@ -89,3 +89,12 @@ def test_a_huge_region_costs_no_more_than_its_image():
     expected = [np.zeros((1, 3, 1, 1), np.float32)]
     assert_calls_match([call("RoiAlign", X, rois, [0])], "static", expected=expected)
     assert_run_fails(call("RoiAlign", X, rois, [2]), "batch index 2")
+
+
+@pytest.mark.parametrize("form", ["static", "dynamic"])
+def test_a_picture_shrinks_to_a_thumbnail(form):
+    calls = [
+        resize(random_array(2, 3, 17, 23), sizes=[2, 3, 4, 5], mode="cubic", exclude_outside=1),
+        resize(random_array(1, 17, 23, 3), sizes=[1, 8, 1, 3], mode="linear", positions="align_corners"),
+    ]
+    assert_calls_match(calls, form, oracle=REFERENCE)

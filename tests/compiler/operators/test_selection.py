@@ -64,3 +64,8 @@ def test_selecting_more_than_there_is_fails():
     ]:
         assert_refused(entry, phrase)
         assert_run_fails(entry, phrase)
+
+
+def test_unique_sorts_any_length():
+    calls = [call("Unique", random_array(length, dtype=np.int8), outputs=4) for length in (1, 2, 3, 64, 65, 1000)]
+    assert_calls_match(calls, "dynamic")

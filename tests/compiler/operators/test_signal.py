@@ -8,7 +8,7 @@ from tensorkiln import RunError
 CLOSE = {"oracle": REFERENCE, "of_largest": 2e-6}
 
 
-@pytest.mark.parametrize("length", [1, 61, 67, 400, 3 * 5 * 7 * 11 * 13])
+@pytest.mark.parametrize("length", [1, 17, 61, 400, 3 * 5 * 7 * 11 * 13])
 def test_a_known_length_may_have_any_factors(length):
     assert_matches_oracle(*node_model("DFT", random_array(3, length, 2)), **CLOSE)
 
@@ -67,3 +67,10 @@ def test_a_mel_matrix_of_real_size_matches():
 )
 def test_a_wrong_size_is_explained(op, operands, complaint):
     assert complaint in str(rejection_of(node_model(op, *operands, constant=range(1, len(operands)))[0]))
+
+
+def test_the_mean_and_the_highest_frequency_of_a_real_signal_are_real():
+    model, inputs = node_model("DFT", random_array(150, 30, 1), onesided=1)
+    spectra = build(model).run(inputs)[0]
+    assert_outputs([spectra], REFERENCE.run(model, inputs), of_largest=2e-6)
+    assert not spectra[:, [0, -1], 1].any()

@@ -174,3 +174,14 @@ def test_demotion_reaches_sequences():
 def test_refusals(text, outcome, code):
     error = rejection_of(text_model(text))
     assert (error.outcome, [found.code for found in error.diagnostics]) == (outcome, [code])
+
+
+def test_parts_of_length_one_keep_or_lose_their_axis_as_pytorch_expects():
+    exported = text_model("""(float[N, 3] x, int64[N] counts, int64 at) => (row, repeated) {
+        one = Constant<value_int=1>()
+        rows = SplitToSequence<keepdims=0>(x, one)  row = SequenceAt(rows, at)
+        length = Shape(counts)  ones = ConstantOfShape<value=int64[1] {1}>(length)
+        shapes = SplitToSequence(counts, ones)  shape = SequenceAt(shapes, at)
+        repeated = ConstantOfShape(shape)
+    }""")
+    assert_matches_oracle(exported, [random_array(4, 3), np.array([5, 0, 2, 1]), np.array(2)])

@@ -16,10 +16,6 @@ from tensorkiln.operators.arguments import check_rank
 from tensorkiln.primitives import Tensor, arange, concat, exp, matmul, maximum, require, sqrt, tanh, where
 
 
-def require_rank(x: Tensor, what: str, *ranks: int) -> None:
-    require(int(x.rank in ranks), f"{what} must have rank {' or '.join(map(str, ranks))}, but has shape ", x.shape)
-
-
 def split_heads(x: Tensor, heads: Dim | None, what: str) -> Tensor:
     """From (batch, positions, heads * size)."""
     check_rank(x, 3, what)

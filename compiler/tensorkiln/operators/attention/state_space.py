@@ -9,9 +9,8 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32
 from tensorkiln.operators.activations import swish
-from tensorkiln.operators.arguments import check_rank
+from tensorkiln.operators.arguments import check_at_least, check_choice, check_rank
 from tensorkiln.operators.attention.stages import default_scale, merge_heads, split_heads
-from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, concat, exp, full, loop, replace_at, require
 
@@ -89,8 +88,7 @@ def causal_conv_with_state(
     dilation: int = 1,
 ) -> tuple[Tensor, Tensor]:
     check_choice("activation", activation, ("none", "silu", "swish"))
-    if dilation < 1:
-        raise InvalidError("bad-attribute", f"dilation must be at least 1, not {dilation}")
+    check_at_least("dilation", dilation, 1)
     check_rank(x, 3, "the input")
     check_rank(weights, 3, "the weight")
     (batch, channels, length), taps = x.shape, weights.shape[2]

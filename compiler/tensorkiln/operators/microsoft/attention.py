@@ -8,7 +8,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64
-from tensorkiln.operators.arguments import check_rank
+from tensorkiln.operators.arguments import check_rank, check_ranks
 from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
 from tensorkiln.operators.microsoft.layers import add_bias
@@ -21,7 +21,7 @@ MASK_FILTER = -10000.0
 def _unmasked(mask: Tensor, scores: Tensor) -> Tensor:
     """A mask is a flag for each key, or for each query and key; or each sequence's end, and then perhaps its start."""
     batch, _, queries, keys = scores.shape
-    stages.require_rank(mask, "the mask", 1, 2, 3)
+    check_ranks(mask, "the mask", 1, 2, 3)
     if mask.rank > 1:
         flags = mask.unsqueeze(1) if mask.rank == 2 else mask.conform((batch, queries, keys), "the mask")
         return flags.unsqueeze(1) > 0
@@ -150,7 +150,7 @@ def multi_head_attention(
     width = query.shape[2]
 
     def as_heads(x: Tensor, part: int, what: str) -> Tensor:
-        stages.require_rank(x, what, 3, 4)
+        check_ranks(x, what, 3, 4)
         if x.rank == 3 and bias is not None:
             end = part * width + x.shape[2]
             require(dims.at_most(end, bias.count) * (bias.rank == 1), "the bias ", bias.shape, f" is short of {what}")
@@ -181,7 +181,7 @@ def rotary_embedding(
 ) -> Tensor:
     """A scalar or a vector of one position gives that of the first token."""
     refuse(is_packed_batching=is_packed_batching)
-    stages.require_rank(x, "the input", 3, 4)
+    check_ranks(x, "the input", 3, 4)
     check_rank(cos, 2, "cos_cache")
     if x.rank == 3 and not num_heads:
         require(dims.less(0, cos.shape[1]), "cos_cache is empty")

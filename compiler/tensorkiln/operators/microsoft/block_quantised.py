@@ -6,13 +6,34 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, INT32, INT64, UINT8
-from tensorkiln.operators.arguments import check_rank
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice, check_rank
 from tensorkiln.operators.microsoft.layers import add_bias
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
+from tensorkiln.operators.products import swap_last_axes
 from tensorkiln.operators.quantised.bit_fields import split_fields
 from tensorkiln.operators.quantised.linear import dequantise, spread
-from tensorkiln.primitives import Tensor, check_indices, full, matmul, replace_at, tabulate, take, where
+from tensorkiln.primitives import (
+    Tensor,
+    as_shape,
+    check_indices,
+    constant,
+    full,
+    matmul,
+    replace_at,
+    stack,
+    tabulate,
+    take,
+    where,
+)
+
+# The sixteen values of the two formats of bitsandbytes, FP4 and NF4 (Dettmers and others, 2023).
+_LEVELS = (
+    tuple(sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)),
+    (
+        *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0),
+        *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+    ),
+)
 
 
 def _check_packing(bits: int, block_size: int) -> None:
@@ -70,6 +91,21 @@ def matmul_n_bits(
         zero, values = per_weight(zeros.reshape((N, blocks))), values.cast(F32)
     weights = dequantise(values, per_weight(scales.cast(F32).reshape((N, blocks))), zero)
     return add_bias(matmul(a, weights.cast(a.dtype).transpose((1, 0))), bias)
+
+
+@contributed("MatMulBnb4", "A:T B:uint8 absmax:T -> Y:T", hints={"training_mode": "int"})
+def matmul_by_levels(
+    a: Tensor, b: Tensor, peaks: Tensor, *, K: int, N: int, block_size: int, quant_type: int, transB: int = 1
+) -> Tensor:
+    """The weights are expanded to float when the model is compiled."""
+    _check_packing(4, block_size)
+    check_choice("quant_type", quant_type, range(len(_LEVELS)))
+    count = dims.product(as_shape((N, K)))
+    packed = b.reshape((dims.ceildiv(count, 2),)).cast(INT32)
+    codes = stack([packed >> 4, packed & 15], 1).reshape((2 * packed.count,)).slice(0, 0, count)
+    levels = take(constant(_LEVELS[quant_type], a.dtype), codes, 0)
+    weights = (levels * spread(peaks, levels, 0, block_size, "absmax")).reshape((N, K))
+    return matmul(a, swap_last_axes(weights, transB))
 
 
 @contributed("GatherBlockQuantized", "data:Stored indices:Index scales:T zero_points?:Stored -> output:T")

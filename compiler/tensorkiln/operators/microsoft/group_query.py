@@ -6,13 +6,12 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT64
-from tensorkiln.operators.arguments import check_rank
+from tensorkiln.operators.arguments import check_choice, check_rank, require_between
 from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
-from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.microsoft.layers import simplified_layer_normalisation
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
-from tensorkiln.primitives import Tensor, arange, as_size, full, require, scatter, where
+from tensorkiln.primitives import Tensor, arange, as_size, full, minimum, require, scatter, where
 
 
 def _as_heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, groups: int) -> list[Tensor]:
@@ -77,8 +76,8 @@ def group_query_attention(
     k_norm_epsilon: float = 0,
     sliding_window_cache: int = 0,
 ) -> list[Tensor]:
-    """Without quantised or sliding caches, and without `query_seqlens`."""
-    refuse(k_scale=k_scale, v_scale=v_scale, sliding_window_cache=sliding_window_cache, query_seqlens=query_seqlens)
+    """Without quantised or sliding caches."""
+    refuse(k_scale=k_scale, v_scale=v_scale, sliding_window_cache=sliding_window_cache)
     check_choice("qk_output", qk_output, range(3))
     query, key, value = _as_heads(query, key, value, num_heads, kv_num_heads)
     if query_gain is not None and key_gain is not None:
@@ -89,12 +88,17 @@ def group_query_attention(
     counts = stages.per_batch(last_positions.cast(INT64) + 1, batch, "seqlens_k")
     # A prompt starts at 0, and may be padded at its end. Later tokens end where their sequence does.
     first = (counts - length) * (1 - dims.equal(total, length))
+    if query_seqlens is not None:
+        require_between(query_seqlens, length, "the count of new tokens ")
+        first = counts - stages.per_batch(query_seqlens.cast(INT64), batch, "query_seqlens")
     misfits = (first < 0) | (counts < 1) | (counts > total)
     require(1 - misfits.max().dim(), "seqlens_k does not suit ", length, " new tokens in a total of ", total)
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidError("wrong-count", "do_rotary needs cos_cache and sin_cache")
-        positions = first.reshape((batch, 1)) + arange(length) if positions is None else positions
+        if positions is None:
+            # Padding after the new tokens may lie past the end of the tables.
+            positions = minimum(first.reshape((batch, 1)) + arange(length), total - 1)
         query, key = (rotate(x, cos, sin, positions, rotary_interleaved) for x in (query, key))
     present = [_append(past, new, first, total) for past, new in ((past_key, key), (past_value, value))]
     key, value = (cache.slice(2, 0, total) for cache in present)

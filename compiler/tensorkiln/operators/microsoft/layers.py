@@ -7,8 +7,9 @@ from tensorkiln.ir.types import F32, INT32
 from tensorkiln.operators.activations import gelu, swish
 from tensorkiln.operators.arguments import check_rank
 from tensorkiln.operators.microsoft.schemas import contributed
-from tensorkiln.operators.normalisation import standardise
-from tensorkiln.primitives import Tensor, arange, check_indices, full, matmul, sqrt, take
+from tensorkiln.operators.normalisation import scale_by_rms, standardise
+from tensorkiln.operators.products import swap_last_axes
+from tensorkiln.primitives import Tensor, arange, check_indices, full, matmul, take
 
 _SKIP_RESULTS = "output:T mean?:float inv_std_var?:float input_skip_bias_sum?:T"
 
@@ -37,8 +38,8 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     "SimplifiedLayerNormalization", "X:T scale:V -> Y:V inv_std_var?:float", hints={"stash_type": "int"}, domain=""
 )
 def simplified_layer_normalisation(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> list[Tensor]:
-    inverse = 1 / sqrt((x * x).mean(range(x.axis(axis), x.rank), keepdims=True) + epsilon)
-    return [(x * inverse).cast(scale.dtype) * scale.broadcast_to(x.shape), inverse.cast(F32)]
+    y, inverse = scale_by_rms(x, scale, axis, epsilon)
+    return [y, inverse.cast(F32)]
 
 
 @contributed("SkipLayerNormalization", f"input:T skip:T gamma:T beta?:T bias?:T -> {_SKIP_RESULTS}")
@@ -103,10 +104,10 @@ def embed_layer_normalisation(
 
 
 def _oriented(x: Tensor, transposes: int, rows_first: int) -> Tensor:
-    x = x.move_axis(0, -2) if rows_first else x
-    return x.move_axis(-1, -2) if transposes and x.rank > 1 else x
+    return swap_last_axes(x.move_axis(0, -2) if rows_first else x, transposes)
 
 
+@contributed("TransposeMatMul", "A:T B:T -> Y:T")
 @contributed("FusedMatMul", "A:T B:T -> Y:T")
 def fused_matmul(
     a: Tensor,

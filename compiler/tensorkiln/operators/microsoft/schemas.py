@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 
-from onnx.defs import OpSchema
+from onnx.defs import OpSchema, get_schema
 
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.operators.registry import Function, operator, state_schema
@@ -22,8 +22,11 @@ _TYPE_VARIABLES = {
     "Index": "int32 int64",
     "Stored": f"{_BYTE} int16 uint16 int32 int4 uint4 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float4e2m1",
     "Any": f"{_REAL} {_BYTE}",
+    "Number": "float double int16 int32 int64",
+    "Data": f"{_REAL} {_BYTE} int16 uint16 int32 uint32 int64 uint64 bool string",
 }
-_ATTRIBUTE_KINDS = {"int": "INT", "float": "FLOAT", "str": "STRING", "Sequence[int]": "INTS"}
+_ATTRIBUTE_KINDS = {"int": "INT", "float": "FLOAT", "str": "STRING"}
+_ATTRIBUTE_KINDS |= {f"Sequence[{item}]": f"{kind}S" for item, kind in _ATTRIBUTE_KINDS.items()}
 _OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
 
 
@@ -49,26 +52,42 @@ def refuse(**features: object) -> None:
 
 
 def contributed(
-    name: str, signature: str, *, hints: Mapping[str, str] = {}, domain: str = "com.microsoft"
+    name: str,
+    signature: str,
+    *,
+    hints: Mapping[str, str] = {},
+    like: tuple[str, int] | None = None,
+    domain: str = "com.microsoft",
+    sized_by_data: bool = False,
 ) -> Callable[[Function], Function]:
     """Registers an operator with a `signature` such as "X:T bias?:T -> Y:T", where ? is optional and * is variadic.
 
     Its attributes are its keywords, and the `hints` that change no result, each with the name of its Python type.
+    It also has those of the standard operator and opset that it is `like`, with their defaults.
     """
 
     def register(function: Function) -> Function:
         inputs, outputs = ([_formal(text) for text in side.split()] for side in signature.split("->"))
-        attributes = [
-            _attribute(keyword.name, keyword.annotation, keyword.default is keyword.empty)
+        attributes = {
+            keyword.name: _attribute(keyword.name, keyword.annotation, keyword.default is keyword.empty)
             for keyword in inspect.signature(function).parameters.values()
             if keyword.kind is keyword.KEYWORD_ONLY and keyword.name != "node"
-        ]
-        attributes += [_attribute(hint, annotation, False) for hint, annotation in hints.items()]
+        }
+        attributes |= {hint: _attribute(hint, annotation, False) for hint, annotation in hints.items()}
+        attributes |= get_schema(*like).attributes if like else {}
         types = [(key, [f"tensor({type})" for type in names.split()], "") for key, names in _TYPE_VARIABLES.items()]
         used = [entry for entry in types if any(formal.type_str == entry[0] for formal in inputs + outputs)]
         state_schema(
-            OpSchema(name, domain, 1, inputs=inputs, outputs=outputs, type_constraints=used, attributes=attributes)
+            OpSchema(
+                name,
+                domain,
+                1,
+                inputs=inputs,
+                outputs=outputs,
+                type_constraints=used,
+                attributes=[*attributes.values()],
+            )
         )
-        return operator(name, domain=domain)(function)
+        return operator(name, domain=domain, sized_by_data=sized_by_data)(function)
 
     return register

@@ -11,8 +11,9 @@ import numpy as np
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.types import DTYPE_FROM_NUMPY, DType
+from tensorkiln.operators.arguments import check_ranks
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, constant, require
+from tensorkiln.primitives import Tensor, constant
 
 ml_operator = partial(operator, domain="ai.onnx.ml")
 
@@ -53,5 +54,5 @@ def table(values: Array, dtype: DType | None = None) -> Tensor:
 
 def as_rows(x: Tensor) -> Tensor:
     """A batch of feature vectors, from one of them or a batch."""
-    require(int(x.rank in (1, 2)), "the input must have rank 1 or 2, but has the shape ", x.shape)
+    check_ranks(x, "the input", 1, 2)
     return x if x.rank == 2 else x.unsqueeze(0)

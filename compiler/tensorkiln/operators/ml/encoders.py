@@ -10,8 +10,8 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.types import F32, INT64, STRING, DType
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.casts import convert
-from tensorkiln.operators.choices import check_choice
 from tensorkiln.operators.lookup import NOT_FOUND, find
 from tensorkiln.operators.ml.attributes import as_array, as_rows, check_length, ml_operator, one_of, table
 from tensorkiln.operators.selection.sorting import top_k_by_attribute

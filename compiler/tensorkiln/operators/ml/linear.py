@@ -10,7 +10,8 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import F32, F64
 from tensorkiln.operators.activations import sigmoid
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice
+from tensorkiln.operators.arithmetic import power
 from tensorkiln.operators.ml.attributes import as_array, as_rows, check_length, ml_operator, one_of, table
 from tensorkiln.operators.ml.coupling import couple
 from tensorkiln.operators.ml.scores import best_label, decide, transform
@@ -75,11 +76,8 @@ def _similarities(x: Tensor, vectors: Array, kernel_type: str, kernel_params: Fl
     products = matmul(rows, table(vectors.T))
     if kernel_type == "LINEAR":
         return products
-    return tanh(products * gamma + offset) if kernel_type == "SIGMOID" else _power(products * gamma + offset, degree)
-
-
-def _power(x: Tensor, degree: float) -> Tensor:
-    return x * x if degree == 2 else x * x * x if degree == 3 else x.apply("pow", degree)
+    shifted = products * gamma + offset
+    return tanh(shifted) if kernel_type == "SIGMOID" else power(shifted, shifted.like(degree))
 
 
 @ml_operator("SVMRegressor")

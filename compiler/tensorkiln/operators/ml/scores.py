@@ -7,7 +7,7 @@ import math
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import F32, F64, INT64
 from tensorkiln.operators.activations import sigmoid
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.ml.attributes import table
 from tensorkiln.operators.reductions import position_of
 from tensorkiln.operators.softmax import softmax

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import tomllib
+from pathlib import Path
+
 import numpy as np
 
 from tensorkiln.ir.types import F32, INT8
@@ -11,13 +14,9 @@ from tensorkiln.primitives import Tensor, constant, take
 
 
 def _look_up(codebook: str, rows: Tensor) -> Tensor:
-    # The tables are part of the specification, and the `onnx` package holds their only copy. It is slow to import.
-    from onnx.reference.ops._gguf_codebooks import CODEBOOKS
-
-    width, levels, bits, digits = CODEBOOKS[f"{codebook}_grid"]
-    stream = np.unpackbits(np.frombuffer(bytes.fromhex(digits), np.uint8), bitorder="little")
-    table = np.take(levels, stream.reshape(-1, width, bits) @ (1 << np.arange(bits)))
-    return take(constant(table, INT8), rows, 0).reshape((rows.shape[0], rows.shape[1] * width)).cast(F32)
+    book = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))[codebook]
+    table = np.take(book["levels"], [[int(digit) for digit in row] for row in book["rows"].split()])
+    return take(constant(table, INT8), rows, 0).reshape((rows.shape[0], rows.shape[1] * table.shape[1])).cast(F32)
 
 
 def _signs(masks: Tensor) -> Tensor:

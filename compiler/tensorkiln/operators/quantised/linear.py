@@ -44,6 +44,11 @@ def dequantise(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     return centre(x, zero).cast(F32) * scale
 
 
+def dequantise_whole(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """With one scale and one zero point for all of `x`."""
+    return dequantise(x, scale.scalar().cast(F32), None if zero is None else zero.scalar())
+
+
 def store(steps: Tensor, zero: Tensor | None, dtype: DType, *, saturate: bool = True) -> Tensor:
     """The value of `dtype` that lies `steps` from `zero`, to the nearest even and within range.
 

@@ -9,8 +9,7 @@ from functools import partial
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import F32, F64
-from tensorkiln.operators.arguments import declared_shape, is_given, read_axes, vector_of, zero_of
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice, declared_shape, is_given, read_axes, vector_of, zero_of
 from tensorkiln.operators.interpolation import cubic, tent
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.resize.axes import (

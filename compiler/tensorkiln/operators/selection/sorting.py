@@ -9,7 +9,7 @@ from tensorkiln.ir.types import INDEX, INT64, STRING, Kind
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.selection.heap import Heap, by_key, sort_keys
 from tensorkiln.operators.selection.merging import sorted_positions

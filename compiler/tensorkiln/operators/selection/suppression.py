@@ -9,8 +9,7 @@ from tensorkiln.ir.types import BOOL, F32, INDEX, INT64
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.arguments import check_rank, is_given
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice, check_rank, is_given
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.selection.heap import Heap, by_key, sort_keys
 from tensorkiln.operators.selection.masks import coordinates_of, marked_positions

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import Tensor
@@ -11,9 +12,13 @@ from tensorkiln.primitives import Tensor
 Part = TypeVar("Part", Tensor, Register)
 
 
-class Complex(NamedTuple, Generic[Part]):
+@dataclass(frozen=True)
+class Complex(Generic[Part]):
     real: Part
     imaginary: Part
+
+    def __iter__(self) -> Iterator[Part]:
+        return iter((self.real, self.imaginary))
 
     def map(self, function: Callable[[Part], Part]) -> Complex[Part]:
         return Complex(function(self.real), function(self.imaginary))

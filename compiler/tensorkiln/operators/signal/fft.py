@@ -32,7 +32,7 @@ def fft(x: Signal) -> Signal:
             return _by_convolution(x)
         return _by_butterflies(x, radices) if length <= _LONGEST_IN_CACHE else _in_two_steps(x, math.prod(radices[::2]))
     is_power_of_two = dims.equal(_next_power_of_two(length)[1], length)
-    return Complex(*branch(is_power_of_two, lambda: _by_gathers(x), lambda: _by_convolution(x)))
+    return Complex(*branch(is_power_of_two, lambda: [*_by_gathers(x)], lambda: [*_by_convolution(x)]))
 
 
 def inverse_fft(x: Signal, transform: Callable[[Signal], Signal] = fft) -> Signal:
@@ -85,9 +85,9 @@ def _by_gathers(x: Signal) -> Signal:
         even = Complex(*parts).map(lambda part: take(part, sources, -1))
         odd = Complex(*parts).map(lambda part: take(part, sources + length // 2, -1))
         turned = odd.times(roots.map(lambda part: take(part, powers, 0)))
-        return None, even.plus(turned)
+        return None, [*even.plus(turned)]
 
-    return Complex(*loop(stages, x, merge))
+    return Complex(*loop(stages, [*x], merge))
 
 
 def _by_convolution(x: Signal) -> Signal:

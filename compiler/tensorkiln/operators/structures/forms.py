@@ -5,7 +5,7 @@ A form is what all the values that meet there have in common. It takes any of th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 from typing import Any, TypeAlias
@@ -88,6 +88,13 @@ def _plain_form(value: object) -> TensorForm | SequenceForm:
     if value is None:
         raise InvalidError("wrong-count", "a value that enters or leaves its subgraph is left out")
     raise UnsupportedError("unsupported-type", "a map cannot enter or leave a subgraph")
+
+
+def ranks_agree(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    """Any other difference is an error, which joining them reports."""
+    pairs = zip(one, other, strict=True)
+    tensors = ((a, b) for a, b in pairs if isinstance(a, Tensor) and isinstance(b, Tensor))
+    return all(a.rank == b.rank for a, b in tensors if a.dtype is b.dtype)
 
 
 def common_form(one: Form, other: Form) -> Form:

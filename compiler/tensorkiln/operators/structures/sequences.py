@@ -77,7 +77,9 @@ def erase(sequence: TensorSequence, position: Tensor | None = None) -> TensorSeq
 
 @operator("SplitToSequence", widens=False)
 def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int, keepdims: int) -> TensorSequence:
-    axis, keeps_axis = x.axis(axis), bool(keepdims) or split is not None
+    """As in ONNX Runtime, and for PyTorch's `unbind`, `keepdims` also applies when `split` is a constant scalar 1."""
+    is_by_ones = split is None or (split.rank == 0 and split.array() == 1)
+    axis, keeps_axis = x.axis(axis), bool(keepdims) or not is_by_ones
     lengths = _part_lengths(x.shape[axis], constant(1, INT64) if split is None else split.cast(INT64))
     if not isinstance(lengths.count, int) or lengths.count > _MAX_LISTED_PARTS:
         return TensorSequence(x.dtype, (split_into_pack(x, lengths, axis, keeps_axis=keeps_axis),))
@@ -90,6 +92,8 @@ def _part_lengths(total: Dim, split: Tensor) -> Tensor:
     if split.rank == 0:
         require(dims.less(0, split.dim()), "split is ", split.dim(), ", and must be positive")
         step = as_size(dims.clamp(split.dim(), 1, dims.MAX_SIZE))
+        if step == 1:
+            return full([total], 1, INT64)
         return tabulate([dims.ceildiv(total, step)], lambda at: dims.minimum(step, total - at[0] * step))
     require(int(split.rank == 1), "split must be a scalar or a list, but has the shape ", split.shape)
     require(((split >= 0) & (split <= total)).min().dim(), "the lengths in split must be from 0 to ", total)

@@ -11,6 +11,7 @@ from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.operators.structures.packs import Pack, declare, flat
 from tensorkiln.primitives import Tensor, arange, as_shape, constant, kernel, replace_at, require, where
+from tensorkiln.primitives.functions import compact
 
 
 def _rearrange(x: Tensor, lengths: Tensor, shape: Sequence[Dim], axis: int, *, joins: bool) -> Tensor:
@@ -37,7 +38,8 @@ def split_into_pack(x: Tensor, lengths: Tensor, axis: int, *, keeps_axis: bool) 
     count, whole = lengths.count, declare(x).shape or ()
     if keeps_axis:
         sizes = where(arange(x.rank).equal(axis), lengths.unsqueeze(1), constant(x.shape, INT64))
-        shape = replace_at(whole, axis, None)
+        same = compact(lengths).array()
+        shape = replace_at(whole, axis, int(same.item()) if same is not None and same.size == 1 else None)
     else:
         sizes = constant(x.shape[:axis] + x.shape[axis + 1 :], INT64).broadcast_to([count, x.rank - 1])
         shape = whole[:axis] + whole[axis + 1 :]

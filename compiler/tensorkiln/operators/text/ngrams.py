@@ -14,10 +14,10 @@ from tensorkiln.ir.types import F32, INT64, STRING
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.operators.arguments import check_choice, check_ranks
 from tensorkiln.operators.lookup import NOT_FOUND, bisect, find
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, constant, full, kernel, require, scatter
+from tensorkiln.primitives import Tensor, constant, full, kernel, scatter
 
 _CYCLES_PER_TOKEN = 60
 
@@ -73,7 +73,7 @@ def vectorise_ngrams(
 ) -> Tensor:
     """A 1-gram counts once, whatever the skips."""
     check_choice("mode", mode, ("TF", "IDF", "TFIDF"))
-    require(int(x.rank in (1, 2)), "the input must have rank 1 or 2, but has the shape ", x.shape)
+    check_ranks(x, "the input", 1, 2)
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
         message = f"n-grams cannot have lengths {min_gram_length} to {max_gram_length} with {max_skip_count} skips"
         raise InvalidError("bad-attribute", message)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.types import INT64, STRING
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
-from tensorkiln.operators.choices import check_choice
+from tensorkiln.loops.registers import Register
+from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.lookup import NOT_FOUND, find
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.selection.masks import marked_positions
@@ -20,26 +21,38 @@ from tensorkiln.primitives import Tensor, as_size, constant, kernel, require, ta
 _CASE_CHANGES = {"LOWER": str.lower, "UPPER": str.upper, "NONE": None}
 
 
+def cut_strings(
+    x: Tensor, cut: Callable[[Register, Buffer, Buffer, Register], Register], table: Tensor, padding: str
+) -> tuple[Tensor, Tensor]:
+    """Each string's parts along a new axis, and their number.
+
+    `cut(string, table, parts, room)` counts the parts, and writes those that there is room for.
+    """
+
+    def count(build: Builder, strings: Buffer, table: Buffer, counts: Buffer) -> None:
+        with build.each(x.count) as at:
+            counts[at] = cut(strings[at], table, counts, build.index(0))
+
+    (counts,) = kernel(count, [x, table], [(INT64, x.shape)])
+    width = as_size(dims.maximum(counts.max().dim(), 0))
+
+    def write(build: Builder, strings: Buffer, table: Buffer, blank: Buffer, parts: Buffer) -> None:
+        with build.each(x.count) as at:
+            row = parts.offset(at * width)
+            with build.each(width, start=cut(strings[at], table, row, build.index(width))) as column:
+                row[column] = blank[0]
+
+    return kernel(write, [x, table, constant([padding], STRING)], [(STRING, (*x.shape, width))])[0], counts
+
+
 @operator("StringSplit", sized_by_data=True)
 def split_strings(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, Tensor]:
     """Whitespace is ASCII's. An empty string has no parts, as in ONNX Runtime."""
-    texts = constant([delimiter, ""], STRING)
 
-    def count(build: Builder, strings: Buffer, given: Buffer, counts: Buffer) -> None:
-        with build.each(x.count) as at:
-            counts[at] = build.call_for(INT64, "tk_string_split", strings[at], given[0], maxsplit, counts, 0)
+    def cut(text: Register, delimiters: Buffer, parts: Buffer, room: Register) -> Register:
+        return text.build.call_for(INT64, "tk_string_split", text, delimiters[0], maxsplit, parts, room)
 
-    (counts,) = kernel(count, [x, texts], [(INT64, x.shape)])
-    width = as_size(dims.maximum(counts.max().dim(), 0))
-
-    def split(build: Builder, strings: Buffer, given: Buffer, parts: Buffer) -> None:
-        with build.each(x.count) as at:
-            row = parts.offset(at * width)
-            written = build.call_for(INT64, "tk_string_split", strings[at], given[0], maxsplit, row, width)
-            with build.each(width, start=written) as column:
-                row[column] = given[1]
-
-    return kernel(split, [x, texts], [(STRING, (*x.shape, width))])[0], counts
+    return cut_strings(x, cut, constant([delimiter], STRING), "")
 
 
 @operator("StringNormalizer", sized_by_data=True)

@@ -138,6 +138,9 @@ int64_t tk_string_join(tk_context *context, int64_t left, int64_t right);
 /* Counts the parts, and writes those that there is room for. An empty separator stands for any run of blanks. */
 int64_t tk_string_split(tk_context *context, int64_t string, int64_t separator, int64_t most_splits, int64_t *parts,
                         int64_t room);
+/* The same for runs of `shortest` to `longest` characters. `members` flags ASCII's 128, then all others. */
+int64_t tk_string_runs(tk_context *context, int64_t string, const uint8_t *members, int64_t shortest, int64_t longest,
+                       int64_t *parts, int64_t room);
 /* Replaces characters by a sorted table of pairs. */
 int64_t tk_string_translate(tk_context *context, int64_t string, const uint32_t (*pairs)[2], int64_t count);
 int64_t tk_format_integer(tk_context *context, int64_t number, int64_t is_signed);

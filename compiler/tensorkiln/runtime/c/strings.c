@@ -103,6 +103,24 @@ int64_t tk_string_split(tk_context *context, int64_t string, int64_t separator, 
     return count;
 }
 
+int64_t tk_string_runs(tk_context *context, int64_t string, const uint8_t *members, int64_t shortest, int64_t longest,
+                       int64_t *parts, int64_t room) {
+    const string_record *text = record_at(string);
+    int64_t count = 0;
+    for (int64_t start = 0, end; start < text->length; start = end + (end == start)) {
+        int64_t characters = 0;
+        for (end = start; end < text->length && members[text->bytes[end] < 128 ? text->bytes[end] : 128]; end++) {
+            if ((text->bytes[end] & 0xC0) == 0x80) continue; /* The rest of a character. */
+            if (characters == longest) break;
+            characters++;
+        }
+        if (characters < shortest) continue;
+        if (count < room) parts[count] = copy_bytes(context, text->bytes + start, end - start);
+        count++;
+    }
+    return count;
+}
+
 /* Case. A character is handled as its UTF-8 bytes read as one big-endian number, so nothing needs decoding. */
 
 static uint32_t next_character(const string_record *text, int64_t *at) {

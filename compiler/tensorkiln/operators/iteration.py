@@ -1,100 +1,35 @@
-"""If, Loop and Scan. Loops stay loops: a body is written once, whatever the number of trips."""
+"""Loop and Scan. Loops stay loops: a body is written once, whatever the number of trips."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.operations import Block
 from tensorkiln.ir.types import BOOL, INT64, DeclaredTensorType, OptionalType, Type
-from tensorkiln.operators.registry import Node, Subgraph, operator
+from tensorkiln.operators.arguments import check_results
+from tensorkiln.operators.registry import Lessons, Node, Subgraph, operator
 from tensorkiln.operators.repetition import Trip, repeat
-from tensorkiln.operators.structures.forms import common_form, form_of, put_together, take_apart
 from tensorkiln.operators.structures.optionals import get_element
 from tensorkiln.operators.structures.sequences import only_tensors, pack_ahead
 from tensorkiln.operators.structures.values import OptionalValue
-from tensorkiln.primitives import Tensor, as_size, branch, constant, require, same_size
-from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives import Tensor, as_size, constant, require, same_size
 
 _ENDLESS = 2**63 - 1
-
-# The primitives of a branch, and its results.
-Side = tuple[Block, list[Any]]
-
-
-class RanksDifferError(Exception):
-    """Asks the lowering of the enclosing graph to follow each branch by itself."""
-
-    def __init__(self, holds: Dim) -> None:
-        graph = active_graph()
-        self.holds, self.block, self.location = holds, graph.block, graph.location
-
-
-def assume(holds: Dim, truth: bool) -> None:
-    """For the rest of the block being written, an If on this condition takes one branch."""
-    active_graph().remember(("assumed", holds), truth)
-
-
-def _check_results(body: Subgraph, name: str, count: int) -> None:
-    if len(body.result_types) != count:
-        raise InvalidError("wrong-count", f"its {name} has {len(body.result_types)} outputs, and must have {count}")
-
-
-@operator("If", widens=False)
-def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, node: Node) -> list[Any]:
-    """Only the live branch of a known condition is compiled.
-
-    If the branches differ in rank, what depends on them is compiled for each until the ranks agree again.
-    """
-    _check_results(then_branch, "then_branch", len(node.wanted))
-    _check_results(else_branch, "else_branch", len(node.wanted))
-    holds = condition.dim()
-    truth = holds if isinstance(holds, int) else active_graph().recall(("assumed", holds))
-    if truth is not None:
-        return then_branch() if truth else else_branch()
-    # How the results leave depends on both sides, so each is written aside first.
-    if_true, if_false = _aside(then_branch), _aside(else_branch)
-    if not ranks_agree(if_true[1], if_false[1]):
-        raise RanksDifferError(holds)
-    return join_branches(holds, if_true, if_false)
-
-
-def _aside(subgraph: Subgraph) -> Side:
-    with active_graph().nested(Block()) as block:
-        return block, subgraph()
-
-
-def ranks_agree(one: Sequence[Any], other: Sequence[Any]) -> bool:
-    """Any other difference is an error, which joining the branches reports."""
-    pairs = zip(one, other, strict=True)
-    tensors = ((a, b) for a, b in pairs if isinstance(a, Tensor) and isinstance(b, Tensor))
-    return all(a.rank == b.rank for a, b in tensors if a.dtype is b.dtype)
-
-
-def join_branches(holds: Dim, if_true: Side, if_false: Side) -> list[Any]:
-    forms = [common_form(form_of(one), form_of(other)) for one, other in zip(if_true[1], if_false[1], strict=True)]
-
-    def write(block: Block, results: list[Any]) -> list[Tensor]:
-        active_graph().block.operations += block.operations
-        return take_apart(forms, results)
-
-    return put_together(forms, iter(branch(holds, partial(write, *if_true), partial(write, *if_false))))
 
 
 @operator("Loop", widens=False)
 def loop_(
     limit: Tensor | None = None, condition: Tensor | None = None, *initial: Any, body: Subgraph, node: Node
 ) -> list[Any]:
-    """Carried values may change their sizes, but not their ranks.
+    """Carried values may change their sizes. Only the first trip may change a rank, and the loop must then run.
 
     With a trip count and no condition, the body's condition is ignored, as specified. With neither, it is obeyed.
     After no trips, a scan output has size 0 along each axis whose size only the body could tell.
     """
-    _check_results(body, "body", 1 + max(len(node.wanted), len(initial)))
+    check_results(body, "body", 1 + max(len(node.wanted), len(initial)))
     trips = _ENDLESS if limit is None else limit.dim()
     trips = trips if condition is None else dims.choose(condition.dim(), trips, 0)
     if dims.never_negative(-trips) and len(node.wanted) <= len(initial):
@@ -115,7 +50,7 @@ def loop_(
     if len(arguments) != 2 + len(initial):
         raise InvalidError("wrong-count", f"its body has {len(arguments)} inputs, and must have {2 + len(initial)}")
     pack_ahead([*initial, *body.captured])
-    final, stacked = repeat(trips, list(initial), step)
+    final, stacked = repeat(trips, list(initial), step, body.lessons)
     # A value that starts as an optional leaves as the body gives it.
     pairs = zip(final, last, strict=True)
     kept = [value if isinstance(given, OptionalValue) else get_element(value) for value, given in pairs]
@@ -148,7 +83,7 @@ def _split_operands(
 ) -> tuple[list[Tensor], list[Tensor]]:
     if not 1 <= scanned <= len(operands) or None in operands:
         raise InvalidError("wrong-count", f"num_scan_inputs is {scanned}, with {len(operands)} states and scan inputs")
-    _check_results(body, "body", max(len(node.wanted), len(operands) - scanned))
+    check_results(body, "body", max(len(node.wanted), len(operands) - scanned))
     pack_ahead(body.captured)
     return list(operands[:-scanned]), list(operands[-scanned:])
 
@@ -168,7 +103,7 @@ def _scan(
         results = only_tensors(body(*carried, *elements))
         return Trip(results[: len(states)], results[len(states) :])
 
-    return repeat(length, states, step)
+    return repeat(length, states, step, body.lessons)
 
 
 @operator("Scan", since=9, widens=False)
@@ -218,4 +153,4 @@ def batched_scan(
         padded = [y.pad([0] * y.rank, [longest - length, *[0] * (y.rank - 1)]) for y in outputs]
         return Trip([], [*final, *padded])
 
-    return repeat(batch, [], step)[1]
+    return repeat(batch, [], step, Lessons())[1]
