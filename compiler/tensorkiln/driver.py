@@ -5,8 +5,10 @@ from __future__ import annotations
 import gc
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "Path | ModelProto | Section"
 
+_WORTH_A_THREAD = 8 << 20
 _BACK_END = ("llvm", "codegen", "weights", "link")
 STAGES = ("parse", *(step.name for step in (*PASSES, *FUNCTION_PASSES)), *_BACK_END)
 
@@ -114,14 +117,18 @@ def _translate(manager: PassManager, source: Source, name: str, flags: Flags, ta
 def _build(
     manager: PassManager, translation: Translation, output: Path, flags: Flags, target: Target, shipment: Shipment
 ) -> list[Path]:
-    manager.dump("codegen", "before", "llvm", lambda: translation.text)
-    with manager.stage("codegen"):
-        code = machine.emit_object(translation, target, flags.opt_level)
-    manager.dump("codegen", "after", "asm", lambda: machine.emit_assembly(translation, target, flags.opt_level))
-    with tempfile.TemporaryDirectory(prefix="tensorkiln-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="tensorkiln-") as scratch, ThreadPoolExecutor(1) as beside:
+        # Neither LLVM nor NumPy holds the interpreter's lock, so large weights are packed while the code is made.
         weights = Path(scratch, "weights")
+        pack: Callable[[], None] = partial(translation.blob.write, weights)
+        if translation.blob.size >= _WORTH_A_THREAD:
+            pack = beside.submit(pack).result
+        manager.dump("codegen", "before", "llvm", lambda: translation.text)
+        with manager.stage("codegen"):
+            code = machine.emit_object(translation, target, flags.opt_level)
+        manager.dump("codegen", "after", "asm", lambda: machine.emit_assembly(translation, target, flags.opt_level))
         with manager.stage("weights"):
-            translation.blob.write(weights)
+            pack()
         with manager.stage("link"):
             program = Program([code], weights, translation.signature, target, flags.name, flags.external_weights)
             link_shared(program, output)

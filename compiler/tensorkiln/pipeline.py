@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorkiln.ir.operations import Operation
+from tensorkiln.passes.attention import simplify_attention
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.fold import fold
 from tensorkiln.passes.fuse import fuse
@@ -23,6 +24,7 @@ from tensorkiln.passes.lower import lower
 from tensorkiln.passes.pack import pack
 from tensorkiln.passes.plan import plan_memory
 from tensorkiln.passes.reassociate import reassociate
+from tensorkiln.passes.reductions import reshape_reductions
 from tensorkiln.passes.rewriting import remove_dead
 from tensorkiln.passes.strings import place_strings
 from tensorkiln.passes.tile import tile
@@ -42,8 +44,10 @@ PASSES = (
     Pass("lower", lower),
     Pass("prune", lambda module, _: remove_dead(module)),
     Pass("layout", choose_layout, level=1),
-    Pass("reassociate", reassociate, level=2),
+    Pass("attention", simplify_attention, level=2),
     Pass("integers", use_integer_instructions, level=1),
+    Pass("reassociate", reassociate, level=2),
+    Pass("reductions", reshape_reductions, level=2),
     Pass("winograd", use_winograd, level=2),
     Pass("pack", pack),
     Pass("fold", fold, level=1),

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tensorkiln.codegen.descriptor import WEIGHTS_SECTION, WEIGHTS_SYMBOL, describe_model
-from tensorkiln.codegen.object_files import rename_symbols, write_with_section
+from tensorkiln.codegen.object_files import fill_section, rename_symbols, reserve_section, write_with_section
 from tensorkiln.codegen.program import Program
 from tensorkiln.codegen.toolchain import runtime_object, system_files
 from tensorkiln.diagnostics import UnsupportedError
@@ -19,6 +19,7 @@ from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
 from tensorkiln.zig import assemble_file, run_zig
 
 _ELF_OPTIONS = ("-shared", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr", "--as-needed", "-zdefs", "-znow")
+_WEIGHTS_LAST = f"SECTIONS {{ {WEIGHTS_SECTION} : {{ *({WEIGHTS_SECTION}) }} }} INSERT AFTER .bss"
 _WASM_OPTIONS = ("--entry=_initialize", "--export-dynamic", "--export=malloc", "--export=free", "--strip-all")
 _WASM_STACK = ("--stack-first", "-zstack-size=8388608")
 
@@ -29,12 +30,14 @@ def link_shared(program: Program, output: Path) -> None:
     system = system_files(platform)
     library = platform.library_name(program.name)
     with _scratch_beside(output) as scratch:
-        inputs = _write_objects(program, scratch)
+        inputs = _write_objects(program, scratch, is_static=False)
         match platform.object_format:
             case "elf":
-                # Mapped, the output is not private memory.
-                options = ("-znoexecstack", "--threads=1", "--mmap-output-file")
+                (scratch / "layout").write_text(_WEIGHTS_LAST)
+                options = ("-znoexecstack", "--threads=1", "--script=layout")
                 run_zig("ld.lld", *_ELF_OPTIONS, *options, *inputs, *system, "-o", library, folder=scratch)
+                if program.weights_bytes and not program.has_weights_file:
+                    fill_section(scratch / library, WEIGHTS_SECTION, program.weights)
             case "macho":
                 options = ("-install_name", f"@rpath/{library}", f"-femit-bin={library}")
                 run_zig(
@@ -54,7 +57,7 @@ def link_shared(program: Program, output: Path) -> None:
 def link_static(program: Program, output: Path) -> None:
     with _scratch_beside(output) as scratch:
         archive_format = "darwin" if program.platform.object_format == "macho" else "gnu"
-        inputs = _write_objects(program, scratch)
+        inputs = _write_objects(program, scratch, is_static=True)
         run_zig("ar", f"--format={archive_format}", "rcsD", "archive", *inputs, folder=scratch)
         shutil.move(scratch / "archive", output)
 
@@ -74,7 +77,7 @@ def _scratch_beside(output: Path) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def _write_objects(program: Program, scratch: Path) -> list[str]:
+def _write_objects(program: Program, scratch: Path, *, is_static: bool) -> list[str]:
     """Returns the files' names, which hold nothing of this machine, since linkers record them."""
     platform = program.platform
     if program.has_weights_file and platform.object_format == "wasm":
@@ -94,8 +97,11 @@ def _write_objects(program: Program, scratch: Path) -> list[str]:
     for name, code in objects.items():
         if platform.object_format != "wasm":
             code = rename_symbols(code, rename)
-        if name == "description.o" and platform.object_format == "elf" and not program.has_weights_file:
+        holds_weights = name == "description.o" and platform.object_format == "elf" and not program.has_weights_file
+        if holds_weights and is_static:
             write_with_section(code, WEIGHTS_SECTION, program.weights, scratch / name)
+        elif holds_weights and program.weights_bytes:
+            (scratch / name).write_bytes(reserve_section(code, WEIGHTS_SECTION, program.weights_bytes))
         else:
             (scratch / name).write_bytes(code)
     if program.has_weights_file or platform.object_format == "elf":

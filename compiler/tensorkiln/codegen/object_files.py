@@ -1,4 +1,4 @@
-"""The two edits that we make to object files, for which the toolchain has no command."""
+"""The edits that we make to object files and libraries, for which the toolchain has no command."""
 
 from __future__ import annotations
 
@@ -11,7 +11,13 @@ _ELF_MAGIC = b"\x7fELF"
 _ELF_SYMBOL_TABLE, _MACHO_SYMBOL_TABLE = 2, 2
 _ELF_SYMBOL_BYTES, _MACHO_SYMBOL_BYTES = 24, 16
 # Within an ELF section header.
-_TYPE_FIELD, _EXTENT_FIELD, _LINK_FIELD = 4, 24, 40
+_TYPE_FIELD, _ADDRESS_FIELD, _EXTENT_FIELD, _LINK_FIELD = 4, 16, 24, 40
+_STORED, _NOT_STORED = 1, 8
+# Within the file's header.
+_SEGMENTS_FIELD, _SECTIONS_FIELD = 32, 40
+_SEGMENT = struct.Struct("<IIQQQQQQ")
+
+Code = bytes | bytearray
 
 
 def rename_symbols(code: bytes, rename: Callable[[str], str]) -> bytes:
@@ -47,21 +53,56 @@ def rename_symbols(code: bytes, rename: Callable[[str], str]) -> bytes:
 
 def write_with_section(code: bytes, section: str, content: Path, output: Path) -> None:
     """Writes an ELF object with a file as one section's content. An assembler would hold that in memory, twice."""
+    edited = bytearray(code + bytes(-len(code) % 64))
+    struct.pack_into("<QQ", edited, _find_section(code, section) + _EXTENT_FIELD, len(edited), content.stat().st_size)
+    output.write_bytes(edited)
+    _append(output, content)
+
+
+def reserve_section(code: bytes, section: str, size: int) -> bytes:
+    """An ELF object in which a section has addresses but no bytes, so that the linker need not copy them."""
+    edited, header = bytearray(code), _find_section(code, section)
+    struct.pack_into("<I", edited, header + _TYPE_FIELD, _NOT_STORED)
+    struct.pack_into("<QQ", edited, header + _EXTENT_FIELD, 0, size)
+    return bytes(edited)
+
+
+def fill_section(library: Path, section: str, content: Path) -> None:
+    """Gives a reserved section its bytes, after linking. It must be the whole of a segment."""
+    code, size = bytearray(library.read_bytes()), content.stat().st_size
+    header, sections = _find_section(code, section), _elf_sections(code)
+    address, first = _read(code, "<Q", header + _ADDRESS_FIELD), _read(code, "<Q", _SEGMENTS_FIELD)
+    segments = range(first, first + _SEGMENT.size * _read(code, "<H", 56), _SEGMENT.size)
+    segment = next(at for at in segments if _SEGMENT.unpack_from(code, at)[3:7] == (address, address, 0, size))
+    kind, access, *_, page = _SEGMENT.unpack_from(code, segment)
+    code += bytes((address - len(code)) % page)
+    _SEGMENT.pack_into(code, segment, kind, access, len(code), address, address, size, size, page)
+    struct.pack_into("<I", code, header + _TYPE_FIELD, _STORED)
+    struct.pack_into("<Q", code, header + _EXTENT_FIELD, len(code))
+    # The section table moves to stay last, which is how the loader knows a file that was cut short.
+    padding = bytes(-(len(code) + size) % 8)
+    struct.pack_into("<Q", code, _SECTIONS_FIELD, len(code) + size + len(padding))
+    library.write_bytes(code)
+    _append(library, content, padding + code[sections.start : sections.stop])
+
+
+def _append(output: Path, content: Path, ending: bytes = b"") -> None:
+    with output.open("ab") as file, content.open("rb") as source:
+        shutil.copyfileobj(source, file, 1 << 18)
+        file.write(ending)
+
+
+def _find_section(code: Code, name: str) -> int:
     sections = _elf_sections(code)
     names = _read(code, "<Q", sections[_read(code, "<H", 62)] + _EXTENT_FIELD)
-    header = next(at for at in sections if code.startswith(f"{section}\0".encode(), names + _read(code, "<I", at)))
-    edited = bytearray(code + bytes(-len(code) % 64))
-    struct.pack_into("<QQ", edited, header + _EXTENT_FIELD, len(edited), content.stat().st_size)
-    with output.open("wb") as file, content.open("rb") as source:
-        file.write(edited)
-        shutil.copyfileobj(source, file, 1 << 20)
+    return next(at for at in sections if code.startswith(f"{name}\0".encode(), names + _read(code, "<I", at)))
 
 
-def _elf_sections(code: bytes) -> range:
+def _elf_sections(code: Code) -> range:
     """The offsets of the section headers."""
-    start, (size, count) = _read(code, "<Q", 40), struct.unpack_from("<HH", code, 58)
+    start, (size, count) = _read(code, "<Q", _SECTIONS_FIELD), struct.unpack_from("<HH", code, 58)
     return range(start, start + size * count, size)
 
 
-def _read(code: bytes, layout: str, offset: int) -> int:
+def _read(code: Code, layout: str, offset: int) -> int:
     return int(struct.unpack_from(layout, code, offset)[0])

@@ -69,11 +69,15 @@ class Expr:
             text += sign + "*".join(factors)
         return text
 
+    @cached_property
+    def _hash(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
     def __repr__(self) -> str:
         return self._text
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.terms == other.terms
@@ -82,22 +86,24 @@ class Expr:
         raise TypeError(f"'{self}' is not known until run time")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
+        if not isinstance(other, (int, Expr)):
             return NotImplemented
-        if other == 0:
-            return self
-        terms = dict(self.terms)
+        terms = self.terms.copy()
         for monomial, coefficient in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
-        return from_terms(terms)
+            if not terms[monomial]:
+                del terms[monomial]
+        return self if terms == self.terms else _of_nonzero_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
+        if isinstance(other, int):
+            if other in (0, 1):
+                return self if other else 0
+            return Expr({monomial: coefficient * other for monomial, coefficient in self.terms.items()})
+        if not isinstance(other, Expr):
             return NotImplemented
-        if other == 1:
-            return self
         terms: dict[Monomial, int] = {}
-        for right, right_coefficient in terms_of(other).items():
+        for right, right_coefficient in other.terms.items():
             for left, left_coefficient in self.terms.items():
                 monomial = tuple(sorted(left + right)) if right else left
                 terms[monomial] = terms.get(monomial, 0) + left_coefficient * right_coefficient
@@ -140,8 +146,11 @@ def terms_of(dim: Dim) -> dict[Monomial, int]:
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Dim:
-    kept = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
-    return Expr(kept) if len(kept) > (() in kept) else kept.get((), 0)
+    return _of_nonzero_terms({monomial: coefficient for monomial, coefficient in terms.items() if coefficient})
+
+
+def _of_nonzero_terms(terms: dict[Monomial, int]) -> Dim:
+    return Expr(terms) if len(terms) > (() in terms) else terms.get((), 0)
 
 
 def bounds(dim: Dim) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from tensorkiln.kernels.formulas import Formulas, Load
 from tensorkiln.kernels.kernel import Runs
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.primitives import views
-from tensorkiln.primitives.definitions import axis_symbols
+from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.target import Target
 
@@ -53,13 +53,18 @@ class Blocking:
         self.depth = Runs(a_shape, range(self.column_axis, len(a_shape)), [self.a.position])
         self.panel_size = self.depth.count * self.width
 
-        is_scattered = len(Runs(shape, row_axes, [self.a.position]).runs) > 1
+        # Rows that the epilogue must tell apart may still be evenly spaced where they are read.
+        self.rows_read = Runs(shape, row_axes, [self.a.position])
+        runs = self.rows_read.runs
+        strides = [dims.stride_along(self.a.position, axis_name(run[-1])) for run in runs]
+        is_scattered = len(runs) > 1 or not all(isinstance(stride, int) for stride in strides)
         limit = tiles.MAX_SCATTERED_ROWS if is_scattered else tiles.MAX_ROWS
         temporaries = dots.registers_for(self.instruction)
         self.height = tiles.tile_rows(self.rows.count, self.width // self.lanes, target, limit, temporaries)
         self.is_one_tile = dims.at_most(self.rows.count, self.height) == 1
         self.streams_weights = not self._stays_cached(self.batch.count * self.panel_count * self.panel_size)
         self.slab = self._choose_slab()
+        self.slab_count = 1 if self.slab is None else self.depth.count // self.slab
         self.block_tiles = self._choose_block_tiles()
 
     def _stays_cached(self, elements: Dim) -> bool:

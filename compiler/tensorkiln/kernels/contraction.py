@@ -50,21 +50,24 @@ class _Task:
     block_tiles: Dim
 
     def write(self) -> None:
-        """Sums go straight from the registers to a short epilogue. Otherwise they wait in `totals`."""
+        """Sums go straight from the registers to a short epilogue. Otherwise, and in a ragged panel, they wait."""
         kernel, plan, build = self.kernel, self.plan, self.kernel.build
-        is_short = kernel.formulas.cost <= _INLINE_EPILOGUE and isinstance(plan.valid_columns(self.panel), int)
+        is_short, valid = kernel.formulas.cost <= _INLINE_EPILOGUE, plan.valid_columns(self.panel)
+        waits: Dim = 1 if plan.slab or not is_short else 0 if isinstance(valid, int) else dims.less(valid, plan.width)
         most_rows = min(MAX_BLOCK_ROWS, dims.bounds(plan.rows.count)[1])
-        totals = None if is_short and plan.slab is None else build.stack(plan.dtype, most_rows * plan.width)
-        with build.loop(1 if plan.slab is None else plan.depth.count // plan.slab) as slabs:
+        totals = None if waits == 0 else build.stack(plan.dtype, most_rows * plan.width)
+        with build.loop(plan.slab_count) as slabs:
             weights, left = self._weights(slabs.index), self.row_count
             row: Dim = 0
             for height in plan.tile_heights():
                 with build.loop(left // height) as loop:
                     first = row + loop.index * height
-                    self._tile(self._register_tile(weights, first, height, loop.index), first, slabs.index, totals)
+                    tile = self._register_tile(weights, first, height, loop.index)
+                    self._deliver(self._sums(tile, first, slabs.index, totals), first, totals, waits)
                 row, left = kernel.named(row + left // height * height), left % height
         if totals is not None:
-            self._finish(totals)
+            with build.when(waits):
+                self._finish(totals)
 
     def _weights(self, slab: Dim) -> Buffer:
         """Where a slab of the panel starts."""
@@ -76,21 +79,24 @@ class _Task:
         batch = memory.offset(dims.substitute(plan.panels.position, self.batch), plan.dtype)
         return batch.offset(self.panel * plan.panel_size + slab * (plan.slab or 0) * plan.width)
 
-    def _at(self, row: Dim) -> dict[str, Dim]:
-        return self.batch | self.plan.rows.at(self.first_row + row)
-
     def _point(self, row: Dim, column: Dim, lanes: Lanes, total: Register | None = None) -> Point:
-        at = self._at(row) | {axis_name(self.plan.column_axis): self.panel * self.plan.width + column + lanes.symbol}
+        at = self.batch | self.plan.rows.at(self.first_row + row)
+        at |= {axis_name(self.plan.column_axis): self.panel * self.plan.width + column + lanes.symbol}
         return Point(self.kernel, at, lanes, {} if total is None else {self.kernel.formulas.anchor: total})
 
     def _register_tile(self, weights: Buffer, first: Dim, height: int, number: Dim) -> RegisterTile:
-        a = self.plan.a
-        rows = [dims.substitute(a.position, self._at(first + offset)) for offset in range(height)]
+        a, places = self.plan.a, (self.plan.rows_read.at(self.first_row + first + offset) for offset in range(height))
+        rows = [dims.substitute(a.position, self.batch | place) for place in places]
         return RegisterTile(self.plan, self.kernel.buffers[a.tensor], rows, weights, number, self.block_tiles)
 
-    def _tile(self, tile: RegisterTile, first: Dim, slab: Dim, totals: Buffer | None) -> None:
-        plan, build, valid = self.plan, self.kernel.build, self.plan.valid_columns(self.panel)
-        places = [(first + row, column) for row in range(len(tile.rows)) for column in range(0, plan.width, plan.lanes)]
+    def _places(self, first: Dim, count: int) -> list[tuple[Dim, int]]:
+        """The row and the column of each of a tile's sums."""
+        across = self.plan.width // self.plan.lanes
+        return [(first + at // across, at % across * self.plan.lanes) for at in range(count)]
+
+    def _sums(self, tile: RegisterTile, first: Dim, slab: Dim, totals: Buffer | None) -> list[Register]:
+        plan, build = self.plan, self.kernel.build
+        places = self._places(first, len(tile.rows) * plan.width // plan.lanes)
         zeros = [build.constant(0, plan.dtype, plan.lanes)] * len(places)
 
         def resumed() -> list[Register]:
@@ -98,12 +104,25 @@ class _Task:
 
         if len(tile.rows) == plan.height:
             self._prefetch_epilogue(first, slab)
-        sums = tile.accumulate(slab, build.branch(slab, resumed, lambda: zeros))
-        for (row, column), total in zip(places, sums, strict=True):
-            if totals is not None:
+        return tile.accumulate(slab, build.branch(slab, resumed, lambda: zeros))
+
+    def _deliver(self, sums: list[Register], first: Dim, totals: Buffer | None, waits: Dim) -> None:
+        plan, placed = self.plan, list(zip(self._places(first, len(sums)), sums, strict=True))
+        valid = plan.valid_columns(self.panel) if waits == 0 else plan.width
+
+        def keep() -> list[Register]:
+            assert totals is not None
+            for (row, column), total in placed:
                 totals.store(row * plan.width + column, total)
-            elif dims.less(column, valid) == 1:
-                self._point(row, column, self.kernel.lanes(plan.lanes, valid - column), total).store_all()
+            return []
+
+        def finish() -> list[Register]:
+            for (row, column), total in placed:
+                if dims.less(column, valid) == 1:
+                    self._point(row, column, self.kernel.lanes(plan.lanes, valid - column), total).store_all()
+            return []
+
+        self.kernel.build.branch(waits, keep, finish)
 
     def _finish(self, totals: Buffer) -> None:
         with self.kernel.build.loop(self.row_count) as loop:
@@ -127,7 +146,7 @@ class _Task:
             and read.isdisjoint(dims.symbols_of(load.position))
         ]
         if far:
-            with kernel.build.when(dims.equal(slab, 0)), kernel.build.loop(plan.height) as loop:
+            with kernel.build.when(dims.equal(slab, plan.slab_count - 1)), kernel.build.loop(plan.height) as loop:
                 for load in far:
                     for column in range(0, plan.width, max(CACHE_LINE // load.dtype.size, plan.lanes)):
                         point = self._point(first + loop.index, column, Lanes())

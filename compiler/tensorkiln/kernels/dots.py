@@ -12,13 +12,17 @@ from tensorkiln.target import Target
 
 @dataclass(frozen=True)
 class Instruction:
-    """`features` is what it needs at each vector width, and `temporaries` the registers beyond its operands."""
+    """`features` is what it needs at each vector width, and `temporaries` the registers beyond its operands.
+
+    `speed` is its products in a cycle, over those of f32.
+    """
 
     name: str
     features: Mapping[int, str]
     rows: DType
     weights: DType
     temporaries: int
+    speed: float
     saturates: bool = False
 
     @property
@@ -29,12 +33,13 @@ class Instruction:
         return self.features.get(target.vector_bytes) in target.enabled_features
 
 
+WORDS = Instruction("pmaddwd", {16: "sse2", 32: "avx2", 64: "avx512bw"}, INT16, INT16, 1, 1)
 # The fastest first.
 INSTRUCTIONS = (
-    Instruction("vpdpbusd", {32: "avxvnni", 64: "avx512vnni"}, UINT8, INT8, 0),
-    Instruction("sdot", {16: "dotprod"}, INT8, INT8, 0),
-    Instruction("pmaddubsw", {16: "ssse3", 32: "avx2", 64: "avx512bw"}, UINT8, INT8, 2, saturates=True),
-    Instruction("pmaddwd", {16: "sse2", 32: "avx2", 64: "avx512bw"}, INT16, INT16, 1),
+    Instruction("vpdpbusd", {32: "avxvnni", 64: "avx512vnni"}, UINT8, INT8, 0, 4),
+    Instruction("sdot", {16: "dotprod"}, INT8, INT8, 0, 4),
+    Instruction("pmaddubsw", {16: "ssse3", 32: "avx2", 64: "avx512bw"}, UINT8, INT8, 2, 4 / 3, saturates=True),
+    WORDS,
 )
 
 

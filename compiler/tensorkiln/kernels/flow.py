@@ -83,7 +83,7 @@ def _write_loop(caller: Caller, operation: Operation) -> None:
         results = caller.write_block(operation.body)
         shapes = _shapes(results)
         for position, (argument, result) in enumerate(zip(carried, results, strict=True)):
-            if result is not argument and position not in attributes["appended"]:
+            if caller.buffers[result] is not caller.buffers[argument] and position not in attributes["appended"]:
                 memory[position] = _keep(caller, (trip + 1 & 1) + slots[position], result)
         # Growing may move a tensor, so it comes after every copy.
         for position in attributes["appended"]:

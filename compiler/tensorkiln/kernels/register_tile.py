@@ -15,7 +15,8 @@ from tensorkiln.kernels.tiles import CACHE_LINE
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 
-_UNROLL = 4
+# A trip of the innermost loop has about this many vector instructions. Longer ones only take longer to compile.
+_TRIP_INSTRUCTIONS, _MAX_UNROLL = 56, 4
 # A single tile has no neighbours to share the prefetching with, and asks this many elements ahead of itself.
 _STREAM_AHEAD = 512
 
@@ -49,7 +50,7 @@ class RegisterTile:
         if not axes:
             return self._multiply(at, step, sums)
         (run, extent), *inner = axes
-        unroll = _UNROLL if not inner and len(self.rows) == self.plan.height else 1
+        unroll = self._unroll() if not inner and len(self.rows) == self.plan.height else 1
         while isinstance(extent, int) and extent % unroll:
             unroll -= 1
         for start, trips, count in ((0, extent // unroll, unroll), (extent - extent % unroll, extent % unroll, 1)):
@@ -61,10 +62,16 @@ class RegisterTile:
                 sums = loop.carried
         return sums
 
+    def _unroll(self) -> int:
+        plan = self.plan
+        step = plan.height * plan.width // plan.lanes * (1 + (dots.registers_for(plan.instruction) or 0))
+        return min(max(_TRIP_INSTRUCTIONS // step, 1), _MAX_UNROLL)
+
     def _multiply(self, at: Symbols, step: Dim, sums: Sums) -> Sums:
         plan = self.plan
         vectors = [
-            self.weights.load(step * plan.width + start, plan.lanes) for start in range(0, plan.width, plan.lanes)
+            self.weights.load_in_order(step * plan.width + start, plan.lanes)
+            for start in range(0, plan.width, plan.lanes)
         ]
         if plan.panels and plan.streams_weights and len(self.rows) == plan.height:
             self._prefetch(step)

@@ -17,7 +17,7 @@ from tensorkiln.kernels.stages import Stage, plan_stages
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.primitives.elementwise import ELEMENTWISE
+from tensorkiln.primitives.elementwise import REDUCERS
 from tensorkiln.primitives.evaluator import identity_of
 
 # A long row is cut into tasks of this many vectors, so that threads can share it.
@@ -139,4 +139,4 @@ def _identity(reduction: Reduction) -> float:
 
 
 def _combiner(reduction: Reduction) -> Callable[..., Register]:
-    return ELEMENTWISE[f"tk.{reduction.combine}"].emit
+    return REDUCERS[reduction.combine].emit

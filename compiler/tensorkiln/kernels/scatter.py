@@ -14,7 +14,7 @@ from tensorkiln.kernels.point import Point
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import views
 from tensorkiln.primitives.definitions import axis_name
-from tensorkiln.primitives.elementwise import ELEMENTWISE
+from tensorkiln.primitives.elementwise import COMBINERS
 
 
 def generate(kernel: Kernel) -> Work:
@@ -46,7 +46,7 @@ def generate(kernel: Kernel) -> Work:
                 value, combine = point.value(updates), operation.attributes["combine"]
                 point.store(
                     place,
-                    value if combine == "replace" else ELEMENTWISE[f"tk.{combine}"].emit(point.value(place), value),
+                    value if combine == "replace" else COMBINERS[combine].emit(point.value(place), value),
                 )
                 return carried
 

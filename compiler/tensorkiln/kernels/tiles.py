@@ -15,7 +15,7 @@ _BYTES_PER_CYCLE = 28
 _TYPICAL_SIZE = 251
 _TYPICAL_SYMBOL = 64
 _MAX_VECTORS = 8
-# Beyond this, rows that are not evenly spaced need more address registers than x86 has.
+# Beyond this, rows that are not a known distance apart need more address registers than x86 has.
 MAX_SCATTERED_ROWS = 8
 MAX_ROWS = 14
 CACHE_LINE = 64

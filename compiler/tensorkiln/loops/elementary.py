@@ -17,9 +17,13 @@ _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
 # Adding this to a small float leaves the nearest integer in the low bits.
 _ROUNDER = 1.5 * 2**23
 _SIGN = -(2**31)
+# exp of this is 1e-30, which leaves a product with it room to stay a normal number.
+NEGLIGIBLE = -69.0
 
 _EXP = (0.00139504714, 0.00836888165, 0.0416662062, 0.166665189, 0.5, 1.0, 1.0)  # on ±ln(2)/2
 _EXPM1 = tuple(1 / math.factorial(power) for power in range(8, 0, -1))  # Taylor's, on ±0.5
+_EXP2 = tuple(math.log(2) ** power / math.factorial(power) for power in range(7, -1, -1))  # Taylor's, on ±0.5
+_LOG2 = tuple(2 / math.log(2) / power for power in range(13, 0, -2))  # log2((1 + x) / (1 - x)) / x, in x², on ±0.172
 _TANH = (-0.00571748515, 0.020651034, -0.0537436578, 0.133314936, -0.33333284, 1.0)  # in x², on ±0.625
 _LOG = (  # (log(1 + f) - f) / f², with 1 + f between √½ and √2
     *(-0.0782427737, 0.130039755, -0.132079637, 0.141635811, -0.166112785),
@@ -67,10 +71,21 @@ def exp(x: Register) -> Register:
     power = rounded - _ROUNDER
     fraction = _polynomial(power.fma(-_LN2_LOW, power.fma(-_LN2_HIGH, x)), _EXP)
     # 2**exponent may not be a normal float, so scale in two halves.
-    exponent = rounded.bitcast(INT32) << 23
     half = (rounded.bitcast(INT32) >> 1) << 23
-    scaled = (fraction.bitcast(INT32) + half).bitcast(F32) * (exponent - half + (127 << 23)).bitcast(F32)
-    return x.unequal(x).select(x, vanishes.select(x.like(0.0), scaled))
+    rest = (rounded.bitcast(INT32) << 23) - half
+    return vanishes.select(
+        x.like(0.0), fraction * (half + (127 << 23)).bitcast(F32) * (rest + (127 << 23)).bitcast(F32)
+    )
+
+
+def decay(x: Register) -> Register:
+    """exp of a number that is not positive, within 2e-7 of 1, and 0 below `NEGLIGIBLE`."""
+    if x.dtype is not F32:
+        return (x < NEGLIGIBLE).select(x.like(0.0), exp(x))
+    held = x.maximum(NEGLIGIBLE)
+    rounded = held.fma(math.log2(math.e), _ROUNDER + 127)
+    fraction = _polynomial((rounded - (_ROUNDER + 127)).fma(-math.log(2), held), _EXP)
+    return (x < NEGLIGIBLE).select(x.like(0.0), fraction * (rounded.bitcast(INT32) << 23).bitcast(F32))
 
 
 def log(x: Register) -> Register:
@@ -86,6 +101,28 @@ def log(x: Register) -> Register:
     result = power.fma(_LN2_HIGH, fraction + tail)
     special = x.equal(0.0).select(x.like(-math.inf), (x < 0.0).select(x.like(math.nan), x))
     return ((x > 0.0) & (x < math.inf)).select(result, special)
+
+
+def power(x: Register, y: Register) -> Register:
+    """Within 1 ulp, by way of f64. A negative or extreme operand sends its vector to libm."""
+    if x.dtype is not F32:
+        return x.apply("math.powf", y)
+    x, y = (operand.splat(max(x.lanes, y.lanes)) for operand in (x, y))
+    is_zero = x.bitcast(INT32).equal(0) & (y > 0.0)
+
+    def ordinary() -> list[Register]:
+        exponent = x.bitcast(INT32) - x.like(math.sqrt(0.5)).bitcast(INT32) >> 23
+        fraction = (x.bitcast(INT32) - (exponent << 23)).bitcast(F32).convert(F64)
+        ratio = (fraction - 1.0) / (fraction + 1.0)
+        logarithm = ratio.fma(_polynomial(ratio * ratio, _LOG2), exponent.convert(F64))
+        product = (logarithm * y.convert(F64)).maximum(-200.0).minimum(200.0)
+        rounded = product + _ROUNDER * 2**29
+        near = _polynomial(product - (rounded - _ROUNDER * 2**29), _EXP2)
+        scaled = (near.bitcast(INT64) + (rounded.bitcast(INT64) << 52)).bitcast(F64)
+        return [is_zero.select(x, scaled.convert(F32))]
+
+    is_rare = ~(is_zero | (x >= 2.0**-126) & (x < math.inf) & (abs(y) < math.inf))
+    return x.build.branch(is_rare.any() if x.lanes > 1 else is_rare, lambda: [x.apply("math.powf", y)], ordinary)[0]
 
 
 def expm1(x: Register) -> Register:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from tensorkiln.ir.attributes import Unit
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import BOOL, INDEX, INT64, UINT8, DType, MemRefType
@@ -55,6 +56,11 @@ class Buffer:
             name = "vector.maskedload"
             operands += [mask.value, self.build.constant(0, self._stored, lanes).value]
         return self.build.produce(name, operands, self._stored, lanes).convert(self.dtype)
+
+    def load_in_order(self, position: Position, lanes: int) -> Register:
+        """LLVM moves other vector loads up to their neighbours in memory, even if it then runs out of registers."""
+        operands = self.build.address(self.value, position)
+        return self.build.produce("vector.load", operands, self.dtype, lanes, **{"tk.in_order": Unit()})
 
     def load_as(self, position: Position, dtype: DType) -> Register:
         """The bytes from an element on, as one scalar of another type."""

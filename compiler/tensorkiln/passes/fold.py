@@ -96,6 +96,15 @@ def is_constant(value: Value) -> bool:
     return False
 
 
+def contents(value: Value) -> Array:
+    """The elements of a value for which `is_constant` holds."""
+    producer = value.producer
+    assert producer is not None
+    return evaluator.evaluate(
+        producer.name, list(map(contents, producer.operands)), producer.attributes, tensor_type(value)
+    )
+
+
 def _is_foldable(operation: Operation) -> bool:
     if operation.name in ("tk.constant", "tk.dims", "tk.empty") or not evaluator.can_evaluate(operation.name):
         return False

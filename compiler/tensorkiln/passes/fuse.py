@@ -24,7 +24,8 @@ from tensorkiln.primitives.graph import tensor_type
 # Bounds the size of one kernel, so that compile time stays linear in the length of a chain.
 _MAX_MEMBERS = 64
 _SMALL = 4096
-_FOLLOWERS = POINTWISE | {"tk.gather", "tk.insert", "tk.reduce"}
+_MAPS = POINTWISE | {"tk.gather"}
+_FOLLOWERS = _MAPS | {"tk.insert", "tk.reduce"}
 
 
 def fuse(module: Operation, context: Context) -> Operation:
@@ -46,7 +47,8 @@ class _Fusion:
 class _Schedule:
     """The steps of one block. Only groups since the last step that binds symbols or has effects can still grow."""
 
-    def __init__(self, fusion: _Fusion, block: Block, copies: ChainMap[Value, Value]) -> None:
+    def __init__(self, fusion: _Fusion, block: Block, copies: ChainMap[Value, Value], *, is_loop: bool = False) -> None:
+        self.is_loop = is_loop
         self.fusion = fusion
         self.block = block
         self.copies = copies
@@ -66,11 +68,20 @@ class _Schedule:
             elif operation.name == "tk.concat":
                 self._concatenate(operation)
             elif operation.name in RULES:
-                if operation.name == "tk.scatter":
+                if operation.name == "tk.scatter" and not self._updates_in_place(operation):
                     operation.operands[0] = self._copy(operation.operands[0], operation)
                 self._place(operation)
             else:
                 self._add_opaque(operation)
+
+    def _updates_in_place(self, scatter: Operation) -> bool:
+        """A carried tensor that is only scattered into keeps its memory, so that the loop stays linear."""
+        target, body = scatter.operands[0], self.block
+        return (
+            self.is_loop
+            and self.fusion.uses[target] == 1
+            and (target, scatter.result) in zip(body.arguments, body.terminator.operands, strict=True)
+        )
 
     def _last_needed(self, values: list[Value]) -> Group | None:
         groups = [self.latest[value] for value in values if value in self.latest]
@@ -82,7 +93,29 @@ class _Schedule:
 
     def _place(self, operation: Operation) -> None:
         group, index = self._home(operation, operation.operands)
+        if group.members and operation.name in POINTWISE and index == group.domain.index:
+            for other in dict.fromkeys(self.latest.get(operand) for operand in operation.operands):
+                if other is not None and other is not group and self._only_feeds(other, operation, group):
+                    self._absorb(group, other)
         self._join(group, operation, index)
+
+    def _only_feeds(self, group: Group, user: Operation, home: Group) -> bool:
+        """Whether `group` is a plain map whose values `user` alone needs, so that it can run in `home` instead."""
+        domain, members = group.domain, group.members
+        if not domain.shape == home.domain.shape == iterated_shape(user) or len(members + home.members) >= _MAX_MEMBERS:
+            return False
+        reads = Counter(operand for operation in (*members, user) for operand in operation.operands)
+        return all(
+            member.name in _MAPS
+            and domain.members[member.result] == domain.index
+            and 0 < reads[member.result] == self.fusion.uses[member.result]
+            for member in members
+        )
+
+    def _absorb(self, home: Group, group: Group) -> None:
+        for member in group.members:
+            self._join(home, member, home.domain.index)
+        group.members = []
 
     def _home(self, operation: Operation, operands: list[Value]) -> tuple[Group, Shape]:
         group = self._last_needed(operands)
@@ -178,7 +211,7 @@ class _Schedule:
         if operation.name == "tk.loop":
             self._append_in_place(operation)
         for block in operation.blocks() if operation.name in ("tk.if", "tk.loop", "tk.tiles") else ():
-            _Schedule(self.fusion, block, self.copies.new_child()).fill()
+            _Schedule(self.fusion, block, self.copies.new_child(), is_loop=operation.name == "tk.loop").fill()
 
     def _append_in_place(self, loop: Operation) -> None:
         """A carried tensor that only grows at its end yields just the new part, so that the loop stays linear."""

@@ -6,7 +6,7 @@ DequantizeLinear around float ones. Scales move to the result. So does the rows'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +17,7 @@ from tensorkiln.kernels.dots import INSTRUCTIONS, Instruction
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.products import Packer
 from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.passes.winograd import convolve_bytes
 from tensorkiln.primitives import Tensor, constant, views
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import active_graph, tensor_type
@@ -57,7 +58,7 @@ def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Te
     if operation.name not in ("tk.matmul", "tk.conv"):
         return None
     (x, w), is_conv = operands, operation.name == "tk.conv"
-    depth_axes = range(w.rank - 1) if is_conv else [w.rank - 2]
+    depth_axes = _depth_axes(operation)
     if not all(isinstance(w.shape[axis], int) and w.shape[axis] != 0 for axis in depth_axes):
         return None
     rows = _match(x, range(x.rank) if is_conv else [x.rank - 1])
@@ -72,13 +73,28 @@ def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Te
         return None
     if is_conv and operation.attributes["groups"] > 1 and w.shape[-2] % instruction.group != 0:
         return None
-    packer, centred = Packer(target, instruction), weights.centred(instruction.weights)
+    packer = Packer(target, instruction)
+    total = convolve_bytes(operation, rows.values, rows.zero, weights.centred(INT16), packer) if is_conv else None
+    total = _direct_product(operation, rows, weights, packer) if total is None else total
+    return total if rows.scale is None or weights.scale is None else total.cast(F32) * (rows.scale * weights.scale)
+
+
+def _direct_product(operation: Operation, rows: _Quantised, weights: _Quantised, packer: Packer) -> Tensor:
+    instruction, is_conv = packer.instruction, operation.name == "tk.conv"
+    assert instruction is not None
+    centred = weights.centred(instruction.weights)
     values, zero = (rows.centred(INT16), None) if instruction.rows is INT16 else _as_bytes(rows, instruction.rows)
     fill = 0 if zero is None or not is_conv else zero.cast(values.dtype)
     total = packer.convolve(operation, values, centred, fill) if is_conv else packer.multiply(values, centred)
-    if zero is not None and (zero.array() is None or any(zero.dims())):
-        total = total - zero * centred.cast(INT32).sum(depth_axes, keepdims=True)
-    return total if rows.scale is None or weights.scale is None else total.cast(F32) * (rows.scale * weights.scale)
+    if zero is None or (zero.array() is not None and not any(zero.dims())):
+        return total
+    return total - zero * centred.cast(INT32).sum(_depth_axes(operation), keepdims=True)
+
+
+def _depth_axes(operation: Operation) -> Sequence[int]:
+    """Of the weights."""
+    rank = tensor_type(operation.operands[1]).rank
+    return range(rank - 1) if operation.name == "tk.conv" else [rank - 2]
 
 
 def _choose(target: Target, low: int, high: int) -> Instruction | None:

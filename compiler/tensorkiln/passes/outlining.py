@@ -16,7 +16,7 @@ from tensorkiln.primitives.graph import tensor_type
 
 _READ_MEMORY = ("tk.contract", "tk.conv")
 # Their numbers stay out of the code, so that layers which differ only in their scales share a kernel.
-_TAKE_PARAMETERS = ("tk.add", "tk.sub", "tk.mul", "tk.fma")
+_TAKE_PARAMETERS = ("tk.add", "tk.sub", "tk.mul", "tk.fma", "tk.less")
 _MAX_RECOMPUTED = 4
 
 

@@ -63,7 +63,8 @@ class Packer:
         a, b = _pad_axis(a, -1, self._group), _pad_axis(b, -2, self._group)
         stride = stride_of(a, -1)
         is_readable = stride is not None if self.instruction is None else stride == 1
-        return self.contract(a if is_readable else stored(a), b, b.rank - 2)
+        max_rows = tiles.MAX_ROWS if isinstance(a.shape[-1], int) else tiles.MAX_SCATTERED_ROWS
+        return self.contract(a if is_readable else stored(a), b, b.rank - 2, max_rows)
 
     def contract(self, a: Tensor, b: Tensor, batch_rank: int, max_rows: int = tiles.MAX_ROWS) -> Tensor:
         """(*batch, *rows, *depth) by (*batch, *depth, columns)."""

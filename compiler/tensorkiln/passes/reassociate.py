@@ -11,14 +11,14 @@ from collections import Counter
 import numpy as np
 
 from tensorkiln.ir.operations import Operation, Value, entry_function
-from tensorkiln.ir.types import F32
+from tensorkiln.ir.types import F32, INT32
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.passes.rewriting import operands_of, rewrite
 from tensorkiln.primitives import Tensor, views, where
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import tensor_type
 
-_APPROXIMATE = ("tk.matmul", "tk.conv", "tk.exp", "tk.erf", "tk.erfc", "tk.tanh")
+_APPROXIMATE = ("tk.matmul", "tk.conv", "tk.exp", "tk.decay", "tk.erf", "tk.erfc", "tk.tanh")
 # Constants of ordinary size, whose products and reciprocals are ordinary too.
 _SMALLEST, _LARGEST = 1e-15, 1e15
 _WHOLE = ("tk.floor", "tk.ceil", "tk.round")
@@ -35,17 +35,22 @@ def reassociate(module: Operation, context: Context) -> Operation:
 class _Reassociation:
     def __init__(self, uses: Counter[Value]) -> None:
         self._uses = uses
-        self._downstream: set[Value] = set()
+        # For each value downstream of a product or an approximation, the number of the last such one.
+        self._source: dict[Value, int] = {}
         self._approximate: set[Value] = set()
 
     def __call__(self, operation: Operation, operands: list[Tensor]) -> Tensor | None:
         dtype = tensor_type(operation.result).dtype
-        if self._downstream.isdisjoint(operation.operands) and not (dtype.is_float and operation.name in _APPROXIMATE):
+        is_source = operation.name == "tk.contract" or (dtype.is_float and operation.name in _APPROXIMATE)
+        sources = (
+            [len(self._source)] if is_source else [self._source[x] for x in operation.operands if x in self._source]
+        )
+        if not sources:
             return None
-        new = self._simplify(operation.name, *operands) if dtype is F32 and len(operands) == 2 else None
+        new = self._simplify(operation.name, operands) if dtype is F32 else None
         result = operation.result if new is None else new.value
         self._uses[result] += self._uses[operation.result] * (new is not None)
-        self._downstream.add(result)
+        self._source[result] = max(sources)
         if dtype.is_float and self._is_approximate(operation, operands):
             self._approximate.add(result)
         return new
@@ -59,15 +64,37 @@ class _Reassociation:
 
     def _parts(self, x: Tensor, *primitives: str) -> list[Tensor] | None:
         """The operands of `x`, if it is one of these primitives and nothing else needs it."""
-        producer = x.value.producer
-        is_match = producer is not None and producer.name in primitives and self._uses[x.value] == 1
-        return [Tensor(operand) for operand in producer.operands] if producer and is_match else None
+        return operands_of(x, *primitives) if self._uses[x.value] == 1 else None
 
-    def _simplify(self, name: str, x: Tensor, y: Tensor) -> Tensor | None:
+    def _simplify(self, name: str, operands: list[Tensor]) -> Tensor | None:
+        if name == "tk.erfc" and operands[0].value in self._approximate:
+            # Its far tail is subnormal, and would slow the product that follows a Gelu.
+            return 1 - operands[0].apply("erf")
+        return self._merge(name, *operands) if len(operands) == 2 else None
+
+    def _before_storing(self, x: Tensor) -> Tensor | None:
+        """The rounded float, if `x` is that quantised and centred again, and nothing else needs the integer."""
+        (centred,) = self._parts(x, "tk.cast") or [x]
+        widened, *zero = self._parts(centred, "tk.sub") or [centred]
+        narrow = self._parts(widened, "tk.cast") if centred.dtype is INT32 else None
+        shifted = narrow and self._parts(narrow[0], "tk.cast")
+        if not narrow or not shifted or narrow[0].dtype.size > 2:
+            return None
+        whole, *offset = operands_of(shifted[0], "tk.add") or shifted
+        bounds, (added, taken) = _rounded_within(whole), (_number(*part) if part else 0 for part in (offset, zero))
+        if bounds is None or added is None or added != taken or whole.dtype is not F32:
+            return None
+        fits = narrow[0].dtype.lowest <= bounds[0] + added and bounds[1] + added <= narrow[0].dtype.highest
+        return whole if fits else None
+
+    def _merge(self, name: str, x: Tensor, y: Tensor) -> Tensor | None:
         if name == "tk.add":
-            for product, addend in ((x, y), (y, x)):
+            # The sum joins the kernel of its later operand. The earlier one is stored, so it should stay narrow.
+            later, earlier = sorted((x, y), key=lambda operand: -self._source.get(operand.value, -1))
+            for product, addend in ((later, earlier), (earlier, later)):
                 if product.value in self._approximate and (factors := self._parts(product, "tk.mul")):
-                    return factors[0].apply("fma", factors[1], addend)
+                    whole = self._before_storing(factors[0]) if product is later else None
+                    return (factors[0] if whole is None else whole).apply("fma", factors[1], addend)
         small = _beneath_broadcast(y) if name in ("tk.mul", "tk.div") and x.value in self._approximate else None
         if small is None or (small.array() is not None and not _is_ordinary(small)):
             return None
@@ -93,6 +120,29 @@ class _Reassociation:
         if addend is None or np.abs(addend).max(initial=0) > _LARGEST_ADDEND:
             return None
         return parts[0].apply("fma", *([factor] if len(scaled) == 1 else []), *scaled)
+
+
+def _number(x: Tensor) -> float | None:
+    known = compact(x).array()
+    return known.item() if known is not None and known.size == 1 else None
+
+
+def _rounded_within(x: Tensor) -> tuple[float, float] | None:
+    """The ends of the range, if `x` was held to one and rounded, as QuantizeLinear does it."""
+    rounded, ends = operands_of(x, "tk.round"), []
+    if rounded is None:
+        return None
+    (x,) = rounded
+    for inside_at in (0, 1):
+        choice = operands_of(x, "tk.select")
+        compared = choice and operands_of(choice[0], "tk.less")
+        if not choice or not compared:
+            return None
+        x, end = compared[inside_at], compared[1 - inside_at]
+        if (x.value, end.value) != (choice[1].value, choice[2].value) or (number := _number(end)) is None:
+            return None
+        ends.append(number)
+    return (ends[1], ends[0]) if ends[1] <= ends[0] else None
 
 
 def _beneath_broadcast(x: Tensor) -> Tensor | None:

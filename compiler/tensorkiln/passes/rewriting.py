@@ -19,9 +19,10 @@ def rewrite(module: Operation, rule: Rule) -> Operation:
     """`rule` gets a primitive and its operands as they now are, and gives a replacement or None."""
     function = entry_function(module)
     graph = Graph(Block(), function.location, frozenset(symbols.mentioned(function)))
+    before = list(function.walk())
     with graph.activate():
         _rewrite_block(function.body, graph, rule, {})
-    return remove_dead(module)
+    return module if list(function.walk()) == before else remove_dead(module)
 
 
 def _rewrite_block(block: Block, graph: Graph, rule: Rule, replaced: dict[Value, Value]) -> None:
@@ -41,6 +42,12 @@ def _rewrite_block(block: Block, graph: Graph, rule: Rule, replaced: dict[Value,
                     _rewrite_block(nested, graph, rule, replaced)
                 graph.append(operation)
     block.operations = written.operations
+
+
+def operands_of(x: Tensor, *primitives: str) -> list[Tensor] | None:
+    """The operands of `x`, if it is the result of one of these primitives."""
+    producer = x.value.producer
+    return [Tensor(operand) for operand in producer.operands] if producer and producer.name in primitives else None
 
 
 def remove_dead(module: Operation) -> Operation:

@@ -18,6 +18,7 @@ from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.fold import is_constant
+from tensorkiln.passes.products import stored
 from tensorkiln.passes.rewriting import rewrite
 from tensorkiln.passes.slicing import SLICEABLE, Box, Slicer, whole
 from tensorkiln.primitives import Tensor, views
@@ -39,10 +40,18 @@ def tile(module: Operation, context: Context) -> Operation:
     chains = _Chains(body, cache)
 
     def rule(operation: Operation, operands: list[Tensor]) -> Tensor | None:
+        if operation.name == "tk.copy" and _is_tiled(operands[0]):
+            return stored(operands[0])
         region = chains.ending_at.get(operation)
         return None if region is None else _tile(operation, region, chains.wanted_order(operation), cache)
 
     return rewrite(module, rule)
+
+
+def _is_tiled(x: Tensor) -> bool:
+    """Tiles are written in the order that their user wants, which may have been about to copy them for that."""
+    producer = views.beneath(x.value)[0].producer
+    return producer is not None and producer.name == "tk.tiles"
 
 
 class _Chains:
@@ -94,7 +103,9 @@ class _Chains:
     def _feeding(self, heavy: Operation, epilogue: list[Operation]) -> list[Operation]:
         """What leads from earlier large products to the rows of `heavy`, and is needed for nothing else."""
         region, has_halo = set(epilogue), heavy.name == "tk.conv"
-        pending = [-self._position[x.producer] for x in heavy.operands[:1] if x.producer]
+        # Attention's epilogue divides by a sum of what it multiplies.
+        beside = [x for operation in epilogue[1:] for x in operation.operands] if _batch_rank(heavy) else []
+        pending = sorted(-self._position[x.producer] for x in (*heavy.operands[:1], *beside) if x.producer)
         while pending:
             operation = self._operations[-heapq.heappop(pending)]
             is_private = operation.name in SLICEABLE and region.issuperset(self._users[operation.result])

@@ -1,27 +1,33 @@
 """3x3 convolutions in Winograd's form: 36 multiplications for 4x4 outputs, or 16 for 2x2, in place of 144 or 36.
 
 Input tiles and weights are transformed, multiplied as a batch of matrices, and transformed back. The larger form has
-an error of about 1e-6 of the largest output, some ten times the direct form's.
+an error of about 1e-6 of the largest output, some ten times the direct form's. For small integers the
+fractions are scaled away, and the result is exact.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.types import F32
+from tensorkiln.ir.types import F32, INT16, INT32, UINT8
+from tensorkiln.kernels.dots import WORDS, Instruction
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.fold import is_constant
+from tensorkiln.passes.fold import contents, is_constant
 from tensorkiln.passes.products import Packer, stored
 from tensorkiln.passes.rewriting import rewrite
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.functions import windows_at
 from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.primitives.tensor import emit
+from tensorkiln.primitives.tensor import Operand, emit
 from tensorkiln.target import Target
 
 Matrix = Sequence[Sequence[float]]
@@ -29,11 +35,15 @@ Matrix = Sequence[Sequence[float]]
 
 @dataclass(frozen=True)
 class _Form:
-    """The matrices that evaluate an input tile and a filter at some points, and interpolate the product."""
+    """The matrices that evaluate an input tile and a filter at some points, and interpolate the product.
+
+    They give `multiple` times the convolution.
+    """
 
     inputs: Matrix
     weights: Matrix
     outputs: Matrix
+    multiple: int = 1
 
 
 # At 0, ±1 and infinity; and at 0, ±1, ±2 and infinity.
@@ -55,8 +65,18 @@ _FORMS = (
         ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1)),
     ),
 )
-# In cycles: weights stream from memory, and each transformed element is computed, written and read back.
-_PER_WEIGHT, _PER_TRANSFORMED = 0.8, 0.9
+_WHOLE_FORMS = (
+    replace(_FORMS[0], weights=((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)), multiple=2**2),
+    # The last point's factor of 24 is shared with the outputs, so that the weights fit 16 bits.
+    replace(
+        _FORMS[1],
+        weights=((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)),
+        outputs=(*_FORMS[1].outputs[:3], (0, 1, -1, 8, -8, 2)),
+        multiple=24**2,
+    ),
+)
+# In cycles a byte: weights stream from memory, and each transformed element is computed, written and read back.
+_PER_WEIGHT, _PER_TRANSFORMED = 0.2, 0.225
 # The estimate is rough, and the direct form is the more exact, so it wins a close call.
 _WORTHWHILE = 0.85
 
@@ -65,38 +85,81 @@ def use_winograd(module: Operation, context: Context) -> Operation:
     return rewrite(module, partial(_rewrite, context.target))
 
 
-def _choose_form(conv: Operation, target: Target) -> _Form | None:
-    x, weights = map(tensor_type, conv.operands)
+def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    if operation.name != "tk.conv" or operands[0].dtype is not F32:
+        return None
+    form = _choose_form(operation, _FORMS, Packer(target), Packer(target))
+    if form is None or not is_constant(operands[1].value):
+        return None
+    return _convolve(operation, form, Packer(target), _padded(operation, form, operands[0], 0), operands[1])
+
+
+def convolve_bytes(conv: Operation, x: Tensor, zero: Tensor, weights: Tensor, direct: Packer) -> Tensor | None:
+    """`x - zero` by centred i16 `weights`, exactly, if that would be quicker than `direct` can do it."""
+    packer = Packer(direct.target, WORDS)
+    if not WORDS.is_on(packer.target) or weights.shape[-2] % WORDS.group != 0:
+        return None
+    if _choose_form(conv, _WHOLE_FORMS, packer, direct) is None or not is_constant(weights.value):
+        return None
+    sizes = np.abs(contents(weights.value))
+    largest, total = int(sizes.max()), UINT8.highest * int(sizes.sum((0, 1, 2)).max())
+    fitting = [
+        form
+        for form in _WHOLE_FORMS
+        if largest * np.abs(form.weights).sum(1).max() ** 2 <= INT16.highest and total << _twos(form) <= INT32.highest
+    ]
+    if (form := _choose_form(conv, fitting, packer, direct)) is None:
+        return None
+    centred = _padded(conv, form, x, zero.cast(x.dtype)).cast(INT16) - zero.cast(INT16)
+    # Sums may wrap on the way. Modulo 2**32 an odd factor has an inverse, and the rest is a shift.
+    inverse = pow(form.multiple >> _twos(form), -1, 2**32)
+    return _convolve(conv, form, packer, centred, weights) * (inverse - (inverse >> 31 << 32)) >> _twos(form)
+
+
+def _twos(form: _Form) -> int:
+    return (form.multiple & -form.multiple).bit_length() - 1
+
+
+def _choose_form(conv: Operation, forms: Sequence[_Form], packer: Packer, direct: Packer) -> _Form | None:
+    weights, vector_bytes = tensor_type(conv.operands[1]), packer.target.vector_bytes
     is_plain = conv.attributes["strides"] == conv.attributes["dilations"] == (1, 1) and conv.attributes["groups"] == 1
-    if not (is_plain and x.dtype is F32 and weights.is_static and weights.shape[:2] == (3, 3)):
+    if not (forms and is_plain and weights.is_static and weights.shape[:2] == (3, 3)):
         return None
     (_, _, depth, width), (batch, *space, _) = weights.static_shape, tensor_type(conv.result).shape
     images = batch if isinstance(batch, int) else 1
 
-    def cycles(outputs: int, points: int) -> float:
+    def cycles(outputs: int, points: int, instruction: Instruction | None) -> float:
         places = images * typical(dims.product(dims.ceildiv(size, outputs) for size in space))
-        products = points * depth * width * max(places * 2 / target.vector_bytes, _PER_WEIGHT)
-        return products + (outputs > 1) * points * places * (depth + width) * _PER_TRANSFORMED
+        size, speed = (F32.size, 1.0) if instruction is None else (instruction.weights.size, instruction.speed)
+        # Arithmetic hides the wait for the weights, but not all of it where the two are alike.
+        products = points * depth * width * math.hypot(places * 2 / vector_bytes / speed, size * _PER_WEIGHT)
+        return products + (outputs > 1) * points * places * (depth * size + width * F32.size) * _PER_TRANSFORMED
 
-    best = min(_FORMS, key=lambda form: cycles(len(form.outputs), len(form.inputs) ** 2))
-    is_faster = cycles(len(best.outputs), len(best.inputs) ** 2) < _WORTHWHILE * cycles(1, 9)
-    return best if is_faster and min(depth, width) * F32.size >= target.vector_bytes else None
+    estimates = {form: cycles(len(form.outputs), len(form.inputs) ** 2, packer.instruction) for form in forms}
+    best = min(estimates, key=estimates.__getitem__)
+    is_faster = estimates[best] < _WORTHWHILE * cycles(1, 9, direct.instruction)
+    return best if is_faster and min(depth, width) * F32.size >= vector_bytes else None
 
 
 def _transform(x: Tensor, matrix: Matrix) -> Tensor:
     return emit("transform", [x], matrix=tuple(tuple(map(float, row)) for row in matrix))
 
 
-def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    form = _choose_form(operation, target) if operation.name == "tk.conv" else None
-    if form is None or not is_constant(operands[1].value):
-        return None
-    (x, weights), before, shape = operands, operation.attributes["before"], tensor_type(operation.result).shape
+def _tile_counts(conv: Operation, form: _Form) -> list[Dim]:
+    return [dims.ceildiv(size, len(form.outputs)) for size in tensor_type(conv.result).shape[1:3]]
+
+
+def _padded(conv: Operation, form: _Form, x: Tensor, fill: Operand) -> Tensor:
+    before, sides = conv.attributes["before"], [count * len(form.outputs) + 2 for count in _tile_counts(conv, form)]
+    after = [side - start - size for side, start, size in zip(sides, before, x.shape[1:3], strict=True)]
+    return stored(x.pad((0, *before, 0), (0, *after, 0), fill))
+
+
+def _convolve(conv: Operation, form: _Form, packer: Packer, padded: Tensor, weights: Tensor) -> Tensor:
+    shape, counts = tensor_type(conv.result).shape, _tile_counts(conv, form)
     step, span = len(form.outputs), len(form.inputs)
-    counts = [dims.ceildiv(size, step) for size in shape[1:3]]
-    after = [count * step + 2 - start - size for count, start, size in zip(counts, before, x.shape[1:3], strict=True)]
-    patches = windows_at(stored(x.pad((0, *before, 0), (0, *after, 0))), counts, (span, span), (step, step), (1, 1))
+    patches = windows_at(padded, counts, (span, span), (step, step), (1, 1))
     inputs = _transform(patches.transpose((3, 4, 0, 1, 2, 5)), form.inputs)
-    outputs = _transform(Packer(target).contract(inputs, _transform(weights, form.weights), 2), form.outputs)
+    outputs = _transform(packer.contract(inputs, _transform(weights, form.weights), 2), form.outputs)
     image = outputs.transpose((2, 3, 0, 4, 1, 5)).reshape((shape[0], counts[0] * step, counts[1] * step, shape[3]))
     return image if image.shape == shape else stored(image).at(shape, lambda index: index)

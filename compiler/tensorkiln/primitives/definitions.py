@@ -16,11 +16,10 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import BOOL, F8E8M0, INT32, INT64, Kind, TensorType
-from tensorkiln.primitives.elementwise import ELEMENTWISE, NUMBER, ORDERED, Elementwise
+from tensorkiln.primitives.elementwise import COMBINERS, ELEMENTWISE, NUMBER, ORDERED, REDUCERS, Elementwise
 
 Rule = Callable[..., TensorType]
 RULES: dict[str, Rule] = {}
-COMBINERS = ("add", "mul", "max", "min")
 
 
 def _primitive(name: str) -> Callable[[Rule], Rule]:
@@ -187,8 +186,8 @@ def _insert(destination: TensorType, part: TensorType, *, offsets: Shape, result
 @_primitive("tk.reduce")
 def _reduce(x: TensorType, *, combine: str, axes: Sequence[int], result: object) -> TensorType:
     """The reduced axes stay, with size 1."""
-    expect(combine in COMBINERS and all(0 <= axis < x.rank for axis in axes), "there is no such reduction")
-    _computes(x, ELEMENTWISE[f"tk.{combine}"].kinds)
+    expect(combine in REDUCERS and all(0 <= axis < x.rank for axis in axes), "there is no such reduction")
+    _computes(x, REDUCERS[combine].kinds)
     return TensorType(x.dtype, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
 
 
@@ -227,7 +226,8 @@ def _conv(
 @_primitive("tk.transform")
 def _transform(x: TensorType, *, matrix: Sequence[Sequence[float]], result: object) -> TensorType:
     """A small matrix applied along each of the first two axes, as Winograd's convolution needs."""
-    expect(x.dtype.is_float and x.rank > 2 and {len(row) for row in matrix} == set(x.shape[:2]), "the matrix must fit")
+    _computes(x, NUMBER)
+    expect(x.rank > 2 and {len(row) for row in matrix} == set(x.shape[:2]), "the matrix must fit")
     return TensorType(x.dtype, (len(matrix), len(matrix), *x.shape[2:]))
 
 

@@ -43,6 +43,10 @@ def _divide(dividend: Array, divisor: Array) -> Any:
     return (dividend - np.fmod(dividend, divisor)) // divisor
 
 
+def _decay(x: Array) -> Any:
+    return np.where(x < elementary.NEGLIGIBLE, 0, np.exp(x))
+
+
 def _shift(x: Register, amount: Register, shifted: Callable[[Register, Register], Register]) -> Register:
     """A shift by the width or more moves every bit out, as in NumPy. LLVM leaves it undefined."""
     last = x.dtype.bits - 1
@@ -51,8 +55,8 @@ def _shift(x: Register, amount: Register, shifted: Callable[[Register, Register]
     return in_range.select(step, shifted(step, x.like(1)))
 
 
-def _maths(name: str, evaluate: Callable[..., Any], cost: int = LIBRARY_CALL, arity: int = 1) -> Elementwise:
-    return Elementwise(arity, REAL, evaluate, lambda x, *others: x.apply(f"math.{name}", *others), cost)
+def _maths(name: str, evaluate: Callable[..., Any], cost: int) -> Elementwise:
+    return Elementwise(1, REAL, evaluate, lambda x: x.apply(f"math.{name}"), cost)
 
 
 ELEMENTWISE: dict[str, Elementwise] = {
@@ -76,6 +80,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.less": Elementwise(2, ORDERED, np.less, operator.lt, compares=True),
     "tk.less_equal": Elementwise(2, ORDERED, np.less_equal, operator.le, compares=True),
     "tk.exp": Elementwise(1, REAL, np.exp, elementary.exp, cost=20),
+    "tk.decay": Elementwise(1, REAL, _decay, elementary.decay, cost=14),
     "tk.log": Elementwise(1, REAL, np.log, elementary.log, cost=28),
     "tk.tanh": Elementwise(1, REAL, np.tanh, elementary.tanh, cost=40),
     "tk.erf": Elementwise(1, REAL, np.vectorize(math.erf, otypes=[float]), elementary.erf, cost=24),
@@ -84,7 +89,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.floor": _maths("floor", np.floor, cost=1),
     "tk.ceil": _maths("ceil", np.ceil, cost=1),
     "tk.round": _maths("roundeven", np.rint, cost=1),
-    "tk.pow": _maths("powf", np.power, arity=2),
+    "tk.pow": Elementwise(2, REAL, np.power, elementary.power, cost=70),
     "tk.expm1": Elementwise(1, REAL, np.expm1, elementary.expm1, cost=32),
     "tk.log1p": Elementwise(1, REAL, np.log1p, elementary.log1p, cost=40),
     "tk.sin": Elementwise(1, REAL, np.sin, elementary.sin, cost=24),
@@ -99,6 +104,10 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.acosh": Elementwise(1, REAL, np.arccosh, elementary.acosh, cost=56),
     "tk.atanh": Elementwise(1, REAL, np.arctanh, elementary.atanh, cost=52),
 }
+
+# What a reduction or a scatter can combine with. `peak` is a maximum that passes over NaN, and so is one instruction.
+COMBINERS = {name: ELEMENTWISE[f"tk.{name}"] for name in ("add", "mul", "max", "min")}
+REDUCERS = COMBINERS | {"peak": Elementwise(2, REAL, np.fmax, lambda total, x: (total < x).select(x, total))}
 
 # Everything whose result at an index depends only on its operands at that index.
 POINTWISE = frozenset({*ELEMENTWISE, "tk.select", "tk.cast", "tk.bitcast", "tk.copy"})

@@ -14,7 +14,7 @@ from tensorkiln.ir.dim_arrays import evaluate_dim
 from tensorkiln.ir.dims import Dim, Expr, Shape
 from tensorkiln.ir.types import BOOL, INT32, INT64, UINT8, DType, Kind, TensorType
 from tensorkiln.primitives.definitions import axis_name
-from tensorkiln.primitives.elementwise import ELEMENTWISE
+from tensorkiln.primitives.elementwise import COMBINERS, ELEMENTWISE, REDUCERS
 
 _EVALUATORS: dict[str, Callable[..., Any]] = {name: row.evaluate for name, row in ELEMENTWISE.items()}
 _EVALUATORS.update({"tk.select": np.where, "tk.copy": np.array})
@@ -162,7 +162,7 @@ def _scatter(
     if combine == "replace":
         flat[positions[inside]] = updates[inside]
     else:
-        combiner: Any = ELEMENTWISE[f"tk.{combine}"].evaluate
+        combiner: Any = COMBINERS[combine].evaluate
         combiner.at(flat, positions[inside], updates[inside])
     return flat.reshape(x.shape)
 
@@ -193,12 +193,12 @@ def _concat(*parts: Array, axis: int, result: TensorType) -> Array:
 
 def identity_of(combine: str, dtype: DType) -> float:
     """The result of reducing nothing."""
-    return {"add": 0, "mul": 1, "max": dtype.lowest, "min": dtype.highest}[combine]
+    return {"add": 0, "mul": 1, "max": dtype.lowest, "peak": dtype.lowest, "min": dtype.highest}[combine]
 
 
 @evaluates("tk.reduce")
 def _reduce(x: Array, *, combine: str, axes: Sequence[int], result: TensorType) -> Any:
-    combiner: Any = ELEMENTWISE[f"tk.{combine}"].evaluate
+    combiner: Any = REDUCERS[combine].evaluate
     return combiner.reduce(x, tuple(axes), x.dtype, keepdims=True, initial=identity_of(combine, result.dtype))
 
 
@@ -237,8 +237,10 @@ def _conv(
 
 @evaluates("tk.transform")
 def _transform(x: Array, *, matrix: Sequence[Sequence[float]], result: TensorType) -> Any:
-    both = np.kron(matrix, matrix).astype(x.dtype)
-    return (both @ x.reshape(both.shape[1], x.size // both.shape[1])).reshape(result.static_shape)
+    # Integers go through doubles, which hold these sums exactly and have a quick product.
+    both = np.kron(matrix, matrix).astype(x.dtype if result.dtype.is_float else np.float64)
+    sums = (both @ x.reshape(both.shape[1], x.size // both.shape[1])).reshape(result.static_shape)
+    return sums if result.dtype.is_float else sums.astype(np.int64).astype(x.dtype)
 
 
 @evaluates("tk.contract")

@@ -28,7 +28,11 @@ def edge_values(dtype):
 def test_elementwise_primitives_on_every_pair_of_edge_values(dtype):
     left, right = (np.ascontiguousarray(grid).ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
     rows = [(name[3:], row.arity) for name, row in ELEMENTWISE.items() if dtype.kind in row.kinds]
-    assert_agree(lambda x, y: [x.apply(name, *[y] * (arity - 1)) for name, arity in rows], [left, right])
+
+    def every_primitive(x, y):
+        return [(-abs(x) if name == "decay" else x).apply(name, *[y] * (arity - 1)) for name, arity in rows]
+
+    assert_agree(every_primitive, [left, right])
 
 
 def test_casts_between_every_pair_of_types():

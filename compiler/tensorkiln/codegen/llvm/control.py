@@ -43,7 +43,13 @@ def _for(out: FunctionWriter, operation: Operation) -> None:
     (start, stop, step, *initial), body = operation.operands, operation.body
     head, done = out.fresh("loop"), out.fresh("done")
     before = _edge(out, [start, *initial])
-    out.line(f"br i1 {out.compute(f'icmp slt {out.typed(start)}, {out.names[stop]}')}, label %{head}, label %{done}")
+    first, last = out.names[start], out.names[stop]
+    # No pass of LLVM's would fold a test that always holds, and its edge makes the register allocator spill sums.
+    skips = [] if first.isdigit() and last.isdigit() and int(first) < int(last) else [(before[0][1:], before[1])]
+    if skips:
+        out.line(f"br i1 {out.compute(f'icmp slt {out.typed(start)}, {last}')}, label %{head}, label %{done}")
+    else:
+        out.line(f"br label %{head}")
     out.begin(head)
     _name(out, body.arguments)
     write_phis = out.placeholder()
@@ -53,7 +59,7 @@ def _for(out: FunctionWriter, operation: Operation) -> None:
     again = out.compute(f"icmp slt {type_text(start.type)} {following}, {out.names[stop]}")
     out.line(f"br i1 {again}, label %{head}, label %{done}")
     write_phis(_phis(out, body.arguments, [before, ([following, *carried], label)]))
-    _merge(out, done, operation.results, [(before[0][1:], before[1]), (carried, label)])
+    _merge(out, done, operation.results, [*skips, (carried, label)])
 
 
 @translates("scf.while")

@@ -26,10 +26,8 @@ def _alignment(memory: Value) -> int:
 @translates("memref.load", "vector.load")
 def _load(out: FunctionWriter, operation: Operation) -> None:
     memory, index = operation.operands
-    out.define(
-        operation,
-        f"load {type_text(operation.result.type)}, ptr {_address(out, memory, index)}, align {_alignment(memory)}",
-    )
+    load, address = "load volatile" if "tk.in_order" in operation.attributes else "load", _address(out, memory, index)
+    out.define(operation, f"{load} {type_text(operation.result.type)}, ptr {address}, align {_alignment(memory)}")
 
 
 @translates("memref.store", "vector.store")

@@ -1,0 +1,58 @@
+"""Reshapes the two kinds of reduction that the rows kernel would run slowly as they stand."""
+
+from __future__ import annotations
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.operations import Operation
+from tensorkiln.kernels.tiles import typical
+from tensorkiln.passes.context import Context
+from tensorkiln.passes.rewriting import operands_of, rewrite
+from tensorkiln.primitives import Tensor
+from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.primitives.tensor import emit
+
+_FEW_RESULTS = 4
+_WORTH_THREADS = 1 << 16
+# A part must be long enough to pay for the sum across its lanes.
+_SHORTEST_PART, _LONGEST_PART = 1024, 16384
+
+
+def reshape_reductions(module: Operation, context: Context) -> Operation:
+    return rewrite(module, _rewrite)
+
+
+def _rewrite(operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    if operation.name != "tk.reduce":
+        return None
+    pooled = _with_stored_padding(operation, *operands)
+    return _in_parts(operation, *operands) if pooled is None else pooled
+
+
+def _with_stored_padding(reduction: Operation, windows: Tensor) -> Tensor | None:
+    """Windows that slide along the vectors would test every lane against the border, once for each tap."""
+    view, (padded,) = windows.value.producer, operands_of(windows, "tk.view") or [windows]
+    unpadded = operands_of(padded, "tk.pad")
+    if view is None or not unpadded or padded.shape[-1] == unpadded[0].shape[-1]:
+        return None
+    if typical(windows.count) < 2 * typical(padded.count):
+        return None
+    seen = emit("view", [emit("copy", [padded])], tensor_type(windows.value), **view.attributes)
+    return emit("reduce", [seen], **reduction.attributes)
+
+
+def _in_parts(reduction: Operation, x: Tensor) -> Tensor | None:
+    """Each result is one task, so a long way to a few results is first cut into parts that threads can share."""
+    axes, combine, result = reduction.attributes["axes"], reduction.attributes["combine"], tensor_type(reduction.result)
+    first = axes[0] if axes else 0
+    is_trailing = all(axis in axes or size == 1 for axis, size in enumerate(x.shape[first:], first))
+    if not is_trailing or dims.at_most(result.count, _FEW_RESULTS) != 1 or typical(x.count) < _WORTH_THREADS:
+        return None
+    lengths = (dims.product(x.shape[axis:]) for axis in range(x.rank - 1, first, -1))
+    part = next((length for length in lengths if isinstance(length, int) and length >= _SHORTEST_PART), None)
+    total = dims.product(x.shape[first:])
+    if part is None and isinstance(total, int):
+        part = next((length for length in range(_LONGEST_PART, _SHORTEST_PART, -64) if total % length == 0), None)
+    if part is None:
+        return None
+    parts = x.reshape((*x.shape[:first], total // part, part))
+    return parts.reduce(combine, -1).reduce(combine, -1).reshape(result.shape)
