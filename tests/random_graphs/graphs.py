@@ -94,4 +94,14 @@ def _quantised(d):
     d.add(op, *reals, **window, rounds=True)
 
 
-_OPENINGS = {_bare_input: 20, _three_by_threes: 1.5, _bottleneck: 1, _long_attention: 1, _quantised: 3}
+def _three_by_three_of_bytes(d):
+    (dtype, low), depth = d.random.choice(((np.uint8, 0), (np.int8, -128))), d.random.choice((48, 50, 64, 66))
+    x, bound = _image(d, depth, 11, 22, dtype, low=low, high=low + 256), d.random.choice((20, 128))
+    weights = d.fresh([d.random.choice(LARGE[8:12]), depth, 3, 3], np.int8, low=-bound, high=bound, constant=1)
+    d.add("ConvInteger", x, weights, d.fresh([], dtype, low=low, high=low + 256), pads=[d.random.randint(0, 1)] * 4)
+
+
+_OPENINGS = {
+    **{_bare_input: 20, _three_by_threes: 1.5, _bottleneck: 1, _long_attention: 1},
+    **{_quantised: 3, _three_by_three_of_bytes: 0.4},
+}

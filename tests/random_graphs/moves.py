@@ -177,6 +177,9 @@ def reshape(d):
     if all(isinstance(size, int) for size in x.shape):
         d.add("Reshape", x, integers(d, [*x.shape[:axis], *middle, *x.shape[end:]]))
         return
+    # Reshape refuses a varying size of 0 that has moved to another axis beside a -1.
+    if any(0 in sample.shape[end:] for sample in x.samples):
+        return
     count = len(d.values)
     parts = d.add("Shape", x, end=axis), d.given(middle, np.int64), d.add("Shape", x, start=end)
     shape = d.add("Concat", *parts, axis=0)

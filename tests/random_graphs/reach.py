@@ -3,14 +3,14 @@
 from tensorkiln.kernels import library
 
 _GENERATED = {generate.__module__.rpartition(".")[2] for generate in library._GENERATORS.values()}
-_KERNELS = _GENERATED | {"rows", "tiles", "integer contraction"}
+_KERNELS = _GENERATED | {"rows", "tiles", "integer contraction", "integer transforms"}
 _WITH_REGISTER_TILES = ("contraction", "integer contraction", "depthwise")
 # From this many cycles on, the runtime's pool shares a kernel's tasks between threads.
 _SHARED_CYCLES = 16000
 
 
-def reached_by(module):
-    """(kernel, case) for each launch of a kernel."""
+def reached_by(module, has_pool):
+    """(kernel, case) for each launch of a kernel. `has_pool` is whether running it was seen to start a thread."""
     functions = {function.attributes["sym_name"]: function for function in module.body.operations}
     for launch in (operation for operation in module.walk() if operation.name == "tk.launch"):
         name = launch.attributes["callee"].name
@@ -18,13 +18,15 @@ def reached_by(module):
         operations = [operation for function in (name, *callees) for operation in functions[function].walk()]
         instructions = {operation.attributes["instruction"] for operation in operations if operation.name == "tk.dot"}
         kernel = "integer contraction" if instructions and not callees else name.rpartition("_")[0]
+        if kernel == "transforms" and not any(operation.name == "arith.addf" for operation in operations):
+            kernel = "integer transforms"
         tasks, cost = map(_static_value, launch.operands[:2])
         is_masked = any(operation.name == "vector.maskedstore" for operation in operations)
         is_shared = tasks > 1 and tasks * cost >= _SHARED_CYCLES and "tk.on_this_thread" not in launch.attributes
         cases = {
             "all": True,
             "partial vector": is_masked,
-            "partial vector on two threads": is_masked and is_shared,
+            "partial vector on two threads": is_masked and is_shared and has_pool,
             "partial tile": len({len(loop.results) for loop in operations if _accumulates(loop)}) > 1,
         }
         yield from ((kernel, case) for case in (*instructions, *filter(cases.get, cases)))

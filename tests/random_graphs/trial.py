@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
+import psutil
 from tests.random_graphs.graphs import random_graph
 from tests.random_graphs.reach import reached_by
 from tests.support.compiling import ONNX_RUNTIME, REFERENCE, assert_matches_oracle
@@ -62,13 +63,19 @@ def run_trial(seed, cpu):
         announce(Stage(level))
         try:
             compiled, loops = _compile(model, [level, f"--target-cpu={cpu}"])
-            trial.reached.update(reached_by(loops) if level == "-O3" else ())
+            threads = _threads()
             trial.faults += [f"{level}: {fault}" for fault in _mismatches(compiled, inputs, outputs)][:1]
+            trial.reached.update(reached_by(loops, has_pool=bool(_threads() - threads)) if level == "-O3" else ())
         except tensorkiln.CompileError as error:
             trial.faults.append(f"{level}: {render_text(error.diagnostics)}")
         except tensorkiln.RunError as error:
             trial.faults.append(f"{level}: {error}")
     return trial
+
+
+def _threads():
+    """A model starts its second thread with the first kernel that it shares."""
+    return {thread.id for thread in psutil.Process().threads()}
 
 
 def _compile(model, flags):

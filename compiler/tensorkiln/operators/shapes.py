@@ -45,13 +45,18 @@ def read_sizes(shape: Tensor, node: Node) -> Shape:
 
 @operator("Reshape", since=5, widens=False)
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0, node: Node) -> Tensor:
-    """A size computed from dynamic sizes that turns out to be 0 means 0, even without `allowzero`."""
+    """A size computed from dynamic sizes that turns out to be 0 means 0, even without `allowzero`. Beside a -1, where
+    that would change the result, it is an error.
+    """
     given = read_sizes(shape, node)
     sizes = list(given)
     for axis, size in enumerate(given[: 0 if allowzero else x.rank]):
         # Allowing for the copy would make every size of an exported transformer a case distinction.
         if isinstance(size, int) or comes_from_data(size) or not dims.never_negative(size):
             sizes[axis] = dims.choose(dims.equal(size, 0), x.shape[axis], size)
+        elif -1 in given and size != x.shape[axis]:
+            is_clear = dims.either(dims.less(0, size), dims.equal(x.shape[axis], 0))
+            require(is_clear, "the shape ", given, " is ambiguous for an empty tensor of shape ", x.shape)
     is_open = [dims.equal(size, -1) for size in given]
     require(dims.at_most(sum(is_open), 1), "the shape ", given, " has more than one -1")
     stated = requested_shape([dims.choose(flag, 1, size) for flag, size in zip(is_open, sizes, strict=True)])

@@ -97,7 +97,9 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         shape = [size if at == axis else same_size(size, part.shape[at], *message) for at, size in enumerate(shape)]
     kept = [part for part in parts if part.shape[axis] != 0] or [first]
     kept = [part.at(replace_at(shape, axis, part.shape[axis]), lambda index: index) for part in kept]
-    return emit("concat", kept, axis=axis) if len(kept) > 1 else kept[0]
+    joined = emit("concat", kept, axis=axis) if len(kept) > 1 else kept[0]
+    # A long sum gets its short name now, or it would not equal itself once a view has named it.
+    return joined.at(joined.shape, lambda index: index)
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -44,3 +44,18 @@ def test_each_function_keeps_its_error_bound_over_all_floats(cpu):
         np.testing.assert_array_equal(actual[~finite], nearest[~finite], name)
         error = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(nearest[finite]))
         assert error.max() <= bound, f"{name}({x[finite][error.argmax()]}) is off by {error.max()} ulp"
+
+
+@pytest.mark.parametrize("cpu", ["host", "generic"])
+def test_a_power_is_within_one_ulp_and_keeps_the_special_cases(cpu):
+    model = build(text_model("(float[N] x, float[N] y) => (z) { z = Pow(x, y) }"), f"--target-cpu={cpu}")
+    random, edges = np.random.default_rng(0), [0, -0.0, 1, -1, 2, -3, 0.5, 1e-40, 3e38, np.inf, -np.inf, np.nan]
+    bases = np.concatenate([np.exp(random.uniform(-87, 88, 50000)), random.uniform(0.9, 1.1, 50000)])
+    exponents = random.uniform(-110, 95, bases.size) / np.log(bases)
+    for x, y in ((bases, exponents), *((np.full(16, x), np.full(16, y)) for x in edges for y in edges)):
+        x, y = np.float32(x), np.float32(y)
+        with np.errstate(all="ignore"):
+            nearest = np.power(np.float64(x), np.float64(y)).astype(np.float32)
+        (actual,), is_number = model.run([x, y]), ~np.isnan(nearest)
+        np.testing.assert_array_equal(np.isnan(actual), ~is_number)
+        assert np.abs(actual.view(np.int32) - nearest.view(np.int32))[is_number].max(initial=0) <= 1

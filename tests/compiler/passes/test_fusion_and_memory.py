@@ -51,3 +51,35 @@ def test_an_output_is_not_written_before_its_size_is_checked():
     compiled = checked(text_model(text, constants={"shape": [2, 2]}), random_array(4), random_array(3))
     with pytest.raises(tensorkiln.RunError, match="square"):
         compiled.run(random_array(4_000_000), random_array(3))
+
+
+def test_chains_that_meet_run_as_one_kernel_unless_another_needs_them():
+    text = "(float[70, 90] x, float[70, 90] z) => ({}) {{ a = Exp(x) b = Neg(a) c = Tanh(z) y = Mul(b, c) }}"
+    inputs = random_array(70, 90), random_array(70, 90, seed=1)
+    assert checked(text_model(text.format("y")), *inputs).count('"tk.fused"') == 1
+    assert checked(text_model(text.format("y, a")), *inputs).count('"tk.fused"') == 2
+
+
+@pytest.mark.parametrize(("update", "copies"), [("Identity(row)", 0), ("ReduceMax(table, axes)", 1)])
+def test_a_loop_scatters_in_place_into_what_nothing_else_reads(update, copies):
+    text = f"""(float[40, 8] x, float[1, 8] row, int64 n) => (y) {{
+        y = Loop(n, "", x) <body = step (int64 i, bool go, float[40, 8] table) => (bool again, float[40, 8] next) {{
+            again = Identity(go) at = Reshape(i, one) new = {update} next = ScatterND(table, at, new) }}> }}"""
+    x, before = random_array(40, 8), random_array(40, 8)
+    compiled = checked(text_model(text, constants={"one": [1, 1], "axes": [0]}), x, random_array(1, 8), np.array(7))
+    assert len(re.findall(r'"tk.copy"[^\n]*40x8', compiled.dumps["fuse"])) == copies
+    np.testing.assert_array_equal(x, before)
+
+
+def test_a_long_computed_size_equals_itself_after_a_concatenation():
+    text = """(float[4, 2] x, int64[1] axis) => (y) {
+        cut = Slice(x, start, stop, axis, step) both = Concat<axis=1>(cut, cut) y = ReduceLogSumExp(both) }"""
+    checked(text_model(text, constants={"start": [0], "stop": [9], "step": [3]}), random_array(4, 2), np.array([1]))
+
+
+def test_a_reshape_that_an_empty_size_makes_ambiguous_is_an_error():
+    text = """(float[3, 5, N] x) => (y) {
+        last = Shape<start=2>(x) shape = Concat<axis=0>(open, last) y = Reshape(x, shape) }"""
+    compiled = checked(text_model(text, constants={"open": [-1]}), random_array(3, 5, 2))
+    with pytest.raises(tensorkiln.RunError, match="ambiguous for an empty tensor"):
+        compiled.run(random_array(3, 5, 0))

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -79,3 +81,33 @@ def test_sdot_is_exact_under_emulation(tensorkiln):
     ended = tensorkiln("compile", "model.onnx", "-o", "model.so", *flags)
     assert ended.status == 0 and "sdot" in ended.output + ended.errors
     assert "validation: matched" in ended.errors
+
+
+@needs_features("avx2")
+@pytest.mark.parametrize(
+    ("size", "channels", "largest", "points"), [(28, 64, 127, 6), (26, 160, 127, 4), (13, 64, 20, 6)]
+)
+def test_winograd_is_exact_for_bytes_at_the_extremes(size, channels, largest, points):
+    weights = np.clip(random_array(48, channels, 3, 3, dtype=np.int8), -largest, largest)
+    weights[0], weights[1] = largest, -largest
+    text = f"(uint8[2, {channels}, {size}, {size}] x, uint8 zero) => (y) {{ y = ConvInteger<pads=[1, 1, 1, 1]>(x, w, zero) }}"
+    model, x = text_model(text, constants={"w": weights}), random_array(2, channels, size, size, dtype=np.uint8)
+    compiled = compile_for(None, model, "--target-cpu=x86-64-v3")
+    assert re.search(rf'"tk.transform".*-> tensor<{points}x{points}x.*i16>', compiled.dumps["fuse"])
+    x[0, :, :8], x[0, :, 8:] = 255, 255 * (np.add.outer(range(8, size), range(size)) // 2 % 2)
+    for zero in map(np.uint8, (0, 255, 77)):
+        np.testing.assert_array_equal(compiled.run(x, zero)[0], REFERENCE.run(model, [x, np.array(zero)])[0])
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(131), np.int8(-3)])
+def test_a_residual_sum_takes_a_requantised_product_without_storing_it(zero):
+    name = zero.dtype.name
+    text = f"""({name}[30, 16] q) => (y) {{
+        x = DequantizeLinear(q, unit, zero) weights = DequantizeLinear(w, unit) product = MatMul(x, weights)
+        narrow = QuantizeLinear(product, scale, zero) wide = DequantizeLinear(narrow, scale, zero) y = Add(x, wide) }}"""
+    weights = random_array(16, 16, dtype=np.int8) // 64
+    constants = {"w": weights, "unit": np.float32(0.3), "scale": np.float32(0.3 * 0.3 * 7), "zero": zero}
+    model, q = text_model(text, constants=constants), random_array(30, 16, dtype=zero.dtype.type)
+    compiled = compile_for(None, model)
+    assert not re.search(r'"tk.cast".*xf32>\) -> tensor<30x16x[su]i8>', compiled.dumps["fuse"])
+    assert_outputs(compiled.run(q), REFERENCE.run(model, [q]), of_largest=1e-6)

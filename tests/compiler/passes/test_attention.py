@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from tests.support.compiling import REFERENCE, assert_outputs
+from tests.support.kernels import compile_for
+from tests.support.models import random_array, text_model
+
+SPELLINGS = {
+    "whole": "p = Softmax(s)",
+    "guarded": "raw = Softmax(s) bad = IsNaN(raw) p = Where(bad, zero, raw)",
+    "in pieces": "m = ReduceMax(s, last) d = Sub(s, m) e = Exp(d) t = ReduceSum(e, last) p = Div(e, t)",
+}
+
+
+def attention(softmax, outputs="y"):
+    text = f"(float[2, 9, T] s, float[2, T, 20] v) => ({outputs}) {{ {softmax} y = MatMul(p, v) }}"
+    return text_model(text, constants={"zero": np.float32(0), "last": [-1]})
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_masked_and_broken_rows_are_as_the_model_has_them(spelling):
+    model = attention(SPELLINGS[spelling])
+    compiled = compile_for(None, model)
+    assert compiled.count('"tk.decay"') == 1
+    scores, values = random_array(2, 9, 37) * 30, random_array(2, 37, 20)
+    scores[0, 0], scores[0, 1, 5:], scores[0, 2, 7], scores[0, 3, 36] = -np.inf, -np.inf, np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        assert_outputs(compiled.run(scores, values), REFERENCE.run(model, [scores, values]), rtol=1e-5, atol=1e-6)
+    np.testing.assert_array_equal(compiled.run(scores[..., :0], values[:, :0])[0], np.zeros((2, 9, 20)))
+
+
+@pytest.mark.parametrize(("softmax", "outputs"), [("p = Softmax(s)", "y, p"), ("p = Softmax<axis=1>(s)", "y")])
+def test_any_other_softmax_is_left_alone(softmax, outputs):
+    assert compile_for(None, attention(softmax, outputs)).count('"tk.decay"') == 0
+
+
+def test_gelu_gives_a_product_no_subnormal_operands():
+    model = text_model(
+        "(float[400, 1] x) => (y) { h = MatMul(x, w) y = Gelu(h) }", constants={"w": np.ones((1, 16), "f")}
+    )
+    (y,) = compile_for(None, model).run(np.linspace(-20, 0, 400, dtype=np.float32).reshape(400, 1))
+    assert y.any() and np.abs(y[y != 0]).min() > 1e-10
