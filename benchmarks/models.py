@@ -118,7 +118,7 @@ def _parse_options() -> argparse.Namespace:
         "models",
         nargs="*",
         default=list(zoo.RECIPES),
-        help=f"by default {', '.join(zoo.RECIPES)}; also {', '.join(further_zoo.RECIPES)}",
+        help=f"by default {', '.join(zoo.RECIPES)}; also {', '.join(further_zoo.RECIPES)}; or all",
     )
     parser.add_argument("--zoo", type=Path, default=Path("build/zoo"), help="where models are built, or found built")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
@@ -127,6 +127,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--flags", default="", help="for the compiler, as in --flags='-O2 --target-cpu=x86-64-v3'")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     options = parser.parse_args()
+    options.models = list(_RECIPES) if options.models == ["all"] else options.models
     for name in options.models:
         if name not in _RECIPES and not (options.zoo / name / zoo.DATA_FOLDER).is_dir():
             parser.error(f"'{name}' is neither a known model nor a case folder in {options.zoo}")

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Shape
-from tensorkiln.ir.types import INT64
+from tensorkiln.ir.types import INT32, INT64
 from tensorkiln.operators.arguments import declared_shape
 from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import Node, operator
@@ -146,8 +146,10 @@ def position_of(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Te
     size = x.shape[x.axis(axis)]
     is_best = x.equal(x.reduce(extreme, axis, keepdims=True))
     is_best = is_best | is_nan(x) if x.dtype.is_float else is_best
-    candidates = where(is_best, arange(size, axis=axis, rank=x.rank), 0 if last else size)
-    return candidates.reduce("max" if last else "min", axis, keepdims=True)
+    # Narrower positions fill more lanes.
+    positions = arange(size, axis=axis, rank=x.rank).cast(INT32 if dims.less(size, INT32.highest) == 1 else INT64)
+    candidates = where(is_best, positions, 0 if last else size)
+    return candidates.reduce("max" if last else "min", axis, keepdims=True).cast(INT64)
 
 
 def _arg_extreme(extreme: str) -> Callable[..., Tensor]:
