@@ -69,9 +69,7 @@ class Client:
         """Sends the files that the service lacks, and gives the SHA-256 of each."""
         hashes = {path: _hash_of(path) for path in paths}
         by_hash = {sha256: path for path, sha256 in hashes.items()}
-        missing: list[str] = []
-        for asked in _slices(list(by_hash), _HASHES_PER_REQUEST):
-            missing += self._ask("POST", "/v1/blobs/missing", json={"items": asked})["items"]
+        missing = [it for asked in _slices(list(by_hash), _HASHES_PER_REQUEST) for it in self.find_missing(asked)]
         small = []
         for sha256 in missing:
             if by_hash[sha256].stat().st_size < _CHUNK_BYTES:
@@ -82,6 +80,9 @@ class Client:
             self._on_progress("files sent", number * _FILES_PER_REQUEST, len(small))
             self._ask("POST", "/v1/blobs", files=[("file", ("blob", path.read_bytes())) for path in batch])
         return hashes
+
+    def find_missing(self, hashes: list[str]) -> list[str]:
+        return list(self._ask("POST", "/v1/blobs/missing", json={"items": hashes})["items"])
 
     def submit(self, files: Mapping[str, Path], flags: Sequence[str], **fields: str | list[str]) -> Job:
         """`files` are by their names on the service, the model first. `fields` are further ones of the form."""

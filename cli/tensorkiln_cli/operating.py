@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
+from pydantic_settings import SettingsError
 
 from tensorkiln.flag_parsing import UsageError
 from tensorkiln_cli.reporting import EXIT_UNREACHABLE, complain
@@ -32,6 +33,9 @@ def operating(**options: Any) -> Iterator[Settings]:
         settings = Settings(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
         raise UsageError("; ".join(map(_describe, error.errors()))) from None
+    except SettingsError:
+        # Its own text might quote a secret.
+        raise UsageError('TENSORKILN_WEBHOOKS must be JSON, as in {"https://…": "whsec_…"}') from None
     try:
         yield settings
     except UnavailableError as error:

@@ -67,16 +67,16 @@ def files_of(model: Path) -> dict[str, Path]:
 
 
 def case_files(case: Case, roots: Sequence[Path]) -> dict[str, Path]:
-    """A link that leaves the `roots` is left out: in a stranger's suite it could name any file on this machine."""
+    """A link that leaves the `roots` could name any file on this machine. Its case is sent empty, and so fails."""
     files = case.files() if case.folder or case.is_mlir_test else files_of(case.model)
     if case.unpacked is not None:
         return files
     inside = [(root if root.is_dir() else root.parent).resolve() for root in roots]
     named = {root.resolve() for root in roots}
-    for name, path in list(files.items()):
+    for path in files.values():
         if path.resolve() not in named and not any(map(path.resolve().is_relative_to, inside)):
-            warn(f"{path} is not sent: it is a link to a file outside the paths that were given")
-            del files[name]
+            warn(f"{case.name} is not sent, because {path} links to a file outside the paths that were given")
+            return {}
     return files
 
 

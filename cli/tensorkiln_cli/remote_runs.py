@@ -42,12 +42,14 @@ def run_on_service(
 ) -> Ending:
     """A reported run has its cases run here. `roots` are the paths that the user named."""
     reported: Sequence[CaseResult] = ()
-    if is_reported:
-        here = suite.run_here()
-        # Should the service be away, the results are not lost.
-        suite.write_reports(here)
-        reported, options = here.results.items, options.model_copy(update={"build": compiler_build()})
     with progress("Testing") as shown, connected(server, token, shown.update) as client:
+        if is_reported:
+            # A wrong address or token shows now, and a service that has answered once is waited for later.
+            client.find_missing([])
+            here = suite.run_here()
+            # Should the service stay away, the results are not lost.
+            suite.write_reports(here)
+            reported, options = here.results.items, options.model_copy(update={"build": compiler_build()})
         run = _send(client, options, suite.cases, roots, reported)
         shown.clear()
         say(f"run {client.page_of(run)}")
@@ -55,7 +57,10 @@ def run_on_service(
         results = Results.model_validate(client.get(f"/v1/runs/{run['id']}/results"))
     if not is_reported:
         suite.show_failures(results)
-    return Ending(results, run["verdict"] or run["state"], describe_run(run) | {"run": client.page_of(run)})
+    about = describe_run(run) | {"run": client.page_of(run)}
+    if "baseline" in about:
+        say(f"baseline: {about['baseline']}")
+    return Ending(results, run["verdict"] or run["state"], about)
 
 
 def _send(

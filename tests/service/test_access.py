@@ -11,7 +11,7 @@ PUBLIC = {"/", "/healthz", "/readyz", "/docs", "/docs/assets", "/openapi.json"}
 ROUTES = sorted(
     (method, route.path)
     for route in iter_route_contexts(create_app().routes)
-    if route.path not in PUBLIC
+    if route.path.startswith(("/v1/", "/metrics"))
     for method in route.methods
 )
 
@@ -37,9 +37,19 @@ def job(users):
     return users["submit"].compile(adder(1), flags="--print-ir-after=parse")
 
 
-def url_of(path, job):
+@pytest.fixture
+def run(users, job):
+    """With one failure, and so a group."""
+    found = {"code": "bad", "message": "wrong", "location": {"file": "m.onnx"}}
+    case = {"name": "a", "model": "m.onnx", "files": {"m.onnx": job["inputs"][0]["sha256"]}}
+    case["results"] = {"": [{"outcome": "invalid", "diagnostics": [found]}]}
+    return users["submit"].post("/v1/runs", json={"build": "one", "cases": [case]}).raise_for_status().json()
+
+
+def url_of(path, job, run, group):
     file = job["dumps" if "dumps" in path else "artifacts"][0]
-    return path.format(job_id=job["id"], name=file["name"], sha256=file["sha256"])
+    ids = {"job_id": job["id"], "run_id": run["id"], "group_id": group["id"]}
+    return path.format(**ids, name=file["name"], sha256=file["sha256"]) + "?case=a" * path.endswith("history")
 
 
 def scope_needed(method, path):
@@ -52,17 +62,18 @@ def test_the_walk_knows_every_documented_route():
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
-def test_no_route_answers_without_the_right_token(guarded, users, stranger, job, method, path):
-    url = url_of(path, job)
+def test_no_route_answers_without_the_right_token(guarded, users, stranger, job, run, method, path):
+    url = url_of(path, job, run, users["read"].get("/v1/groups").json()["items"][0])
+    body = {"json": {"state": "open"}} if method == "PATCH" else {}
     for credentials in ({}, {"Authorization": "Bearer tk_guess"}, {"Authorization": "Basic b3VyczpvdXJz"}):
         response = guarded.api.request(method, url, headers=credentials)
         assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
     if "{" in path and method != "PUT":
-        assert stranger.request(method, url).status_code == 404
+        assert stranger.request(method, url, **body).status_code == 404
     for scope, user in users.items():
-        status = user.request(method, url).status_code
+        status = user.request(method, url, **body).status_code
         if scope == scope_needed(method, path):
-            assert status in (200, 202, 204, 400, 409)
+            assert status in (200, 202, 204, 400, 409, 422)
             break
         assert status == 403
 

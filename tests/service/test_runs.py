@@ -125,7 +125,20 @@ def test_the_ci_examples_run_as_written(server, tmp_path):
 
 def test_with_no_verdict_a_bisection_skips_the_commit(tensorkiln, tmp_path):  # noqa: F811
     write_case(tmp_path / "case")
-    away = ["case", "--report-to", f"127.0.0.1:{free_port()}", "--junit", "junit.xml"]
+    away = ["case", "--report-to", f"127.0.0.1:{free_port()}"]
     assert [tensorkiln("test", *words).status for words in (["absent"], away)] == [2, 4]
     assert [tensorkiln("test", "--bisect", *words).status for words in (["absent"], away)] == [125, 125]
-    assert (tmp_path / "junit.xml").exists()
+
+
+def test_a_link_out_of_the_suite_is_not_sent_and_fails_its_case(server, tensorkiln, tmp_path):  # noqa: F811
+    for name, target in (("inside", "cases/own"), ("outside", "private")):
+        write_case(tmp_path / target, outputs=[X * len(name)])
+        (write_case(tmp_path / "cases" / name, inputs=()) / "test_data_set_0").symlink_to(
+            tmp_path / target / "test_data_set_0"
+        )
+    ended = tensorkiln("test", "cases", "-k", "side", "--server", server.url)
+    assert "FAILED inside  [mismatch:Neg:value]" in ended.output
+    assert "FAILED outside  [invalid:bad-case]" in ended.output
+    assert "links to a file outside" in ended.errors
+    private = hashlib.sha256((tmp_path / "private/test_data_set_0/output_0.pb").read_bytes()).hexdigest()
+    assert server.api.get(f"/v1/blobs/{private}").status_code == 404

@@ -44,7 +44,7 @@ def command(
     from tensorkiln.triage.cases import case_folder_of, find_cases
     from tensorkiln.triage.children import Death, call_in_child
     from tensorkiln.triage.outside_checks import OutsideCheck
-    from tensorkiln.triage.settings import CaseSettings, read_case_settings
+    from tensorkiln.triage.settings import read_case_settings
 
     if model.is_dir():
         case, *others = find_cases([model])
@@ -53,7 +53,7 @@ def command(
         model = case.model.with_name(read_case_settings(case.model.parent).model or case.model.name)
     _check_output(output, model)
     folder = test_data or case_folder_of(model)
-    settings = read_case_settings(folder) if folder else CaseSettings()
+    settings = read_case_settings(folder)
     splits = read_splits(model, settings.parse_flags().flags.overridden_by(flags))
     if split > len(splits):
         raise UsageError(f"--split is {split}, but the file has {len(splits)}")

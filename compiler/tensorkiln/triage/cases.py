@@ -31,8 +31,11 @@ class Case:
 
     def files(self) -> dict[str, Path]:
         """By their paths in its folder."""
-        paths = visible_files(self.folder) if self.folder else [self.model]
-        return {path.relative_to(self.model.parent).as_posix(): path for path in paths}
+        if self.folder is None:
+            return {self.model.name: self.model}
+        # A search does not enter a linked folder, and test data may be one.
+        folders = [self.folder, *(path for path in self.folder.glob("test_data_set*") if path.is_symlink())]
+        return {path.relative_to(self.folder).as_posix(): path for each in folders for path in visible_files(each)}
 
 
 def find_cases(paths: Sequence[Path]) -> list[Case]:

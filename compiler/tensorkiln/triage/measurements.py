@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
+from tensorkiln.triage.fingerprints import fingerprint
 from tensorkiln.triage.latency import Latency, format_seconds
 
 Status = Literal["matched", "mismatch", "inconclusive", "not-run"]
@@ -74,11 +75,18 @@ class Measurement(_Record):
     validation: ValidationSummary | None = None
 
     @property
+    def fingerprint(self) -> str | None:
+        return fingerprint(self.outcome, self.diagnostics)
+
+    @property
     def latency(self) -> Latency | None:
         return self.validation.latency if self.validation else None
 
     def name_in(self, case: str) -> str:
         return f"{case}#{self.split}" if self.split else case
+
+    def most_telling(self, count: int | None = None) -> list[Diagnostic]:
+        return most_telling_first(self.outcome, self.diagnostics)[:count]
 
 
 def most_telling_first(outcome: Outcome, diagnostics: tuple[Diagnostic, ...]) -> list[Diagnostic]:

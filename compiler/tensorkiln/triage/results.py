@@ -8,11 +8,10 @@ from typing import Any
 
 from pydantic import Field, computed_field
 
-from tensorkiln.diagnostics import Diagnostic, Outcome
+from tensorkiln.diagnostics import Outcome
 from tensorkiln.triage.expectations import ExpectedFailure
-from tensorkiln.triage.fingerprints import fingerprint
 from tensorkiln.triage.latency import Latency
-from tensorkiln.triage.measurements import Measurement, most_telling_first
+from tensorkiln.triage.measurements import Measurement
 
 
 class Verdict(StrEnum):
@@ -74,7 +73,7 @@ class CaseResult(Measurement):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def fingerprint(self) -> str | None:
-        return fingerprint(self.outcome, self.diagnostics)
+        return super().fingerprint
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -100,9 +99,6 @@ class CaseResult(Measurement):
     @property
     def title(self) -> str:
         return title_of(self.name, self.variant)
-
-    def most_telling(self, count: int) -> list[Diagnostic]:
-        return most_telling_first(self.outcome, self.diagnostics)[:count]
 
 
 def case_of(name: str, split: int | None) -> str:

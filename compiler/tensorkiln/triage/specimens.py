@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from onnx.shape_inference import infer_shapes
+
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.driver import compile_model
 from tensorkiln.flags import Flags
@@ -48,7 +50,9 @@ class Specimen:
 
     def write(self, path: Path) -> Path:
         if path.suffix.lower() == ".mlir":
-            path.write_text(print_torch_form(self.module), encoding="utf-8")
+            # ONNX leaves most types unsaid, and other compilers read MLIR only if it states them all.
+            typed = None if self.is_mlir else call_in_child(partial(_typed_torch_form, self.module), timeout=60)
+            path.write_text(typed if isinstance(typed, str) else print_torch_form(self.module), encoding="utf-8")
         else:
             path.write_bytes(export_model(self.module).SerializeToString())
         return path
@@ -79,6 +83,10 @@ class Trial:
     @property
     def fingerprint(self) -> str | None:
         return fingerprint(self.outcome, self.diagnostics)
+
+
+def _typed_torch_form(module: Operation) -> str:
+    return print_torch_form(Subject.read(infer_shapes(export_model(module), data_prop=True), Flags()).module)
 
 
 def is_node(operation: Operation) -> bool:

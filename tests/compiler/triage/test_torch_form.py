@@ -3,6 +3,7 @@ from tests.support.compiling import ONNX_RUNTIME, assert_outputs, build
 from tests.support.models import random_array, text_model
 
 from tensorkiln.flags import Flags
+from tensorkiln.triage.specimens import Specimen
 from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.torch_form import print_torch_form
 
@@ -23,3 +24,10 @@ def test_a_model_written_in_torch_mlirs_form_computes_the_same(tmp_path):
     (tmp_path / "model.mlir").write_text(text)
     inputs = {"flip": np.array(True), "x": random_array(3, 2)}
     assert_outputs(build(tmp_path / "model.mlir").run(inputs), ONNX_RUNTIME.run(model, list(inputs.values())))
+
+
+def test_a_reproducers_mlir_states_the_types_that_its_onnx_leaves_out(tmp_path):
+    module = Subject.read(text_model("(float[2, 3] x) => (y) { n = Neg(x) y = Transpose(n) }"), Flags()).module
+    text = Specimen(module, None).write(tmp_path / "model.mlir").read_text()
+    assert "!torch.none" not in text
+    assert "-> !torch.vtensor<[3,2],f32>" in text

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from tensorkiln.diagnostics import Outcome, Severity
 from tensorkiln.rendering import printable
-from tensorkiln.triage.fingerprints import fingerprint, operator_of
-from tensorkiln.triage.measurements import Measurement, most_telling_first
+from tensorkiln.triage.fingerprints import operator_of
+from tensorkiln.triage.measurements import Measurement
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.records import Result
@@ -39,8 +39,7 @@ class Observation:
 
     @property
     def failures(self) -> list[tuple[str, Measurement]]:
-        marked = ((fingerprint(part.outcome, part.diagnostics), part) for part in self.parts)
-        return [(mark, part) for mark, part in marked if mark is not None]
+        return [(mark, part) for part in self.parts if (mark := part.fingerprint)]
 
 
 def group_id(fingerprint: str) -> str:
@@ -48,8 +47,7 @@ def group_id(fingerprint: str) -> str:
 
 
 def group_of(part: Measurement) -> str | None:
-    mark = fingerprint(part.outcome, part.diagnostics)
-    return mark and group_id(mark)
+    return part.fingerprint and group_id(part.fingerprint)
 
 
 def observe_job(session: Session, job: Job) -> None:
@@ -102,7 +100,7 @@ def _groups_for(session: Session, project: str, observations: Iterable[Observati
 
 
 def _new_group(project: str, mark: str, part: Measurement) -> Group:
-    errors = [found for found in most_telling_first(part.outcome, part.diagnostics) if found.severity is Severity.ERROR]
+    errors = [found for found in part.most_telling() if found.severity is Severity.ERROR]
     missing = [printable(operator_of(found)) for found in errors if found.code == "unsupported-operator"]
     return Group(
         project=project,

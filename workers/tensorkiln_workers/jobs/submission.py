@@ -126,9 +126,9 @@ def new_job(project: str, submission: Submission, sizes: Mapping[str, int]) -> J
     )
 
 
-def check_queue_depth(session: Session, project: str, limit: int) -> None:
+def check_queue_depth(session: Session, project: str, limit: int, coming: int = 0) -> None:
     queued = select(func.count()).select_from(Job).filter_by(state=JobState.QUEUED, project=project)
-    if session.scalars(queued).one() > limit:
+    if session.scalars(queued).one() + coming > limit:
         raise QueueFullError(f"a project may have {limit} jobs queued (TENSORKILN_MAX_QUEUED_JOBS)")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, selectinload
@@ -35,6 +35,7 @@ def submit_run(deployment: Deployment, project: str, request: RunRequest, idempo
         if url not in settings.webhooks:
             raise BadRequestError(f"the operator has not listed the webhook {url!r} in TENSORKILN_WEBHOOKS")
     plans = plan_run(deployment, project, request, run_id)
+    jobs = _new_jobs(deployment, project, plans, request.build)
     run = _new_run(settings, project, request, len(plans))
     run.id, run.idempotency_key = run_id, idempotency_key
     with deployment.database.writing(project) as session:
@@ -45,12 +46,8 @@ def submit_run(deployment: Deployment, project: str, request: RunRequest, idempo
         session.add(run)
         session.flush()
         session.add_all(Delivery(id=new_id(), run_id=run.id, project=project, url=url) for url in set(request.webhooks))
-        _admit_cases(session, run, plans, request.build)
-        if run.pending > settings.max_queued_jobs:
-            limit = f"{settings.max_queued_jobs:,} (TENSORKILN_MAX_QUEUED_JOBS)"
-            raise BadRequestError(f"the run needs {run.pending:,} jobs, but a project may queue only {limit}")
-        if run.pending:
-            check_queue_depth(session, project, settings.max_queued_jobs)
+        jobs = _admit_jobs(session, project, jobs, settings.max_queued_jobs)
+        _admit_cases(session, run, plans, jobs)
     log.info("run accepted", extra={"run_id": run.id, "project": project, "cases": run.cases, "queued": run.pending})
     deployment.tickets.issue(min(run.pending, settings.concurrency))
     return run
@@ -82,14 +79,40 @@ def _find_repeat(session: Session, run: Run) -> Run | None:
     return earlier
 
 
-def _admit_cases(session: Session, run: Run, plans: Sequence[Plan], build: str | None) -> None:
-    submissions = [plan.submission for plan in plans if plan.submission]
-    sizes = stored_sizes(session, run.project, {file.sha256 for each in submissions for file in each.inputs})
-    wanted = {each.cache_key for each in submissions if each.use_cache and build is None}
-    cached = _cached_jobs(session, run.project, wanted)
-    jobs = [_job_for(plan, run.project, sizes, cached, build) for plan in plans]
-    session.add_all(filter(None, jobs))
+def _new_jobs(deployment: Deployment, project: str, plans: Sequence[Plan], build: str | None) -> list[Job | None]:
+    """One for each plan that is fit to be a job. This is slow, so it is done before the project is locked."""
+    hashes = {file.sha256 for plan in plans if plan.submission for file in plan.submission.inputs}
+    with deployment.database.reading() as session:
+        sizes = stored_sizes(session, project, hashes)
+    jobs = [new_job(project, plan.submission, sizes) if plan.submission else None for plan in plans]
+    for plan, job in zip(plans, jobs, strict=True):
+        # A reported result is kept as a job too, so that it can be read, retried and reduced like any other.
+        if job is not None and build is not None:
+            job.reported = True
+            settle(job, Ending.of(Result.measured(plan.measurements), build))
+    return jobs
+
+
+def _admit_jobs(session: Session, project: str, jobs: Sequence[Job | None], queue_limit: int) -> list[Job | None]:
+    """Gives the jobs, with an earlier one in place of each that the cache answers."""
+    cached = _cached_jobs(
+        session, project, {job.cache_key for job in jobs if job and job.use_cache and not job.reported}
+    )
+    new = [job for job in jobs if job and job.cache_key not in cached]
+    to_queue = sum(not job.has_ended for job in new)
+    if to_queue > queue_limit:
+        limit = f"{queue_limit:,} (TENSORKILN_MAX_QUEUED_JOBS)"
+        raise BadRequestError(f"the run needs {to_queue:,} jobs, but a project may queue only {limit}")
+    if to_queue:
+        check_queue_depth(session, project, queue_limit, coming=to_queue)
+    # Only under the lock is it sure that no blob has been collected.
+    stored_sizes(session, project, {file.sha256 for job in new for file in job.files})
+    session.add_all(new)
     session.flush()
+    return [job and cached.get(job.cache_key, job) for job in jobs]
+
+
+def _admit_cases(session: Session, run: Run, plans: Sequence[Plan], jobs: Sequence[Job | None]) -> None:
     ended = []
     for position, (plan, job) in enumerate(zip(plans, jobs, strict=True)):
         row = RunResult(
@@ -103,7 +126,7 @@ def _admit_cases(session: Session, run: Run, plans: Sequence[Plan], build: str |
             cache_key=job and job.cache_key,
             inputs=plan.inputs,
             expected=plan.expected and plan.expected.model_dump(),
-            cached=job is not None and job.cache_key in cached,
+            cached=job is not None and job.has_ended and not job.reported,
         )
         if job is None or job.has_ended:
             ended.append(Ended(row, job, plan.measurements or Result.model_validate(job and job.result).parts()))
@@ -117,16 +140,3 @@ def _cached_jobs(session: Session, project: str, keys: set[str]) -> dict[str, Jo
     with_files = select(Job).options(selectinload(Job.files))
     queries = (with_files.where(Job.id.in_(newest.where(Job.cache_key.in_(batch)))) for batch in in_batches(keys))
     return {job.cache_key: job for query in queries for job in session.scalars(query)}
-
-
-def _job_for(
-    plan: Plan, project: str, sizes: Mapping[str, int], cached: Mapping[str, Job], build: str | None
-) -> Job | None:
-    """A reported result is kept as a job too, so that it can be read, retried and reduced like any other."""
-    if plan.submission is None:
-        return None
-    job = cached.get(plan.submission.cache_key) or new_job(project, plan.submission, sizes)
-    if build is not None:
-        job.reported = True
-        settle(job, Ending.of(Result.measured(plan.measurements), build))
-    return job

@@ -15,7 +15,7 @@ from tensorkiln_workers.texts import MAX_LABELS, MAX_NAME, FlagsText, LabelKey, 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases import Case
 
-MAX_RESULTS = 20_000
+MAX_RESULTS = 10_000
 MAX_VARIANTS = 32
 
 Variant = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]*$", max_length=300, strip_whitespace=True)]
@@ -83,6 +83,6 @@ class RunRequest(RunOptions):
 
 def describe_run(run: Mapping[str, Any]) -> dict[str, str]:
     """What a report says of a run, from the API's form of it."""
-    baseline = run["baseline_id"] or "none: the suite has no complete run on the main branch"
+    baseline = run["baseline_id"] or "none yet on the main branch (TENSORKILN_MAIN_BRANCH)"
     facts = {name: run[name] for name in ("suite", "branch", "commit")} | {"build": ", ".join(run["builds"])}
     return {name: value for name, value in (facts | {"baseline": run["verdict"] and baseline}).items() if value}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -51,17 +51,14 @@ class BlobStore:
         if not contents:
             return []
         with self._database.writing(project) as session:
-            absent = {
-                content: file
-                for content, file in zip(contents, files, strict=True)
-                if not _reserve(session, project, content).stored
-            }
+            stored = {blob.sha256 for blob in _reserve(session, project, contents) if blob.stored}
+        absent = {content: file for content, file in zip(contents, files, strict=True) if content.sha256 not in stored}
         for content, file in absent.items():
             self._write(_key(project, content.sha256), file)
         if absent:
             with self._database.writing(project) as session:
-                for content in absent:
-                    _reserve(session, project, content).stored = True
+                for blob in _reserve(session, project, absent):
+                    blob.stored = True
         return contents
 
     def find(self, project: str, sha256: str) -> Content:
@@ -150,8 +147,14 @@ def _opened(source: Path | BinaryIO) -> AbstractContextManager[BinaryIO]:
     return nullcontext(source)
 
 
-def _reserve(session: Session, project: str, content: Content) -> Blob:
-    return session.merge(Blob(project=project, sha256=content.sha256, size=content.size, touched_at=now()))
+def _reserve(session: Session, project: str, contents: Iterable[Content]) -> list[Blob]:
+    sizes, ours = {content.sha256: content.size for content in contents}, select(Blob).filter_by(project=project)
+    known = [blob for batch in in_batches(sizes) for blob in session.scalars(ours.where(Blob.sha256.in_(batch)))]
+    for blob in known:
+        blob.touched_at = now()
+        del sizes[blob.sha256]
+    session.add_all(new := [Blob(project=project, sha256=sha256, size=size) for sha256, size in sizes.items()])
+    return known + new
 
 
 def _key(project: str, sha256: str) -> str:
