@@ -43,24 +43,23 @@ class Chart:
 
 def chart(title: str, samples: Sequence[Sample], spell: Callable[[float], str], *, is_rate: bool = False) -> Chart:
     """`samples` are newest first. A rate's axis ends at 1 and starts near its lowest, so that one failure shows."""
-    known = [(sample, sample.value) for sample in reversed(samples) if sample.value is not None]
-    values = [value for _, value in known] or [0]
+    values = [sample.value for sample in samples if sample.value is not None] or [0]
     low, high = (max(0, 1 - _round_up(max(1 - min(values), 0.01))), 1) if is_rate else (0, _round_up(max(values)))
 
     def height_of(value: float) -> float:
         return round(_TOP + (high - value) / (high - low) * (_HEIGHT - _TOP - _BOTTOM), 1)
 
-    last = len(known) - 1
-    stride = math.ceil(len(known) / _MAX_COMMIT_LABELS)
+    last, stride = len(samples) - 1, math.ceil(len(samples) / _MAX_COMMIT_LABELS)
     points = [
         Point(
             round(_LEFT + 12 + (at / last if last else 0.5) * (_WIDTH - _LEFT - _RIGHT - 12), 1),
-            height_of(value),
+            height_of(sample.value),
             sample,
-            spell(value),
+            spell(sample.value),
             (last - at) % stride == 0,
         )
-        for at, (sample, value) in enumerate(known)
+        for at, sample in enumerate(reversed(samples))
+        if sample.value is not None
     ]
     levels = [(height_of(value), spell(value) if value else "0") for value in (low, (low + high) / 2, high)]
     return Chart(title, points, levels)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorkiln.diagnostics import Diagnostic, Outcome
-from tensorkiln.triage.measurements import most_telling_first
+from tensorkiln.triage.measurements import Measurement
 from tensorkiln_service.dashboard.graphs import Picture, draw
 from tensorkiln_service.schemas import show_job
 from tensorkiln_workers.groups.tracking import group_of
@@ -36,7 +36,8 @@ def findings_of(job: Job, group_id: str | None = None) -> list[Finding]:
         diagnostics = tuple(show_job(job).diagnostics)
     else:
         diagnostics = next((part.diagnostics for part in result.parts() if group_of(part) == group_id), ())
-    return [_finding(found, placed.get(found)) for found in most_telling_first(result.outcome, diagnostics)]
+    in_order = Measurement(outcome=result.outcome, diagnostics=diagnostics).most_telling()
+    return [_finding(found, placed.get(found)) for found in in_order]
 
 
 def _finding(found: Diagnostic, excerpt: Excerpt | None) -> Finding:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from itertools import groupby
+from statistics import fmean
 
 from tensorkiln_workers.views import Excerpt, GraphNode
 
@@ -31,17 +32,16 @@ class Picture:
 
 
 def draw(excerpt: Excerpt) -> Picture:
-    ranked = sorted(enumerate(excerpt.nodes), key=lambda pair: pair[1].rank)
-    rows = [list(row) for _, row in groupby(ranked, lambda pair: pair[1].rank)]
+    rows = _rows(excerpt)
     widest = max(map(len, rows))
     boxes = {
         position: Box(
-            node,
+            excerpt.nodes[position],
             _MARGIN + (column + (widest - len(row)) / 2) * (_WIDTH + _ACROSS),
             _MARGIN + depth * (_HEIGHT + _DOWN),
         )
         for depth, row in enumerate(rows)
-        for column, (position, node) in enumerate(row)
+        for column, position in enumerate(row)
     }
     return Picture(
         widest * (_WIDTH + _ACROSS) - _ACROSS + 2 * _MARGIN,
@@ -49,6 +49,21 @@ def draw(excerpt: Excerpt) -> Picture:
         list(boxes.values()),
         [_edge(boxes[start], boxes[end]) for start, end in excerpt.edges],
     )
+
+
+def _rows(excerpt: Excerpt) -> list[list[int]]:
+    """From the middle outwards, each node goes near its neighbours, so that few edges cross."""
+    rows: dict[int, list[int]] = {}
+    columns: dict[int, float] = {}
+
+    def wanted_column(position: int) -> float:
+        near = [columns[end] for edge in excerpt.edges if position in edge for end in edge if end in columns]
+        return fmean(near) if near else math.inf
+
+    for rank in sorted({node.rank for node in excerpt.nodes}, key=abs):
+        rows[rank] = sorted((at for at, node in enumerate(excerpt.nodes) if node.rank == rank), key=wanted_column)
+        columns |= {position: column - len(rows[rank]) / 2 for column, position in enumerate(rows[rank])}
+    return [rows[rank] for rank in sorted(rows)]
 
 
 def _edge(start: Box, end: Box) -> str:

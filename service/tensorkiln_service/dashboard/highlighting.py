@@ -59,12 +59,12 @@ def highlight_block(text: str, language: str) -> Markup:
 
 def highlight_line(line: str, language: str, mark: Sequence[int] | None = None, other: str | None = None) -> Markup:
     """Marks the tokens within the span `mark`, or else those that `other`, the line's other version, lacks."""
-    tokens = _tokenise(line, language)
+    tokens = _tokenise(line.expandtabs() if mark is None else line, language)
     marked: Container[int] = ()
     if mark is not None:
         marked = set(_within(tokens, *mark))
     elif other is not None:
-        marked = _edited(tokens, _tokenise(other, language))
+        marked = _edited(tokens, _tokenise(other.expandtabs(), language))
     pieces = []
     for position, (style, text) in enumerate(tokens):
         piece = escape(printable(text.replace("\t", "    ")), quote=False)

@@ -1,0 +1,66 @@
+import html
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tensorkiln.rendering import printable
+from tensorkiln_service.dashboard.highlighting import highlight_line
+from tensorkiln_service.dashboard.listings import diff_rows, fold, plain_rows
+
+LINES = st.lists(st.sampled_from(["}", "", "%0 = a", "%1 = b %0", "%2 = b %1", "%1 = a", "return %1"]), max_size=12)
+
+
+def changes(old, new):
+    return [(row.kind, row.text) for row in diff_rows(old, new) if row.kind != "same"]
+
+
+def test_renumbering_is_no_change():
+    old = ["%0 = a", "%1 = b %0", "return %1"]
+    assert changes(old, ["%0 = new", "%1 = a", "%2 = b %1", "return %2"]) == [("added", "%0 = new")]
+
+
+def test_reading_another_value_is_a_change():
+    start = ["%0 = a", "%1 = b"]
+    found = changes([*start, "%2 = sub %0, %1"], [*start, "%2 = sub %1, %0"])
+    assert found == [("removed", "%2 = sub %0, %1"), ("added", "%2 = sub %1, %0")]
+
+
+def test_each_function_numbers_its_values_anew():
+    second = ["func @g(%arg0: f32)", "%0 = c %arg0", "return %0"]
+    old, new = ["func @f()", "%0 = a", "return %0"], ["func @f()", "%0 = new", "%1 = a", "return %1"]
+    assert changes(old + second, new + second) == [("added", "%0 = new")]
+
+
+@given(LINES, LINES)
+@settings(derandomize=True, deadline=None)
+def test_a_diff_holds_every_line_of_both_sides_in_order(old, new):
+    rows = diff_rows(old, new)
+    assert [row.text for row in rows if row.kind != "removed"] == new
+    assert [row.old_number for row in rows if row.kind != "added"] == list(range(1, len(old) + 1))
+    assert changes(new, new) == []
+
+
+@given(st.sets(st.integers(1, 40)))
+@settings(derandomize=True, deadline=None)
+def test_folding_keeps_what_matters_and_counts_the_rest(wanted):
+    rows = list(fold(plain_rows(["x"] * 40), lambda row: row.number in wanted))
+    assert wanted <= {row.number for row in rows if row.kind == "same"}
+    covered = [row.number + at for row in rows for at in range(int(row.text.split()[0]) if row.kind == "fold" else 1)]
+    assert covered == list(range(1, 41))
+
+
+@pytest.mark.parametrize("language", ["mlir", "llvm", "asm", "bash", "text"])
+@given(st.text(st.sampled_from("<>&\"'\\/b %1@;#\0\u202e")))
+@settings(derandomize=True, deadline=None)
+def test_highlighting_keeps_the_text_and_adds_no_markup_of_the_users(language, line):
+    bare = re.sub(r'<span class="\w">|</span>|</?mark>', "", highlight_line(line, language, (1, 3)))
+    assert "<" not in bare
+    assert html.unescape(bare) == printable(line)
+
+
+def test_an_edited_line_marks_only_what_was_edited():
+    line = '%7 = "tk.view"(%6) : (tensor<4xf32>) -> tensor<4xf32>'
+    marked = highlight_line(line, "mlir", other=line.replace("view", "copy").replace("%7", "%9"))
+    assert re.findall("<mark>(.*?)</mark>", marked) == ['<span class="k">"tk.view"</span>']

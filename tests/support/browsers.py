@@ -1,0 +1,46 @@
+"""Debian's Chromium, driven by Playwright."""
+
+from contextlib import contextmanager
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+from tests.support.programs import require
+
+DESKTOP = {"width": 1280, "height": 800}
+PHONE = {"width": 390, "height": 800}
+
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def chromium():
+    """Playwright runs an event loop in this thread, so no test that has one of its own may run inside this."""
+    path = require("chromium")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
+        yield browser
+
+
+@contextmanager
+def open_tab(browser, url, **options):
+    """It fails on any error in the console that the test has not taken out of `tab.errors`."""
+    with browser.new_context(base_url=url, **{"viewport": DESKTOP} | options) as context:
+        tab = context.new_page()
+        tab.set_default_timeout(60_000)
+        tab.errors = []
+        tab.on("console", lambda message: message.type == "error" and tab.errors.append(message.text))
+        tab.on("pageerror", lambda error: tab.errors.append(str(error)))
+        yield tab
+        assert tab.errors == []
+
+
+def press(tab, name):
+    tab.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(tab, name):
+    tab.get_by_role("link", name=name, exact=True).click()
+
+
+def serious_violations(tab):
+    found = Axe().run(tab).response["violations"]
+    return [(each["id"], each["nodes"][0]["html"]) for each in found if each["impact"] in ("serious", "critical")]
