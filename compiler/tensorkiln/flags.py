@@ -7,7 +7,7 @@ import re
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 _RESERVED_NAMES = re.compile(
-    r"(?i:c|m|dl|rt|system)|(tk|tensorkiln|pthread)(_.*)?|timer|sem|memfd|epoll|thrd|mtx|cnd|tss"
+    r"(?i:c|m|dl|rt|system|selftest)|(tk|tensorkiln|pthread)(_.*)?|timer|sem|memfd|epoll|thrd|mtx|cnd|tss"
 )
 
 

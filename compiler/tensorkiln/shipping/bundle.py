@@ -17,7 +17,7 @@ from tensorkiln.codegen.program import Program
 from tensorkiln.runtime.abi import ABI_VERSION
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.c_interface import example_source, header_source
-from tensorkiln.shipping.self_test import SELF_TEST, flat_arrays, write_self_test
+from tensorkiln.shipping.self_test import SELF_TEST, flat_arrays, write_executable, write_script
 from tensorkiln.shipping.sources import render
 
 
@@ -31,10 +31,8 @@ def write_bundle(
         draft = Path(draft_name)
         for name, source in library_files(program, library).items():
             shutil.copy(source, draft / name)
-        if program.platform.object_format == "wasm":
-            (draft / f"{program.name}.mjs").write_text(render("loader.mjs", name=program.name))
-        else:
-            _write_c_files(program, draft, self_test)
+        write_sources = _write_javascript_files if program.platform.object_format == "wasm" else _write_c_files
+        write_sources(program, draft, self_test)
         (draft / "manifest.json").write_text(json.dumps(_manifest(program, draft), indent=2) + "\n")
         files = sorted(draft.iterdir())
         if archive is not None:
@@ -66,7 +64,13 @@ def _write_c_files(program: Program, folder: Path, self_test: SelfTest | None) -
     for file, text in sources.items():
         (folder / file).write_text(text, newline="\n")
     if self_test:
-        write_self_test(program, self_test, folder)
+        write_executable(program, self_test, folder)
+
+
+def _write_javascript_files(program: Program, folder: Path, self_test: SelfTest | None) -> None:
+    (folder / f"{program.name}.mjs").write_text(render("loader.mjs", name=program.name), newline="\n")
+    if self_test:
+        write_script(program, self_test, folder)
 
 
 def _manifest(program: Program, folder: Path) -> dict[str, Any]:

@@ -1,11 +1,11 @@
-"""Builds the executable that checks a library on the machine that it is for."""
+"""Builds the program that checks a library on the machine that it is for."""
 
 from __future__ import annotations
 
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,15 +25,17 @@ from tensorkiln.shipping.sources import render
 from tensorkiln.zig import assemble_file, run_zig
 
 SELF_TEST = "selftest"
+_DATA_FILE = f"{SELF_TEST}.data"
 
 
 @dataclass(frozen=True)
 class _Stored:
-    """A tensor in the executable's data. A string tensor has each element's offset."""
+    """A tensor in the program's data. A string tensor has each element's offset."""
 
     dtype: str
     shape: tuple[int, ...]
     offset: int = 0
+    bytes: int = 0
     strings: list[int] | None = None
 
 
@@ -56,7 +58,7 @@ class _Data:
         if array.dtype.kind in "OU":
             records = [string_record("test data", string) for string in array.ravel().tolist()]
             return _Stored("string", array.shape, strings=[self._add(record, 8) for record in records])
-        return _Stored(array.dtype.name, array.shape, self._add(array.tobytes(), 64))
+        return _Stored(array.dtype.name, array.shape, self._add(array.tobytes(), 64), array.nbytes)
 
     def expectation(self, array: NDArray[Any]) -> _Expectation:
         stored = self.tensor(array)
@@ -83,29 +85,44 @@ class _Data:
         return self._file.tell() - len(content)
 
 
-def write_self_test(program: Program, self_test: SelfTest, folder: Path) -> None:
+def write_executable(program: Program, self_test: SelfTest, folder: Path) -> None:
     """`folder` holds the header and the shared library, beside which the executable must stay."""
     platform = program.platform
     with tempfile.TemporaryDirectory(dir=folder) as scratch_name:
         scratch = Path(scratch_name)
-        with (scratch / "data").open("wb") as file:
-            data = _Data(file)
-            data_sets = [
-                (
-                    [data.tensor(array) for array in flat_arrays(program, "inputs", inputs)],
-                    [data.expectation(array) for array in flat_arrays(program, "outputs", outputs)],
-                )
-                for inputs, outputs in self_test.data_sets
-            ]
+        data_sets = _write_data(program, self_test, scratch / _DATA_FILE)
         source = render("selftest.c", name=program.name, data_sets=data_sets, tolerance=self_test.tolerance)
         (scratch / "selftest.c").write_text(source)
-        assemble_file(scratch / "data", "test_data", platform, scratch / "data.o")
+        assemble_file(scratch / _DATA_FILE, "test_data", platform, scratch / "data.o")
         own_folder = "@loader_path" if platform.object_format == "macho" else "$ORIGIN"
         library = ("-I..", "-L..", f"-l{program.name}", "-fno-each-lib-rpath", "-rpath", own_folder)
         run_zig(
             "build-exe", *platform.zig_options, "selftest.c", "data.o", *library, "--name", SELF_TEST, folder=scratch
         )
         shutil.move(scratch / SELF_TEST, folder)
+
+
+def write_script(program: Program, self_test: SelfTest, folder: Path) -> None:
+    """For Node. `folder` holds the WebAssembly module and its loader."""
+    data_sets = [
+        [[*map(asdict, inputs)], [*map(asdict, outputs)]]
+        for inputs, outputs in _write_data(program, self_test, folder / _DATA_FILE)
+    ]
+    tolerance = self_test.tolerance.model_dump()
+    source = render("selftest.mjs", name=program.name, data_file=_DATA_FILE, data_sets=data_sets, tolerance=tolerance)
+    (folder / f"{SELF_TEST}.mjs").write_text(source, newline="\n")
+
+
+def _write_data(program: Program, self_test: SelfTest, path: Path) -> list[tuple[list[_Stored], list[_Expectation]]]:
+    with path.open("wb") as file:
+        data = _Data(file)
+        return [
+            (
+                [data.tensor(array) for array in flat_arrays(program, "inputs", inputs)],
+                [data.expectation(array) for array in flat_arrays(program, "outputs", outputs)],
+            )
+            for inputs, outputs in self_test.data_sets
+        ]
 
 
 def flat_arrays(program: Program, side: str, values: Sequence[Any]) -> list[NDArray[Any]]:

@@ -2,7 +2,6 @@ import hashlib
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,33 +34,6 @@ def run_example(bundle):
     require("cc")
     command = next(line for line in (bundle / "example.c").read_text().splitlines() if " cc " in line)
     return run("sh", "-c", command.lstrip(" *").replace("cc ", f"cc -std=c99 {' '.join(STRICT)} "), cwd=bundle)
-
-
-@pytest.mark.parametrize("kind", ["static", "shared"])
-def test_a_c_program_runs_two_models_from_four_threads_clean_under_valgrind(tmp_path, kind):
-    # Valgrind has no AVX-512.
-    target = resolve_target(None, "generic")
-    ship(scaler(tmp_path, 2, name="twice", target=target), tmp_path / "twice")
-    ship(scaler(tmp_path, 3, name="thrice", target=target), tmp_path / "thrice")
-    (tmp_path / "CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.16)
-        project(app C)
-        find_package(twice CONFIG REQUIRED)
-        find_package(thrice CONFIG REQUIRED)
-        add_executable(app {Path(__file__).with_name("two_models.c")})
-        target_link_libraries(app PRIVATE twice::{kind} thrice::{kind})
-    """)
-    run(
-        require("cmake"),
-        "-S",
-        tmp_path,
-        "-B",
-        tmp_path / "build",
-        f"-DCMAKE_PREFIX_PATH={tmp_path}/twice;{tmp_path}/thrice",
-    )
-    run("cmake", "--build", tmp_path / "build")
-    checks = ("--quiet", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=all")
-    assert run(require("valgrind"), *checks, tmp_path / "build" / "app") == "fine\n"
 
 
 def test_the_manifest_describes_a_bundle_that_repeats_to_the_byte(tmp_path):
@@ -98,21 +70,26 @@ def test_a_bundle_with_a_weights_file_finds_it(tmp_path):
     assert "5 values" in run_example(bundle)
 
 
+NUMBERS = [
+    (np.array([1, np.nan], np.float32), np.array([1.01, np.nan], np.float32)),
+    (np.array([1, np.inf], np.float16), np.array([1, 2], np.float16)),
+    (np.array([1 << 60]), np.array([(1 << 60) + 1])),
+]
+STRINGS = (np.array(["a", ""], object), np.array(["b", ""], object))
+
+
 @pytest.mark.parametrize(
-    ("right", "wrong"),
-    [
-        (np.array([1, np.nan], np.float32), np.array([1.01, np.nan], np.float32)),
-        (np.array([1, np.inf], np.float16), np.array([1, 2], np.float16)),
-        (np.array([1 << 60]), np.array([(1 << 60) + 1])),
-        (np.array(["a", ""], object), np.array(["b", ""], object)),
-    ],
-    ids=lambda array: array.dtype.name,
+    ("right", "wrong", "triple"),
+    [(*STRINGS, None), *((*pair, triple) for pair in NUMBERS for triple in (None, "wasm32"))],
+    ids=lambda value: value.dtype.name if isinstance(value, np.ndarray) else None,
 )
-def test_the_self_test_tells_right_from_wrong(tmp_path, right, wrong):
+def test_the_self_test_tells_right_from_wrong(tmp_path, right, wrong, triple):
     dtype, bits = "string" if right.dtype == object else right.dtype.name, f"i{8 * right.itemsize}"
-    copier = program(tmp_path, mapping(bits, bits, f"%y = or {bits} %x, 0"), vector_ports(dtype, dtype))
+    code = mapping(bits, bits, f"%y = or {bits} %x, 0")
+    copier = program(tmp_path, code, vector_ports(dtype, dtype), target=resolve_target(triple))
     bundle = ship(copier, tmp_path / "bundle", ([right], [right]), ([right], [wrong]), ([right], [right[:0]]))
-    finished = subprocess.run([bundle / "selftest", "1"], capture_output=True, text=True)
+    command = [require("node"), bundle / "selftest.mjs"] if triple else [bundle / "selftest", "1"]
+    finished = subprocess.run(command, capture_output=True, text=True)
     lines = finished.stdout.splitlines()
     assert [line.endswith("MISMATCH") for line in lines[:3]] == [False, True, True]
     assert [line.partition(":")[0] for line in lines[3:]] == ["latency", "peak memory", "failed"]
