@@ -9,13 +9,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
-import weakref
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from tensorkiln.codegen.build_cache import built_once, recipe_digest
 from tensorkiln.codegen.toolchain import RUNTIME_SOURCES
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import DTYPE_FROM_NUMPY, DTYPE_FROM_ONNX, STRING
@@ -38,10 +38,8 @@ class CannotRunError(Exception):
 class EmulatedModel:
     def __init__(self, library: Path, platform: Platform) -> None:
         emulator = _find_emulator(platform)
-        folder = Path(tempfile.mkdtemp(prefix="tensorkiln-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        options = ("-target", platform.zig_target, "-OReleaseFast", "-fstrip", "-fno-compiler-rt", "-lc")
-        run_zig("build-exe", *options, "-I", RUNTIME_SOURCES, _SOURCE, "-femit-bin=run", folder=folder)
+        digest = recipe_digest(Path(__file__), _SOURCE, *RUNTIME_SOURCES.glob("*.h"))
+        folder = built_once(f"runner-{platform.zig_target}-{digest}", partial(_build_runner, platform))
         name = library.read_bytes().partition(MARKER)[2][:256].partition(b"\0")[0].decode()
         self._command = [*emulator, str(folder / "run"), str(library.resolve()), name]
         self._weights = f"{library.resolve()}{WEIGHTS_SUFFIX}"
@@ -63,6 +61,11 @@ class EmulatedModel:
         if finished.returncode:
             raise RunError(message) if finished.returncode == _RUN_FAILED else CannotRunError(message)
         return finished.stdout
+
+
+def _build_runner(platform: Platform, scratch: Path) -> list[Path]:
+    run_zig("build-exe", *platform.zig_options, "-I", RUNTIME_SOURCES, _SOURCE, "-femit-bin=run", folder=scratch)
+    return [scratch / "run"]
 
 
 def _find_emulator(platform: Platform) -> list[str]:
