@@ -20,6 +20,8 @@ from tensorkiln_workers.texts import Sha256Text
 
 router = APIRouter(tags=["files"], default_response_class=Response)
 
+# A turn in another thread costs more than writing one of the network's chunks does.
+_WRITE_BYTES = 2**21
 _RAW_BODY = {"requestBody": {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}}
 
 
@@ -52,8 +54,13 @@ def get_blob(sha256: Sha256, request: Request, project: Reader, deployment: Depl
 async def put_blob(sha256: Sha256, request: Request, project: Submitter, deployment: Deployed) -> None:
     """Store a file for jobs and runs to name. If none does, it is removed after an hour by default."""
     with TemporaryFile(dir=deployment.scratch) as file:
+        pending = bytearray()
         async for chunk in request.stream():
-            await run_in_threadpool(file.write, chunk)
+            pending += chunk
+            if len(pending) >= _WRITE_BYTES:
+                await run_in_threadpool(file.write, pending)
+                pending.clear()
+        await run_in_threadpool(file.write, pending)
         await run_in_threadpool(_store_as, deployment, project, sha256, file)
 
 
