@@ -9,8 +9,6 @@ from tensorkiln.flags import Flags
 from tensorkiln.report import Dump
 from tensorkiln.triage.children import AnnouncingObserver
 
-_SUFFIXES = {"mlir": ".mlir", "llvm": ".ll", "asm": ".s"}
-
 
 class DumpWriter(AnnouncingObserver):
     """Writes to `folder`, or else to standard error as MLIR's tools do. The IR before a crash goes beside `output`."""
@@ -21,7 +19,7 @@ class DumpWriter(AnnouncingObserver):
 
     def dumped(self, dump: Dump) -> None:
         self._count += 1
-        name, flags = f"{dump.when}-{dump.pass_name}{_SUFFIXES[dump.language]}", self._flags
+        name, flags = dump.file_name, self._flags
         if self._folder is not None:
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / f"{self._count:02}-{name}").write_text(dump.text, encoding="utf-8")

@@ -7,12 +7,15 @@ import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tensorkiln.diagnostics import Diagnostic, Outcome
 from tensorkiln.rendering import printable, render_sarif, render_text, to_json
+
+if TYPE_CHECKING:
+    from tensorkiln.report import PassTime
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -52,6 +55,16 @@ def diagnostics_text(diagnostics: Sequence[Diagnostic], source: Path) -> str:
         has_positions and source.is_file() and any(Path(d.location.file).name == source.name for d in diagnostics)
     )
     return render_text(diagnostics, source.read_text("utf-8-sig", "replace") if is_quoted else None)
+
+
+def show_split(number: int, line: int, outcome: Outcome, library: Path | None) -> None:
+    say(f"split {number} (line {line}): {outcome}" + (f", {library}" if library else ""))
+
+
+def timing_table(timings: Sequence[PassTime]) -> list[str]:
+    total = sum(timing.seconds for timing in timings)
+    rows = [*((timing.pass_name, timing.seconds) for timing in timings), ("total", total)]
+    return [f"{seconds * 1e3:10.1f} ms {seconds / (total or 1):7.1%}  {name}" for name, seconds in rows]
 
 
 def say(text: str) -> None:

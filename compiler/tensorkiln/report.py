@@ -20,6 +20,11 @@ class Dump:
     # Of each line of MLIR, whether or not the text shows them.
     locations: Sequence[Location | None] = ()
 
+    @property
+    def file_name(self) -> str:
+        suffix = {"mlir": "mlir", "llvm": "ll", "asm": "s"}[self.language]
+        return f"{self.when}-{self.pass_name}.{suffix}"
+
 
 @dataclass(frozen=True)
 class PassTime:

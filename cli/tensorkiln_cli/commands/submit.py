@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tarfile
 import tempfile
 from contextlib import suppress
@@ -19,8 +18,8 @@ from tensorkiln.report import Dump, PassTime
 from tensorkiln.shipping import ARCHIVE_SUFFIX
 from tensorkiln.triage.measurements import ValidationSummary
 from tensorkiln_cli.client import Client, Job, RefusedError
-from tensorkiln_cli.commands.compile import BundleOption, prepare_output, timing_table
 from tensorkiln_cli.compiler_flags import read_flags
+from tensorkiln_cli.libraries import BundleOption, DumpFolderOption, ModelArgument, OutputOption, prepare_output
 from tensorkiln_cli.progress import progress
 from tensorkiln_cli.remote import ServerOption, TokenOption, connected, files_of, host_fields
 from tensorkiln_cli.reporting import (
@@ -31,30 +30,27 @@ from tensorkiln_cli.reporting import (
     exit_status,
     say,
     show_diagnostics,
+    show_split,
+    timing_table,
 )
 
 
 def command(
     context: typer.Context,
-    model: Annotated[Path, typer.Argument(exists=True, help="ONNX or MLIR, or a folder or archive that holds one.")],
-    output: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", dir_okay=False, help="The library. MODEL's name with .so by default."),
-    ] = None,
+    model: ModelArgument,
+    output: OutputOption = None,
     server: ServerOption = "http://127.0.0.1:8000",
     token: TokenOption = None,
     bundle: BundleOption = None,
     diagnostics_format: DiagnosticsFormatOption = DiagnosticsFormat.TEXT,
-    dump_dir: Annotated[
-        Path | None, typer.Option(file_okay=False, help="Write each dump to a file here, not to standard error.")
-    ] = None,
+    dump_dir: DumpFolderOption = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="To find the job by.")] = None,
     bulk: Annotated[bool, typer.Option("--bulk", help="Let interactive jobs go first.")] = False,
     cache: Annotated[bool, typer.Option(help="Take the result of an equal job, if there is one.")] = True,
 ) -> None:
     """Compile a model on a service, for this machine."""
     flags = read_flags(context.args)
-    library = None if output == Path(os.devnull) else prepare_output(model, output)
+    library = prepare_output(model, output)
     choices = {"priority": "bulk" if bulk else "interactive", "cache": str(cache), **host_fields(flags)}
     asked = flags.overridden_by(Flags(emit_bundle=True)) if bundle else flags
     files = files_of(model) | (_test_data_of(model) if asked.emit_bundle or asked.validate_ else {})
@@ -79,8 +75,8 @@ def command(
         say("\n".join(ValidationSummary.model_validate(validation).describe()))
     show_diagnostics([from_json(found) for found in job["diagnostics"]], diagnostics_format, model)
     for split in job["splits"]:
-        made = f", {_path_of(split['artifact'], library)}" if library and split["artifact"] else ""
-        say(f"split {split['number']} (line {split['line']}): {split['outcome']}{made}")
+        made = _path_of(split["artifact"], library) if library and split["artifact"] else None
+        show_split(split["number"], split["line"], Outcome(split["outcome"]), made)
     raise typer.Exit(max(exit_status(Outcome(part["outcome"])) for part in [job, *job["splits"]]))
 
 

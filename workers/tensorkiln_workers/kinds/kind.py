@@ -61,9 +61,8 @@ class Workspace:
         announce_to(tell)
 
     def add_dump(self, dump: Dump, split: int | None) -> None:
-        suffix = {"mlir": "mlir", "llvm": "ll", "asm": "s"}[dump.language]
         self._dumps += 1
-        name = f"{self._dumps:03}-{dump.when}-{dump.pass_name}.{suffix}"
+        name = f"{self._dumps:03}-{dump.file_name}"
         (self.folder.outputs / name).write_text(dump.text, encoding="utf-8", errors="backslashreplace")
         self.dump_index.add(name, dump, split)
         self.announce(
