@@ -15,6 +15,7 @@ import numpy as np
 import tensorkiln
 from benchmarks import zoo
 from benchmarks.timing import alternate, median_speedup
+from tensorkiln.runtime.signature import flatten
 from tensorkiln.triage.machine_limits import measure_limits
 
 # Each runs in a fresh process, given a model and its inputs. Memory is read while the model is in use, not at the peak.
@@ -70,7 +71,7 @@ def _measure(folder: Path, scratch: Path) -> list[str]:
     model = tensorkiln.load(library)
     feeds = dict(zip(model.input_names, zoo.read_tensors(folder, "input"), strict=True))
     np.savez(saved, allow_pickle=False, **feeds)
-    is_dynamic = not all(isinstance(size, int) for port in model.signature["inputs"] for size in port["shape"])
+    is_dynamic = not all(isinstance(size, int) for _, x in flatten(model.signature["inputs"]) for size in x["shape"])
     return [
         *_load_and_memory(_OURS, library, saved),
         *_load_and_memory(_THEIRS, source, saved),

@@ -22,6 +22,7 @@ from tensorkiln.passes.layout import choose_layout
 from tensorkiln.passes.legalise import legalise
 from tensorkiln.passes.lower import lower
 from tensorkiln.passes.pack import pack
+from tensorkiln.passes.patches import cut_into_patches
 from tensorkiln.passes.plan import plan_memory
 from tensorkiln.passes.reassociate import reassociate
 from tensorkiln.passes.reductions import reshape_reductions
@@ -48,6 +49,7 @@ PASSES = (
     Pass("integers", use_integer_instructions, level=1),
     Pass("reassociate", reassociate, level=2),
     Pass("reductions", reshape_reductions, level=2),
+    Pass("patches", cut_into_patches, level=3),
     Pass("winograd", use_winograd, level=2),
     Pass("pack", pack),
     Pass("fold", fold, level=1),

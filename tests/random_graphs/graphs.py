@@ -54,6 +54,12 @@ def _three_by_threes(d):
         x = _convolve(d, x, width, 3, pads=[d.random.randint(0, 1)] * 4)
 
 
+def _large_three_by_three(d):
+    x = d.fresh([1, d.random.choice((24, 31, 33)), *(4 * d.random.randint(15, 19) for _ in "hw")], constant=0)
+    d.add("Relu", _convolve(d, x, d.random.choice((33, 47)), 3, pads=[1] * 4))
+    _hide_intermediates(d)
+
+
 def _hide_intermediates(d):
     """A chain is run a tile at a time only if nothing else reads what passes along it."""
     del d.values[:-1]
@@ -103,5 +109,5 @@ def _three_by_three_of_bytes(d):
 
 _OPENINGS = {
     **{_bare_input: 20, _three_by_threes: 1.5, _bottleneck: 1, _long_attention: 1},
-    **{_quantised: 3, _three_by_three_of_bytes: 0.4},
+    **{_quantised: 3, _three_by_three_of_bytes: 0.4, _large_three_by_three: 0.2},
 }

@@ -79,7 +79,7 @@ def exp(x: Register) -> Register:
 
 
 def decay(x: Register) -> Register:
-    """exp of a number that is not positive, within 2e-7 of 1, and 0 below `NEGLIGIBLE`."""
+    """A quicker exp, for numbers up to 89: within 4 ulp with FMA, 0 below `NEGLIGIBLE`, and infinite from 88.4."""
     if x.dtype is not F32:
         return (x < NEGLIGIBLE).select(x.like(0.0), exp(x))
     held = x.maximum(NEGLIGIBLE)

@@ -21,29 +21,20 @@ from tensorkiln.primitives.tensor import emit
 
 # Smaller weights stay in the cache however they are stored.
 _MIN_BYTES = 1 << 16
+_ROOM_FOR_SCALES = 1 << 12
 _MAX_OPERATIONS = 12
 
 
 def narrow_panels(b: Tensor, width: int) -> Tensor | None:
     """The panels of a matrix as a formula over packed constants, if those take at most half its memory."""
     depth, columns = b.shape[0], b.shape[-1]
-    if (
-        b.rank != 2
-        or not is_constant(b.value)
-        or depth % SLAB_STEPS != 0
-        or dims.bounds(b.count)[0] * b.dtype.size < _MIN_BYTES
-    ):
+    wide_bytes = dims.bounds(b.count)[0] * b.dtype.size
+    if b.rank != 2 or not is_constant(b.value) or depth % SLAB_STEPS != 0 or wide_bytes < _MIN_BYTES:
         return None
     packing = _Packing((dims.ceildiv(columns, width), depth, width), columns)
     panels = packing.of(b.value, axis_symbols(b.shape))
     # A constant that is merely repeated is no formula, and must be packed whole.
-    if not packing.operations:
-        return None
-    return (
-        panels
-        if panels is not None and 0 < 2 * packing.bytes <= dims.bounds(b.count)[0] * b.dtype.size + _MIN_BYTES // 16
-        else None
-    )
+    return panels if packing.operations and 0 < 2 * packing.bytes <= wide_bytes + _ROOM_FOR_SCALES else None
 
 
 class _Packing:

@@ -14,7 +14,7 @@ from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.ir.types import F32, INT32
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.rewriting import operands_of, rewrite
-from tensorkiln.primitives import Tensor, views, where
+from tensorkiln.primitives import Tensor, minimum, views, where
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import tensor_type
 
@@ -26,6 +26,7 @@ _WHOLE = ("tk.floor", "tk.ceil", "tk.round")
 _FINEST_EXACT = 256
 # Scaling an addend rounds it, which would show where it cancels. Zero points and scaled biases are below this.
 _LARGEST_ADDEND = 1024
+_OVERFLOWING = 89
 
 
 def reassociate(module: Operation, context: Context) -> Operation:
@@ -89,6 +90,10 @@ class _Reassociation:
 
     def _merge(self, name: str, x: Tensor, y: Tensor) -> Tensor | None:
         if name == "tk.add":
+            for power, one in ((x, y), (y, x)):
+                # Beside 1, as in a sigmoid, the smallest exponentials are lost anyway.
+                if _number(one) == 1 and (exponent := self._parts(power, "tk.exp")):
+                    return minimum(exponent[0], _OVERFLOWING).apply("decay") + one
             # The sum joins the kernel of its later operand. The earlier one is stored, so it should stay narrow.
             later, earlier = sorted((x, y), key=lambda operand: -self._source.get(operand.value, -1))
             for product, addend in ((later, earlier), (earlier, later)):

@@ -1,13 +1,16 @@
-"""Reshapes the two kinds of reduction that the rows kernel would run slowly as they stand."""
+"""Reshapes the kinds of reduction that the rows kernel would run slowly as they stand."""
 
 from __future__ import annotations
 
+from functools import partial
+
 from tensorkiln.ir import dims
-from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.dims import Shape
+from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.rewriting import operands_of, rewrite
-from tensorkiln.primitives import Tensor
+from tensorkiln.primitives import Tensor, views
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.primitives.tensor import emit
 
@@ -18,14 +21,24 @@ _SHORTEST_PART, _LONGEST_PART = 1024, 16384
 
 
 def reshape_reductions(module: Operation, context: Context) -> Operation:
-    return rewrite(module, _rewrite)
+    body = entry_function(module).body
+    reduced = {operation.operands[0] for operation in body.walk() if operation.name == "tk.reduce"}
+    return rewrite(module, partial(_rewrite, reduced))
 
 
-def _rewrite(operation: Operation, operands: list[Tensor]) -> Tensor | None:
+def _rewrite(reduced: set[Value], operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    if operation.name == "tk.reshape" and operation.result in reduced:
+        return _transposed_first(operands[0], tensor_type(operation.result).shape)
     if operation.name != "tk.reduce":
         return None
     pooled = _with_stored_padding(operation, *operands)
     return _in_parts(operation, *operands) if pooled is None else pooled
+
+
+def _transposed_first(x: Tensor, shape: Shape) -> Tensor | None:
+    """Axes merged across a transposition, as a group normalisation has them, would be gathered on every pass."""
+    order = [axis for axis in views.memory_order(x.value) or () if x.shape[axis] != 1]
+    return emit("copy", [x]).reshape(shape) if order and order[-1] != max(order) else None
 
 
 def _with_stored_padding(reduction: Operation, windows: Tensor) -> Tensor | None:

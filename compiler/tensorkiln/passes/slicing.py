@@ -1,14 +1,15 @@
-"""Computes a box of a tensor from boxes of the tensors that it is made of."""
+"""Computes a tensor a box at a time, each from boxes of the tensors that it is made of."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import TypeAlias
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.operations import Operation, Value
+from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.ir.types import TensorType
+from tensorkiln.passes.rewriting import Rule
 from tensorkiln.primitives import Tensor, views
 from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
 from tensorkiln.primitives.elementwise import POINTWISE
@@ -33,10 +34,46 @@ def _inside(start: Dim, size: Dim, extent: Dim) -> tuple[Dim, Dim]:
     return dims.clamp(start, 0, extent - size), size
 
 
+def _named(value: Dim) -> Dim:
+    if isinstance(value, int):
+        return value
+    name = active_graph().fresh_symbol()
+    active_graph().effect("tk.define", (), binds=(name,), value=value)
+    return name
+
+
+def in_tiles(region: Sequence[Operation], sizes: Shape, order: Sequence[int], then: Rule | None = None) -> Tensor:
+    """The region's last result, in tiles of `sizes` along its first axes, laid out in memory in `order`.
+
+    `then` may replace each operation that was cut down to a tile.
+    """
+    graph, type, sizes = active_graph(), tensor_type(region[-1].result), tuple(map(_named, sizes))
+    counts = [dims.ceildiv(extent, dims.maximum(size, 1)) for extent, size in zip(type.shape, sizes, strict=False)]
+    filled = Operation("tk.empty", (), [TensorType(type.dtype, tuple(type.shape[at] for at in order))], graph.location)
+    graph.append(filled)
+    task = graph.fresh_symbol()
+    with graph.nested(Block()) as body:
+        # The last tile steps back to be as large as the others. What it then writes twice is the same both times.
+        starts = [
+            0 if count == 1 else _named(at if size == 1 else dims.minimum(at * size, extent - size))
+            for at, count, size, extent in zip(
+                dims.unflatten_index(task, counts), counts, sizes, type.shape, strict=False
+            )
+        ]
+        box = (*zip(starts, sizes, strict=True), *whole(type.shape[len(sizes) :]))
+        piece = Slicer(set(region), then)(region[-1].result, box).transpose(order)
+        written = emit("insert", [Tensor(filled.result), piece], offsets=tuple(box[at][0] for at in order))
+        graph.effect("tk.yield", [written.value])
+    attributes = {"tasks": dims.product(counts), "task": task}
+    tiles = Operation("tk.tiles", filled.results, [filled.result.type], graph.location, attributes, [Region(body)])
+    return Tensor(graph.append(tiles).result).transpose([order.index(at) for at in range(type.rank)])
+
+
 class Slicer:
     """Operations in `region` are computed again for the box. Any other tensor is looked at through a view."""
 
-    def __init__(self, region: Set[Operation]) -> None:
+    def __init__(self, region: Set[Operation], then: Rule | None) -> None:
+        self._then = then
         self._region = region
         self._done: dict[tuple[Value, Box], Tensor] = {}
 
@@ -46,6 +83,9 @@ class Slicer:
             if operation is not None and operation in self._region:
                 outer, active_graph().location = active_graph().location, operation.location
                 piece = _RULES.get(operation.name, _pointwise)(self, operation, box)
+                if self._then and piece is not None and (cut := piece.value.producer):
+                    replacement = self._then(cut, [Tensor(operand) for operand in cut.operands])
+                    piece = piece if replacement is None else replacement
                 active_graph().location = outer
             if piece is None:
                 piece = Tensor(value).at(
@@ -98,10 +138,12 @@ def _contract(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
 def _conv(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
     (x, weights), attributes = operation.operands, operation.attributes
     shape, result = views.shape_of(x), views.shape_of(operation.result)
-    if box[-2:] != whole(result[-2:]):
+    if box[-1:] != whole(result[-1:]):
         return None
     source, before = [box[0], *whole(shape[1:])], list(attributes["before"])
-    for axis, (start, size) in enumerate(box[1:-2]):
+    for axis, (start, size) in enumerate(box[1:-1]):
+        if (start, size) == (0, result[axis + 1]) and axis == len(box) - 3:
+            continue
         stride, reach = attributes["strides"][axis], (views.shape_of(weights)[axis] - 1) * attributes["dilations"][axis]
         wanted = start * stride - before[axis]
         source[axis + 1] = _inside(wanted, (size - 1) * stride + reach + 1, shape[axis + 1])

@@ -8,23 +8,20 @@ then exist only a tile at a time, in each thread's scratch memory.
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Sequence
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.operations import Block, Operation, Region, Value, entry_function
-from tensorkiln.ir.types import TensorType
+from tensorkiln.ir.operations import Block, Operation, entry_function
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
+from tensorkiln.passes.dataflow import Dataflow
 from tensorkiln.passes.fold import is_constant
 from tensorkiln.passes.products import stored
 from tensorkiln.passes.rewriting import rewrite
-from tensorkiln.passes.slicing import SLICEABLE, Box, Slicer, whole
+from tensorkiln.passes.slicing import SLICEABLE, in_tiles
 from tensorkiln.primitives import Tensor, views
-from tensorkiln.primitives.elementwise import POINTWISE
-from tensorkiln.primitives.graph import active_graph, tensor_type
-from tensorkiln.primitives.tensor import emit
+from tensorkiln.primitives.graph import tensor_type
 
 _HEAVY = ("tk.contract", "tk.conv")
 # Fewer rows than this do not pay for reading the other operand.
@@ -32,7 +29,6 @@ _MIN_ROWS = 24
 # Enough strips of an image for several threads, though each computes again the rows that it shares.
 _MIN_STRIPS = 7
 _MAX_RECOMPUTED = 0.3
-_MAX_EPILOGUE = 40
 
 
 def tile(module: Operation, context: Context) -> Operation:
@@ -59,57 +55,33 @@ class _Chains:
 
     def __init__(self, body: Block, cache: int) -> None:
         self._cache = cache
-        self._operations = list(body.walk())
-        self._position = {operation: position for position, operation in enumerate(self._operations)}
-        self._block = {
-            operation: block
-            for parent in self._operations
-            for block in parent.blocks()
-            for operation in block.operations
-        }
-        self._users: dict[Value, list[Operation]] = defaultdict(list)
-        for operation in self._operations:
-            for operand in operation.operands:
-                self._users[operand].append(operation)
+        self._flow = Dataflow(body)
         self.ending_at: dict[Operation, list[Operation]] = {}
         taken: set[Operation] = set()
-        for operation in reversed(self._operations):
+        for operation in reversed(self._flow.operations):
             if operation.name in _HEAVY and operation not in taken:
-                epilogue = self._epilogue(operation)
+                epilogue = self._flow.epilogue(operation)
                 if (feeding := self._feeding(operation, epilogue)) and taken.isdisjoint(epilogue):
                     self.ending_at[epilogue[-1]] = feeding + epilogue
                     taken.update(feeding + epilogue)
 
     def wanted_order(self, last: Operation) -> Sequence[int]:
         """The order of axes in which the result's only user wants it, so that it can be written that way."""
-        users, rank = self._users[last.result], tensor_type(last.result).rank
+        users, rank = self._flow.users[last.result], tensor_type(last.result).rank
         order = views.memory_order(users[0].result) if len(users) == 1 and users[0].name == "tk.view" else None
         is_usable = order is not None and len(order) == rank and order[-1] == rank - 1
         return [order.index(axis) for axis in range(rank)] if order and is_usable else range(rank)
-
-    def _epilogue(self, heavy: Operation) -> list[Operation]:
-        """`heavy` and the elementwise operations after it, up to the last point where one value holds all."""
-        chain, length, waiting = [heavy], 1, set(self._users[heavy.result])
-        while waiting and len(chain) < _MAX_EPILOGUE:
-            following = min(waiting, key=self._position.__getitem__)
-            if following.name not in POINTWISE or self._block.get(following) is not self._block.get(heavy):
-                break
-            waiting.remove(following)
-            chain.append(following)
-            length = length if waiting else len(chain)
-            waiting.update(self._users[following.result])
-        return chain[:length]
 
     def _feeding(self, heavy: Operation, epilogue: list[Operation]) -> list[Operation]:
         """What leads from earlier large products to the rows of `heavy`, and is needed for nothing else."""
         region, has_halo = set(epilogue), heavy.name == "tk.conv"
         # Attention's epilogue divides by a sum of what it multiplies.
         beside = [x for operation in epilogue[1:] for x in operation.operands] if _batch_rank(heavy) else []
-        pending = sorted(-self._position[x.producer] for x in (*heavy.operands[:1], *beside) if x.producer)
+        pending = sorted(-self._flow.position[x.producer] for x in (*heavy.operands[:1], *beside) if x.producer)
         while pending:
-            operation = self._operations[-heapq.heappop(pending)]
-            is_private = operation.name in SLICEABLE and region.issuperset(self._users[operation.result])
-            if operation in region or not is_private or self._block.get(operation) is not self._block.get(heavy):
+            operation = self._flow.operations[-heapq.heappop(pending)]
+            is_private = operation.name in SLICEABLE and region.issuperset(self._flow.users[operation.result])
+            if operation in region or not is_private or not self._flow.share_a_block(operation, heavy):
                 continue
             if operation.name in _HEAVY and not (
                 _batch_rank(operation) == _batch_rank(heavy) and self._is_worth_including(operation)
@@ -126,9 +98,9 @@ class _Chains:
             has_halo |= operation.name == "tk.conv"
             for operand in operation.operands[:1] if operation.name in _HEAVY else operation.operands:
                 if operand.producer is not None:
-                    heapq.heappush(pending, -self._position[operand.producer])
+                    heapq.heappush(pending, -self._flow.position[operand.producer])
         kept: dict[Operation, None] = {}
-        for operation in sorted(region - {*epilogue}, key=self._position.__getitem__):
+        for operation in sorted(region - {*epilogue}, key=self._flow.position.__getitem__):
             if operation.name in _HEAVY or any(operand.producer in kept for operand in operation.operands):
                 kept[operation] = None
         return list(kept) if self._is_cheap_to_share([*kept, heavy]) else []
@@ -160,14 +132,6 @@ def _batch_rank(heavy: Operation) -> int:
     return int(heavy.attributes.get("batch_rank", 0))
 
 
-def _named(value: Dim) -> Dim:
-    if isinstance(value, int):
-        return value
-    name = active_graph().fresh_symbol()
-    active_graph().effect("tk.define", (), binds=(name,), value=value)
-    return name
-
-
 def _choose_rows(region: list[Operation], axis: int, cache: int) -> Dim:
     """As many rows along `axis` as keep a tile's tensors in half the cache, shared out evenly."""
     shape, heavy = views.shape_of(region[-1].result), [operation for operation in region if operation.name in _HEAVY]
@@ -182,26 +146,6 @@ def _choose_rows(region: list[Operation], axis: int, cache: int) -> Dim:
 
 
 def _tile(last: Operation, region: list[Operation], order: Sequence[int], cache: int) -> Tensor:
-    graph, type = active_graph(), tensor_type(last.result)
-    heavy = next(operation for operation in reversed(region) if operation.name in _HEAVY)
+    type, heavy = tensor_type(last.result), next(x for x in reversed(region) if x.name in _HEAVY)
     axis = 1 if type.rank == 4 and not _batch_rank(heavy) else max(type.rank - 2, 0)
-    extent, rows = type.shape[axis], _named(_choose_rows(region, axis, cache))
-    counts = (*type.shape[:axis], dims.ceildiv(extent, dims.maximum(rows, 1)))
-    filled = Operation("tk.empty", (), [TensorType(type.dtype, tuple(type.shape[at] for at in order))], graph.location)
-    graph.append(filled)
-    task = graph.fresh_symbol()
-    with graph.nested(Block()) as body:
-        *leading, block = (
-            0 if count == 1 else at for at, count in zip(dims.unflatten_index(task, counts), counts, strict=True)
-        )
-        # The last tile steps back to be as large as the others. What it then writes twice is the same both times.
-        start = _named(dims.minimum(block * rows, extent - rows))
-        box: Box = (*((_named(at), 1) for at in leading), (start, rows), *whole(type.shape[axis + 1 :]))
-        piece = Slicer(set(region))(last.result, box).transpose(order)
-        written = emit("insert", [Tensor(filled.result), piece], offsets=tuple(box[at][0] for at in order))
-        graph.effect("tk.yield", [written.value])
-    attributes = {"tasks": dims.product(counts), "task": task}
-    tiles = graph.append(
-        Operation("tk.tiles", filled.results, [filled.result.type], graph.location, attributes, [Region(body)])
-    )
-    return Tensor(tiles.result).transpose([order.index(at) for at in range(type.rank)])
+    return in_tiles(region, (*(1,) * axis, _choose_rows(region, axis, cache)), order)

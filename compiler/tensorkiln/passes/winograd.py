@@ -34,7 +34,7 @@ Matrix = Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
-class _Form:
+class Form:
     """The matrices that evaluate an input tile and a filter at some points, and interpolate the product.
 
     They give `multiple` times the convolution.
@@ -48,12 +48,12 @@ class _Form:
 
 # At 0, ±1 and infinity; and at 0, ±1, ±2 and infinity.
 _FORMS = (
-    _Form(
+    Form(
         ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, -1, 0, 1)),
         ((1, 0, 0), (1 / 2, 1 / 2, 1 / 2), (1 / 2, -1 / 2, 1 / 2), (0, 0, 1)),
         ((1, 1, 1, 0), (0, 1, -1, 1)),
     ),
-    _Form(
+    Form(
         (
             *((4, 0, -5, 0, 1, 0), (0, -4, -4, 1, 1, 0), (0, 4, -4, -1, 1, 0)),
             *((0, -2, -1, 2, 1, 0), (0, 2, -1, -2, 1, 0), (0, 4, 0, -5, 0, 1)),
@@ -85,11 +85,19 @@ def use_winograd(module: Operation, context: Context) -> Operation:
     return rewrite(module, partial(_rewrite, context.target))
 
 
+def float_form(conv: Operation, target: Target) -> Form | None:
+    """The form that a convolution of floats will take, if any."""
+    is_suitable = tensor_type(conv.result).dtype is F32 and is_constant(conv.operands[1])
+    return _choose_form(conv, _FORMS, Packer(target), Packer(target)) if is_suitable else None
+
+
 def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    if operation.name != "tk.conv" or operands[0].dtype is not F32:
-        return None
-    form = _choose_form(operation, _FORMS, Packer(target), Packer(target))
-    if form is None or not is_constant(operands[1].value):
+    form = float_form(operation, target) if operation.name == "tk.conv" else None
+    return None if form is None else convolve_floats(form, target, operation, operands)
+
+
+def convolve_floats(form: Form, target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    if operation.name != "tk.conv":
         return None
     return _convolve(operation, form, Packer(target), _padded(operation, form, operands[0], 0), operands[1])
 
@@ -102,7 +110,7 @@ def convolve_bytes(conv: Operation, x: Tensor, zero: Tensor, weights: Tensor, di
     if _choose_form(conv, _WHOLE_FORMS, packer, direct) is None or not is_constant(weights.value):
         return None
     sizes = np.abs(contents(weights.value))
-    largest, total = int(sizes.max()), UINT8.highest * int(sizes.sum((0, 1, 2)).max())
+    largest, total = int(sizes.max()), int(UINT8.highest * sizes.sum((0, 1, 2)).max())
     fitting = [
         form
         for form in _WHOLE_FORMS
@@ -116,11 +124,11 @@ def convolve_bytes(conv: Operation, x: Tensor, zero: Tensor, weights: Tensor, di
     return _convolve(conv, form, packer, centred, weights) * (inverse - (inverse >> 31 << 32)) >> _twos(form)
 
 
-def _twos(form: _Form) -> int:
+def _twos(form: Form) -> int:
     return (form.multiple & -form.multiple).bit_length() - 1
 
 
-def _choose_form(conv: Operation, forms: Sequence[_Form], packer: Packer, direct: Packer) -> _Form | None:
+def _choose_form(conv: Operation, forms: Sequence[Form], packer: Packer, direct: Packer) -> Form | None:
     weights, vector_bytes = tensor_type(conv.operands[1]), packer.target.vector_bytes
     is_plain = conv.attributes["strides"] == conv.attributes["dilations"] == (1, 1) and conv.attributes["groups"] == 1
     if not (forms and is_plain and weights.is_static and weights.shape[:2] == (3, 3)):
@@ -145,17 +153,17 @@ def _transform(x: Tensor, matrix: Matrix) -> Tensor:
     return emit("transform", [x], matrix=tuple(tuple(map(float, row)) for row in matrix))
 
 
-def _tile_counts(conv: Operation, form: _Form) -> list[Dim]:
+def _tile_counts(conv: Operation, form: Form) -> list[Dim]:
     return [dims.ceildiv(size, len(form.outputs)) for size in tensor_type(conv.result).shape[1:3]]
 
 
-def _padded(conv: Operation, form: _Form, x: Tensor, fill: Operand) -> Tensor:
+def _padded(conv: Operation, form: Form, x: Tensor, fill: Operand) -> Tensor:
     before, sides = conv.attributes["before"], [count * len(form.outputs) + 2 for count in _tile_counts(conv, form)]
     after = [side - start - size for side, start, size in zip(sides, before, x.shape[1:3], strict=True)]
     return stored(x.pad((0, *before, 0), (0, *after, 0), fill))
 
 
-def _convolve(conv: Operation, form: _Form, packer: Packer, padded: Tensor, weights: Tensor) -> Tensor:
+def _convolve(conv: Operation, form: Form, packer: Packer, padded: Tensor, weights: Tensor) -> Tensor:
     shape, counts = tensor_type(conv.result).shape, _tile_counts(conv, form)
     step, span = len(form.outputs), len(form.inputs)
     patches = windows_at(padded, counts, (span, span), (step, step), (1, 1))

@@ -53,3 +53,8 @@ def test_strided_slices_read_the_right_elements(step):
     )
     for size in (1, 31, 32, 63, 200):
         np.testing.assert_array_equal(compiled.run(random_array(size))[0], random_array(size)[::step])
+
+
+def test_a_softmax_over_an_axis_of_size_0_stores_nothing():
+    compiled = compile_for(None, text_model("(float[3, 0] x) => (y) { e = Softmax(x) y = Neg(e) }"))
+    assert compiled.run(np.zeros((3, 0), np.float32))[0].shape == (3, 0)

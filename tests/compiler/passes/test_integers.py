@@ -90,7 +90,8 @@ def test_sdot_is_exact_under_emulation(tensorkiln):
 def test_winograd_is_exact_for_bytes_at_the_extremes(size, channels, largest, points):
     weights = np.clip(random_array(48, channels, 3, 3, dtype=np.int8), -largest, largest)
     weights[0], weights[1] = largest, -largest
-    text = f"(uint8[2, {channels}, {size}, {size}] x, uint8 zero) => (y) {{ y = ConvInteger<pads=[1, 1, 1, 1]>(x, w, zero) }}"
+    text = f"""(uint8[2, {channels}, {size}, {size}] x, uint8 zero) => (y) {{
+        y = ConvInteger<pads=[1, 1, 1, 1]>(x, w, zero) }}"""
     model, x = text_model(text, constants={"w": weights}), random_array(2, channels, size, size, dtype=np.uint8)
     compiled = compile_for(None, model, "--target-cpu=x86-64-v3")
     assert re.search(rf'"tk.transform".*-> tensor<{points}x{points}x.*i16>', compiled.dumps["fuse"])
@@ -104,7 +105,8 @@ def test_a_residual_sum_takes_a_requantised_product_without_storing_it(zero):
     name = zero.dtype.name
     text = f"""({name}[30, 16] q) => (y) {{
         x = DequantizeLinear(q, unit, zero) weights = DequantizeLinear(w, unit) product = MatMul(x, weights)
-        narrow = QuantizeLinear(product, scale, zero) wide = DequantizeLinear(narrow, scale, zero) y = Add(x, wide) }}"""
+        narrow = QuantizeLinear(product, scale, zero) wide = DequantizeLinear(narrow, scale, zero)
+        y = Add(x, wide) }}"""
     weights = random_array(16, 16, dtype=np.int8) // 64
     constants = {"w": weights, "unit": np.float32(0.3), "scale": np.float32(0.3 * 0.3 * 7), "zero": zero}
     model, q = text_model(text, constants=constants), random_array(30, 16, dtype=zero.dtype.type)

@@ -33,3 +33,14 @@ def test_a_large_addend_still_cancels():
     constants = {"w": np.eye(8, dtype=np.float32), "b": np.float32(-1e5), "k": np.float32(33.3)}
     model = text_model("(float[4, 8] x) => (y) { p = MatMul(x, w) d = Add(p, b) y = Mul(d, k) }", constants=constants)
     assert_matches_oracle(model, [np.full((4, 8), 1e5, np.float32) + np.arange(8, dtype=np.float32) / 8])
+
+
+def test_a_sigmoid_after_a_product_keeps_its_digits_and_its_ends():
+    weights = {"w": np.ones((1, 2), np.float32)}
+    compiled = compile_for(
+        None, text_model("(float[N, 1] x) => (y) { h = MatMul(x, w) y = Sigmoid(h) }", constants=weights)
+    )
+    assert compiled.count('"tk.decay"') == 1
+    x = np.float32([*np.linspace(-85, 85, 5001), -1e4, 1e4, -np.inf, np.inf, np.nan])
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(compiled.run(x[:, None])[0][:, 0], 1 / (1 + np.exp(-np.float64(x))), rtol=1e-5)

@@ -21,3 +21,12 @@ def test_a_pool_along_the_vectors_reads_a_padded_copy():
     compiled, x = compile_for(None, model), random_array(1, 3, 20, 37)
     assert compiled.count('"tk.copy"') == 1
     assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]))
+
+
+def test_a_group_normalisation_after_a_convolution_gathers_nothing():
+    text = """(float[1, 3, 12, 12] x) => (y) {
+        c = Conv(x, w) groups = Reshape(c, shape) y = InstanceNormalization(groups, scale, scale) }"""
+    model = text_model(text, constants={"w": random_array(32, 3, 1, 1), "shape": [1, 8, -1], "scale": random_array(8)})
+    compiled, x = compile_for(None, model), random_array(1, 3, 12, 12)
+    assert "masked.gather" not in compiled.dumps["llvm"]
+    assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]))
