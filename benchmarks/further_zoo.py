@@ -157,19 +157,18 @@ def _source(name: str, path: Path) -> Path:
     return zoo.build(name, path.parents[1]) / "model.onnx"
 
 
-def _save_with(operators: set[str], model: onnx.ModelProto, path: Path) -> None:
+def _save_with(operators: set[str], rewritten: Any, path: Path) -> None:
     """ONNX Runtime's tools leave a model as it is, without a word, where they find nothing that they know."""
-    if missing := operators - {node.op_type for node in model.graph.node}:
+    if missing := operators - {node.op_type for node in rewritten.nodes()}:
         raise LookupError(f"the rewritten model has no {', '.join(sorted(missing))}")
-    onnx.save(model, path)
+    rewritten.save_model_to_file(str(path))
 
 
 def _optimise_minilm(path: Path, inputs: Inputs) -> None:
     from onnxruntime.transformers.optimizer import optimize_model
 
     optimised = optimize_model(str(_source("minilm", path)), "bert", num_heads=12, hidden_size=384, opt_level=0)
-    optimised.topological_sort()
-    _save_with({"Attention", "BiasGelu", "EmbedLayerNormalization", "SkipLayerNormalization"}, optimised.model, path)
+    _save_with({"Attention", "BiasGelu", "EmbedLayerNormalization", "SkipLayerNormalization"}, optimised, path)
 
 
 def _with_constant_matmuls(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -197,7 +196,7 @@ def _quantise_gpt2(path: Path, inputs: Inputs) -> None:
 
     quantiser = MatMulNBitsQuantizer(_with_constant_matmuls(onnx.load(_source("distilgpt2", path))), block_size=32)
     quantiser.process()
-    _save_with({"MatMulNBits"}, quantiser.model.model, path)
+    _save_with({"MatMulNBits"}, quantiser.model, path)
 
 
 def _copy_minilm(path: Path, inputs: Inputs) -> None:
