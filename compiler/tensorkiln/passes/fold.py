@@ -18,6 +18,8 @@ from tensorkiln.primitives.graph import MAX_EAGER, active_graph, tensor_type
 
 # The widest panel pads a single column to this many.
 _MAX_PADDING = 128
+# Weights that no kernel can unpack for itself are better stored whole than unpacked on every run.
+_MAX_UNPACKING = 8
 # A table of positions or a causal mask is worth its space in the library up to this many elements.
 _MAX_TABLE = 1 << 18
 _MAY_GROW = ("tk.pad", "tk.copy", "tk.transform")
@@ -59,6 +61,7 @@ class _Recipe:
 
 def fold(module: Operation, context: Context) -> Operation:
     recipes: dict[Value, _Recipe] = {}
+    in_weights = _ingredients_of_weights(module)
 
     def rule(operation: Operation, operands: list[Tensor]) -> Tensor | None:
         type, ingredients = tensor_type(operation.result), [_recipe_of(x.value, recipes) for x in operands]
@@ -68,7 +71,8 @@ def fold(module: Operation, context: Context) -> Operation:
         count = dims.bounds(type.count)[0]
         information = sum(recipe.information for recipe in known)
         recipe = _Recipe(operation.name, known, operation.attributes, type, min(information, count))
-        room = max(information * (_MAX_PADDING if operation.name in _MAY_GROW else 1), MAX_EAGER)
+        growth = _MAX_PADDING if operation.name in _MAY_GROW else _MAX_UNPACKING if operation in in_weights else 1
+        room = max(information * growth, MAX_EAGER)
         # A view that repeats elements stays a view, though what is computed from it may still fold.
         if operation.name in ("tk.view", "tk.reshape", "tk.iota") and count > information:
             if count <= max(room, _MAX_TABLE) or known:
@@ -81,6 +85,16 @@ def fold(module: Operation, context: Context) -> Operation:
         return Tensor(folded)
 
     return rewrite(module, rule)
+
+
+def _ingredients_of_weights(module: Operation) -> set[Operation]:
+    found: set[Operation] = set()
+    pending = [operation.operands[1] for operation in module.walk() if operation.name in ("tk.contract", "tk.conv")]
+    while pending:
+        if (producer := pending.pop().producer) is not None and producer not in found:
+            found.add(producer)
+            pending += producer.operands
+    return found
 
 
 def is_constant(value: Value) -> bool:

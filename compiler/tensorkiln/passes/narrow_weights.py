@@ -69,11 +69,27 @@ class _Packing:
         axes = [axis for axis, entry in enumerate(index) if axis_name(1) in dims.symbols_of(entry)]
         if not axes:
             return x.at(self.shape, lambda at: apply_map(index, (at[1], 0)))
-        if len(axes) > 1 or dims.symbol_name(index[axes[0]]) is None or x.shape[axes[0]] != self.columns:
+        if len(axes) > 1:
             return None
+        if dims.symbol_name(index[axes[0]]) is None or x.shape[axes[0]] != self.columns:
+            return self._with_column_axis(x, index, axes[0])
         self.bytes += dims.bounds(x.count)[0] * x.dtype.size
         moved, rest = x.move_axis(axes[0], -1), index[: axes[0]] + index[axes[0] + 1 :]
         nothing = (0,) * x.rank
         padded = moved.pad(nothing, replace_at(nothing, x.rank - 1, panels * width - self.columns))
         packed = emit("copy", [padded.reshape((*moved.shape[:-1], panels, width)).move_axis(-2, 0)])
         return packed.at(self.shape, lambda at: (at[0], *apply_map(rest, (at[1], 0)), at[2]))
+
+    def _with_column_axis(self, x: Tensor, index: Shape, axis: int) -> Tensor | None:
+        """Scales that are stored flat first get an axis that is just the columns."""
+        depth, column = axis_symbols((self.shape[1], self.columns))
+        by_column = dims.substitute(index[axis], {axis_name(0): 0})
+        by_depth = index[axis] - by_column
+        if axis_name(1) in dims.symbols_of(by_depth) or not dims.never_negative(by_depth) or self.columns == 1:
+            return None
+        shape = (*x.shape[:axis], self.columns, dims.bounds(by_depth)[1] + 1, *x.shape[axis + 1 :])
+
+        def source(at: Shape) -> Shape:
+            return (*at[:axis], apply_map((by_column,), (depth, at[axis]))[0] + at[axis + 1], *at[axis + 2 :])
+
+        return self._constant(x.at(shape, source), (*index[:axis], column, by_depth, *index[axis + 1 :]))

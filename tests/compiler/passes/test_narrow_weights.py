@@ -21,6 +21,10 @@ FORMS = {
             "zero": random_array(COLUMNS, 4, dtype=np.uint8),
         },
     ),
+    "nibbles with flat scales": (
+        f"y = com.microsoft.MatMulNBits<K={DEPTH}, N={COLUMNS}, block_size=32>(x, w, scale)",
+        {"w": random_array(COLUMNS, 8, 16, dtype=np.uint8), "scale": random_array(COLUMNS * 8)},
+    ),
 }
 
 
@@ -45,3 +49,16 @@ def test_weights_that_only_repeat_a_small_constant_are_packed_whole(op, rows, ar
         random_array(8, DEPTH),
     )
     assert_outputs(compile_for(None, model).run(x), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)
+
+
+@pytest.mark.parametrize(("depth", "groups"), [(240, None), (256, np.arange(256, dtype=np.int32) % 16)])
+def test_weights_that_cannot_stay_narrow_are_unpacked_once_and_not_on_every_run(depth, groups):
+    constants = {"w": random_array(2000, depth // 16, 8, dtype=np.uint8), "scale": random_array(2000, depth // 16)}
+    constants |= {} if groups is None else {"groups": groups}
+    operands = "x, w, scale" + ', "", groups' * (groups is not None)
+    text = f"""(float[3, {depth}] x) => (y) {{
+        y = com.microsoft.MatMulNBits<K={depth}, N=2000, block_size=16>({operands}) }}"""
+    model, x = text_model(text, domains={"com.microsoft": 1}, constants=constants), random_array(3, depth)
+    compiled = compile_for(None, model)
+    assert compiled.count('"tk.fused"') == 1
+    assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)

@@ -75,7 +75,7 @@ def matmul_n_bits(
         return add_bias(full((*a.shape[:-1], N), 0, a.dtype), bias)
     packed, per_byte = b.reshape((N, blocks * block_size * bits // 8)), 8 // bits
     # Written elementwise, the fields can stay packed until the product's kernel reads them.
-    places = tabulate((1, K), lambda index: index[1] % per_byte * bits).cast(INT32)
+    places = tabulate((N, K), lambda index: index[1] % per_byte * bits).cast(INT32)
     values = packed.at((N, K), lambda index: (index[0], index[1] // per_byte)).cast(INT32) >> places & (1 << bits) - 1
 
     def per_weight(x: Tensor) -> Tensor:
