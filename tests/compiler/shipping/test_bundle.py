@@ -66,7 +66,9 @@ def test_any_text_as_a_name_stays_text_in_the_header_and_the_example(tmp_path):
 
 def test_a_bundle_with_a_weights_file_finds_it(tmp_path):
     bundle = ship(scaler(tmp_path, 2, external_weights=True), tmp_path / "bundle", ([X], [2 * X]))
-    assert run(bundle / "selftest").endswith("passed\n")
+    *_, memory, verdict = run(bundle / "selftest").splitlines()
+    # Its own peak, and not that of the large process that started it.
+    assert (verdict, 0 < float(memory.split()[2]) < 20) == ("passed", True)
     assert "5 values" in run_example(bundle)
 
 
