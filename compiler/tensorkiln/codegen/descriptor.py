@@ -84,7 +84,7 @@ class _Constants:
         llvm_target = binding.Target.from_triple(target.triple)
         with (
             binding.create_context() as context,
-            llvm_target.create_target_machine(opt=0, reloc="pic", codemodel="small") as machine,
+            llvm_target.create_target_machine(target.cpu, target.features, 0, "pic", "small") as machine,
         ):
             header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"'
             with binding.parse_assembly("\n".join([header, *self.lines]), context) as module:

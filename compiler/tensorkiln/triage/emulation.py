@@ -78,7 +78,9 @@ def _find_emulator(platform: Platform) -> list[str]:
     libraries = Path(os.environ.get("QEMU_LD_PREFIX") or f"/usr/{platform.architecture}-linux-gnu")
     if not libraries.is_dir():
         raise CannotRunError(f"{name} needs that platform's C library in {libraries}, or in $QEMU_LD_PREFIX")
-    return [emulator, "-cpu", "max", "-L", str(libraries)]
+    # Elsewhere the default is the fullest CPU already, and an older qemu may have none of this name.
+    cpu = ["-cpu", "max"] if platform.architecture == "x86_64" else []
+    return [emulator, *cpu, "-L", str(libraries)]
 
 
 def _numbers(*numbers: int) -> bytes:
