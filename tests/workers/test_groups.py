@@ -26,6 +26,13 @@ def test_a_group_resolves_when_all_its_cases_pass_and_regresses_only_on_the_main
     assert bot.states()[COS] == "resolved", "its only case was removed"
 
 
+def test_an_earlier_run_that_ends_later_fixes_nothing(bot):
+    bot.start("a")
+    bot.report({"a": failed("Sin")})
+    bot.work(passed())
+    assert bot.states() == {SIN: "open"}
+
+
 def test_a_chosen_state_holds_until_the_failure_returns_unless_it_is_ignored(bot):
     bot.report({"a": failed("Sin"), "b": failed("Cos")})
     for fingerprint, state in ((SIN, "resolved"), (COS, "ignored")):

@@ -12,8 +12,7 @@ from sqlalchemy import distinct, func, or_, select
 from sqlalchemy.orm import Session
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln_workers.groups.tracking import TREND_DAYS, group_of
-from tensorkiln_workers.records import Result
+from tensorkiln_workers.groups.tracking import TREND_DAYS, group_of, parts_of
 from tensorkiln_workers.refusals import NotFoundError
 from tensorkiln_workers.store.database import Database
 from tensorkiln_workers.store.run_tables import Group, GroupState, Sighting
@@ -109,8 +108,7 @@ def count_models(database: Database, project: str, id: str) -> int:
 
 def group_ids_of(job: Job) -> list[str]:
     """An MLIR file may fail in several ways, one for each split."""
-    parts = Result.model_validate(job.result).parts() if job.result and job.kind != "reduce" else ()
-    return list(dict.fromkeys(filter(None, map(group_of, parts))))
+    return list(dict.fromkeys(filter(None, map(group_of, parts_of(job)))))
 
 
 def trend(group: Group) -> list[int]:

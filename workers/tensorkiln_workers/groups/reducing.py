@@ -9,11 +9,11 @@ from sqlalchemy import select, update
 from tensorkiln.diagnostics import Outcome
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.groups.queries import group_ids_of
-from tensorkiln_workers.groups.tracking import group_of
+from tensorkiln_workers.groups.tracking import group_of, parts_of
 from tensorkiln_workers.jobs.queries import find_job, load_job
 from tensorkiln_workers.jobs.submission import Priority, Submission, admit, submit
+from tensorkiln_workers.kinds.case import Test
 from tensorkiln_workers.kinds.reduce import Reduce, ReduceRequest
-from tensorkiln_workers.records import Result
 from tensorkiln_workers.refusals import ConflictError
 from tensorkiln_workers.settings import Settings
 from tensorkiln_workers.store.run_tables import Group, Sighting
@@ -63,10 +63,9 @@ def reduce_new_groups(deployment: Deployment) -> None:
 
 
 def _reduction_of(failed: Job, group: str, settings: Settings) -> Submission:
-    parts = Result.model_validate(failed.result).parts()
-    split = next((part.split for part in parts if group_of(part) == group), None)
+    split = next((part.split for part in parts_of(failed) if group_of(part) == group), None)
     # The search stops by itself, with the smallest that it has, well before the job's time is up.
     seconds = min(settings.reduce_seconds, settings.max_job_seconds / 2)
-    choices = {"seconds": None, "split": split or 1, "search_seconds": seconds, "is_case": failed.kind == "test"}
+    choices = {"seconds": None, "split": split or 1, "search_seconds": seconds, "is_case": failed.kind == Test.name}
     request = ReduceRequest.model_validate(failed.request | choices)
     return replace(Submission.like(failed), kind=Reduce.name, request=request)

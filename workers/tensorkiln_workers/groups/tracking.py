@@ -15,6 +15,7 @@ from tensorkiln.triage.fingerprints import operator_of
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.digests import digest
+from tensorkiln_workers.kinds.reduce import Reduce
 from tensorkiln_workers.records import Result
 from tensorkiln_workers.store.database import in_batches
 from tensorkiln_workers.store.run_tables import Group, GroupState, Sighting
@@ -41,6 +42,11 @@ class Observation:
     def failures(self) -> list[tuple[str, Measurement]]:
         return [(mark, part) for part in self.parts if (mark := part.fingerprint)]
 
+    def can_fix(self, seen: Sighting) -> bool:
+        """Runs may end out of turn, and a pass at an earlier commit fixes nothing."""
+        is_earlier = self.run_id is not None and seen.run_id is not None and self.run_id < seen.run_id
+        return self.side_branch == seen.side_branch and not is_earlier
+
 
 def group_id(fingerprint: str) -> str:
     return digest(fingerprint)[:16]
@@ -50,11 +56,15 @@ def group_of(part: Measurement) -> str | None:
     return part.fingerprint and group_id(part.fingerprint)
 
 
+def parts_of(job: Job) -> Sequence[Measurement]:
+    """What passed or failed in it. A reduction's own failure says nothing of a model."""
+    return Result.model_validate(job.result).parts() if job.result and job.kind != Reduce.name else ()
+
+
 def observe_job(session: Session, job: Job) -> None:
     """A job outside any run speaks for every subject that had its very inputs, which is how a retry fixes a case."""
-    if job.kind == "reduce":
+    if not (parts := parts_of(job)):
         return
-    parts = Result.model_validate(job.result).parts()
     alike = session.scalars(select(Sighting).filter_by(project=job.project, cache_key=job.cache_key))
     subjects = {seen.subject: seen for seen in alike if job.retry_of or seen.side_branch == job.side_branch}
     observations = [
@@ -81,7 +91,7 @@ def observe(session: Session, project: str, observations: Sequence[Observation])
             session.add(sightings[group.id])
             failing.add(group.id)
         for seen in sightings.values():
-            if seen.group_id not in failing and not seen.fixed and seen.side_branch == observation.side_branch:
+            if seen.group_id not in failing and not seen.fixed and observation.can_fix(seen):
                 seen.fixed = True
                 relieved.add(seen.group_id)
     _resolve_if_all_fixed(session, project, relieved)

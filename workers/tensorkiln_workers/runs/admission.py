@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, selectinload
 from tensorkiln.flag_parsing import format_flags, parse_flags
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
+from tensorkiln_workers.groups.tracking import parts_of
 from tensorkiln_workers.jobs.cache import reusable_jobs
 from tensorkiln_workers.jobs.ending import Ending, settle
 from tensorkiln_workers.jobs.submission import check_queue_depth, new_job
@@ -129,7 +130,7 @@ def _admit_cases(session: Session, run: Run, plans: Sequence[Plan], jobs: Sequen
             cached=job is not None and job.has_ended and not job.reported,
         )
         if job is None or job.has_ended:
-            ended.append(Ended(row, job, plan.measurements or Result.model_validate(job and job.result).parts()))
+            ended.append(Ended(row, job, plan.measurements if job is None or job.reported else parts_of(job)))
         else:
             session.add(row)
     record(session, run, ended)

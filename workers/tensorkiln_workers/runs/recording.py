@@ -13,8 +13,7 @@ from tensorkiln.triage.expectations import ExpectedFailure, ListedFailure, find_
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln.triage.results import CaseResult, Verdict
 from tensorkiln_workers.digests import digest
-from tensorkiln_workers.groups.tracking import Observation, observe
-from tensorkiln_workers.records import Result
+from tensorkiln_workers.groups.tracking import Observation, observe, parts_of
 from tensorkiln_workers.runs.comparison import compare_with_baseline
 from tensorkiln_workers.store.run_tables import Delivery, Run, RunResult, RunState, RunVerdict
 from tensorkiln_workers.store.tables import Job, now
@@ -37,7 +36,7 @@ def record_job(session: Session, job: Job) -> bool:
         return False
     session.delete(row)
     session.flush()
-    record(session, session.get_one(Run, row.run_id), [Ended(row, job, Result.model_validate(job.result).parts())])
+    record(session, session.get_one(Run, row.run_id), [Ended(row, job, parts_of(job))])
     return True
 
 
@@ -57,7 +56,8 @@ def record(session: Session, run: Run, ended: Sequence[Ended]) -> None:
     run.builds = sorted({*run.builds, *(row.build for row in rows if row.build)})
     if not run.pending:
         removed = compare_with_baseline(session, run)
-        observe(session, run.project, [Observation(_subject(run, row), run.side_branch) for row in removed])
+        gone = [Observation(_subject(run, row), run.side_branch, run_id=run.id) for row in removed]
+        observe(session, run.project, gone)
         has_failed = any(run.counts.get(verdict) for verdict in Verdict if not verdict.is_good)
         run.verdict = RunVerdict.FAILED if has_failed else RunVerdict.PASSED
         end_run(session, run, RunState.DONE)

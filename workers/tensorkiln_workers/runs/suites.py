@@ -1,4 +1,4 @@
-"""What a bot sends to start a run. The command line builds it too, so it needs no database."""
+"""What a bot and the service tell each other of a run. The command line imports this, so it needs no database."""
 
 from __future__ import annotations
 

@@ -35,6 +35,8 @@ class Failures:
         advice = (
             f"the operator can raise TENSORKILN_MAX_{setting}" if setting else "retry once the operator frees space"
         )
+        if resource == "time":
+            advice += "; a case of a run also has its own timeout"
         return Result.failure(Outcome.LIMIT, code, message, self.name, stage=self.stage, help=advice)
 
     def died(self, exit_code: int, last_words: str) -> Result:
