@@ -25,9 +25,9 @@ def lanes_of(dtype: DType, target: Target) -> int:
     return max(target.vector_bytes // dtype.size, 1)
 
 
-def typical(size: Dim) -> int:
+def typical(size: Dim, symbol: int = _TYPICAL_SYMBOL) -> int:
     """A number to plan with, for a size that may not be known."""
-    guessed = dims.substitute(size, dict.fromkeys(dims.symbols_of(size), _TYPICAL_SYMBOL))
+    guessed = dims.substitute(size, dict.fromkeys(dims.symbols_of(size), symbol))
     assert isinstance(guessed, int)
     return guessed
 

@@ -19,10 +19,11 @@ from tensorkiln.primitives.graph import MAX_EAGER, active_graph, tensor_type
 # The widest panel pads a single column to this many.
 _MAX_PADDING = 128
 # Weights that no kernel can unpack for itself are better stored whole than unpacked on every run.
-_MAX_UNPACKING = 8
+_MAX_UNPACKING = 16
 # A table of positions or a causal mask is worth its space in the library up to this many elements.
 _MAX_TABLE = 1 << 18
 _MAY_GROW = ("tk.pad", "tk.copy", "tk.transform")
+_VIEWS = ("tk.view", "tk.reshape")
 _MAX_STEPS = 64
 
 
@@ -71,11 +72,11 @@ def fold(module: Operation, context: Context) -> Operation:
         count = dims.bounds(type.count)[0]
         information = sum(recipe.information for recipe in known)
         recipe = _Recipe(operation.name, known, operation.attributes, type, min(information, count))
-        growth = _MAX_PADDING if operation.name in _MAY_GROW else _MAX_UNPACKING if operation in in_weights else 1
-        room = max(information * growth, MAX_EAGER)
+        room = max(information * (_MAX_PADDING if operation.name in _MAY_GROW else 1), MAX_EAGER)
+        room = count if operation in in_weights else room
         # A view that repeats elements stays a view, though what is computed from it may still fold.
-        if operation.name in ("tk.view", "tk.reshape", "tk.iota") and count > information:
-            if count <= max(room, _MAX_TABLE) or known:
+        if operation.name in (*_VIEWS, "tk.iota") and count > information:
+            if operation.name == "tk.iota" and count <= max(room, _MAX_TABLE):
                 recipes[operation.result] = recipe
             return None
         if count > max(room, _MAX_TABLE if information > 1 else 0):
@@ -88,26 +89,35 @@ def fold(module: Operation, context: Context) -> Operation:
 
 
 def _ingredients_of_weights(module: Operation) -> set[Operation]:
+    """What leads to a product's constant operand, unless that mostly repeats a few numbers."""
     found: set[Operation] = set()
-    pending = [operation.operands[1] for operation in module.walk() if operation.name in ("tk.contract", "tk.conv")]
-    while pending:
-        if (producer := pending.pop().producer) is not None and producer not in found:
-            found.add(producer)
-            pending += producer.operands
+    for weights in (
+        operation.operands[1] for operation in module.walk() if operation.name in ("tk.contract", "tk.conv")
+    ):
+        steps = _steps_to(weights)
+        stored = sum(tensor_type(step.result).count for step in steps if step.name == "tk.constant")
+        if steps and dims.at_most(tensor_type(weights).count, stored * _MAX_UNPACKING) == 1:
+            found |= steps
     return found
 
 
 def is_constant(value: Value) -> bool:
     """Whether a value comes from constants alone, within a few steps."""
-    pending = [value]
+    return bool(_steps_to(value))
+
+
+def _steps_to(value: Value) -> set[Operation]:
+    """The operations that compute a constant, or none if it is not one."""
+    pending, steps = [value], set()
     for _ in range(_MAX_STEPS):
         producer = pending.pop().producer
         if producer is None or not (producer.name == "tk.constant" or _is_foldable(producer)):
-            return False
+            break
+        steps.add(producer)
         pending += producer.operands
         if not pending:
-            return True
-    return False
+            return steps
+    return set()
 
 
 def contents(value: Value) -> Array:
@@ -129,7 +139,12 @@ def _is_foldable(operation: Operation) -> bool:
 
 
 def _recipe_of(value: Value, recipes: dict[Value, _Recipe]) -> _Recipe | None:
-    if value not in recipes and value.producer is not None and value.producer.name == "tk.constant":
-        type = tensor_type(value)
-        recipes[value] = _Recipe("tk.constant", (), value.producer.attributes, type, dims.bounds(type.count)[0])
+    producer, type = value.producer, tensor_type(value)
+    if value in recipes or producer is None:
+        return recipes.get(value)
+    count = dims.bounds(type.count)[0]
+    if producer.name == "tk.constant":
+        recipes[value] = _Recipe("tk.constant", (), producer.attributes, type, count)
+    elif producer.name in _VIEWS and _is_foldable(producer) and (source := _recipe_of(producer.operands[0], recipes)):
+        recipes[value] = _Recipe(producer.name, (source,), producer.attributes, type, min(source.information, count))
     return recipes.get(value)

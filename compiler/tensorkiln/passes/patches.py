@@ -5,17 +5,22 @@ Its transformed tensors are more than twice the size of the image. Those of a pa
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.ir.types import F32
+from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.dataflow import Dataflow
-from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.passes.rewriting import Rule, rewrite
 from tensorkiln.passes.slicing import in_tiles
-from tensorkiln.passes.winograd import Form, convolve_floats, float_form
-from tensorkiln.primitives import Tensor
+from tensorkiln.passes.winograd import TYPICAL_SIDE, Form, convolve_floats, float_form
+from tensorkiln.primitives import Tensor, as_shape, views
+from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.target import Target
 
@@ -32,26 +37,52 @@ def cut_into_patches(module: Operation, context: Context) -> Operation:
     for conv in (operation for operation in flow.operations if operation.name == "tk.conv"):
         if (form := float_form(conv, target)) and (patch := _choose_patch(conv, form, target)):
             region = flow.epilogue(conv)
+            shape = _covered_shape(conv, form, patch)
+            if shape != views.shape_of(conv.result) and not _is_same_everywhere(region):
+                region = [conv]
             # Of two convolutions that are summed, the later takes the sum.
-            ending_at[region[-1]] = partial(in_tiles, region, patch, range(4), partial(convolve_floats, form, target))
+            ending_at[region[-1]] = partial(_in_patches, region, patch, shape, partial(convolve_floats, form, target))
     return rewrite(module, lambda operation, _: ending_at[operation]() if operation in ending_at else None)
 
 
-def _choose_patch(conv: Operation, form: Form, target: Target) -> tuple[int, int, int] | None:
-    """Patches start on whole tiles, so that where two overlap they round alike."""
-    height, width = tensor_type(conv.result).shape[1:3]
-    if not isinstance(height, int) or not isinstance(width, int):
-        return None
-    step, points = len(form.outputs), len(form.inputs) ** 2
+def _in_patches(region: list[Operation], patch: Shape, shape: Shape, convolve: Rule) -> Tensor:
+    covered = in_tiles(region, patch, range(4), convolve, as_shape(shape))
+    return covered.at(views.shape_of(region[-1].result), lambda index: index)
+
+
+def _covered_shape(conv: Operation, form: Form, patch: Shape) -> Shape:
+    """Patches start on whole tiles, so that where two overlap they round alike. They may reach past the image."""
+    (batch, *sides, channels), step = views.shape_of(conv.result), len(form.outputs)
+    whole = (dims.maximum(dims.ceildiv(side, step) * step, least) for side, least in zip(sides, patch[1:], strict=True))
+    return batch, *whole, channels
+
+
+def _is_same_everywhere(region: list[Operation]) -> bool:
+    """Whether the epilogue reads nothing that ends with the image."""
+    inside = {operation.result for operation in region}
+    indices = (
+        views.pull(operand, axis_symbols(views.shape_of(operand)))[1]
+        for operation in region[1:]
+        for operand in operation.operands
+        if operand not in inside
+    )
+    return all(dims.symbols_of(*index).isdisjoint(map(axis_name, (1, 2))) for index in indices)
+
+
+def _choose_patch(conv: Operation, form: Form, target: Target) -> Shape | None:
+    step, points, sides = len(form.outputs), len(form.inputs) ** 2, views.shape_of(conv.result)[1:3]
+    down, across = (typical(dims.ceildiv(side, step), TYPICAL_SIDE) for side in sides)
     depth, channels = tensor_type(conv.operands[1]).static_shape[-2:]
     most = target.l2_bytes // 2 // (points * (depth + channels) * F32.size)
-    if height % step or width % step or most < _MIN_TILES or (height // step) * (width // step) < _MIN_PATCHES * most:
+    if most < _MIN_TILES or down * across < _MIN_PATCHES * most:
         return None
     # Each patch reads all the weights. That must cost less than writing its transformed tensors out and reading them.
     if depth * channels > _COST_OF_SPILLING * most * (depth + channels):
         return None
-    across = _even_share(width // step, most)
-    return 1, _even_share(height // step, most // across) * step, across * step
+    # A square wastes the least on an image whose size is not known.
+    across = _even_share(across, most) if isinstance(sides[1], int) else math.isqrt(most)
+    down = _even_share(down, most // across) if isinstance(sides[0], int) else min(most // across, math.isqrt(most) + 1)
+    return 1, down * step, across * step
 
 
 def _even_share(count: int, most: int) -> int:

@@ -42,12 +42,15 @@ def _named(value: Dim) -> Dim:
     return name
 
 
-def in_tiles(region: Sequence[Operation], sizes: Shape, order: Sequence[int], then: Rule | None = None) -> Tensor:
+def in_tiles(
+    region: Sequence[Operation], sizes: Shape, order: Sequence[int], then: Rule | None = None, shape: Shape = ()
+) -> Tensor:
     """The region's last result, in tiles of `sizes` along its first axes, laid out in memory in `order`.
 
-    `then` may replace each operation that was cut down to a tile.
+    `then` may replace each operation that was cut down to a tile. With a `shape`, tiles go on past the result to fill it.
     """
     graph, type, sizes = active_graph(), tensor_type(region[-1].result), tuple(map(_named, sizes))
+    type = TensorType(type.dtype, shape or type.shape)
     counts = [dims.ceildiv(extent, dims.maximum(size, 1)) for extent, size in zip(type.shape, sizes, strict=False)]
     filled = Operation("tk.empty", (), [TensorType(type.dtype, tuple(type.shape[at] for at in order))], graph.location)
     graph.append(filled)

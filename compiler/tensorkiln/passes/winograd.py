@@ -79,6 +79,8 @@ _WHOLE_FORMS = (
 _PER_WEIGHT, _PER_TRANSFORMED = 0.2, 0.225
 # The estimate is rough, and the direct form is the more exact, so it wins a close call.
 _WORTHWHILE = 0.85
+# Of an image whose size is not known.
+TYPICAL_SIDE = 256
 
 
 def use_winograd(module: Operation, context: Context) -> Operation:
@@ -137,7 +139,7 @@ def _choose_form(conv: Operation, forms: Sequence[Form], packer: Packer, direct:
     images = batch if isinstance(batch, int) else 1
 
     def cycles(outputs: int, points: int, instruction: Instruction | None) -> float:
-        places = images * typical(dims.product(dims.ceildiv(size, outputs) for size in space))
+        places = images * typical(dims.product(dims.ceildiv(size, outputs) for size in space), TYPICAL_SIDE)
         size, speed = (F32.size, 1.0) if instruction is None else (instruction.weights.size, instruction.speed)
         # Arithmetic hides the wait for the weights, but not all of it where the two are alike.
         products = points * depth * width * math.hypot(places * 2 / vector_bytes / speed, size * _PER_WEIGHT)
