@@ -47,7 +47,7 @@ def in_tiles(
 ) -> Tensor:
     """The region's last result, in tiles of `sizes` along its first axes, laid out in memory in `order`.
 
-    `then` may replace each operation that was cut down to a tile. With a `shape`, tiles go on past the result to fill it.
+    `then` may replace each operation that was cut down to a tile. Tiles go past the result to fill `shape`.
     """
     graph, type, sizes = active_graph(), tensor_type(region[-1].result), tuple(map(_named, sizes))
     type = TensorType(type.dtype, shape or type.shape)
