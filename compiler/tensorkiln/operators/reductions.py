@@ -144,8 +144,8 @@ def reduce_log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
 def position_of(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
     """Where the "max" or the "min" is along an axis, which stays with size 1."""
     size = x.shape[x.axis(axis)]
-    is_best = x.equal(x.reduce(extreme, axis, keepdims=True))
-    is_best = is_best | is_nan(x) if x.dtype.is_float else is_best
+    # Written ahead of the reduction, the test for NaN joins its kernel.
+    is_best = is_nan(x) | x.equal(x.reduce(extreme, axis, keepdims=True))
     # Narrower positions fill more lanes.
     positions = arange(size, axis=axis, rank=x.rank).cast(INT32 if dims.less(size, INT32.highest) == 1 else INT64)
     candidates = where(is_best, positions, 0 if last else size)

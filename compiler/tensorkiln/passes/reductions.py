@@ -60,10 +60,12 @@ def _in_parts(reduction: Operation, x: Tensor) -> Tensor | None:
     is_trailing = all(axis in axes or size == 1 for axis, size in enumerate(x.shape[first:], first))
     if not is_trailing or dims.at_most(result.count, _FEW_RESULTS) != 1 or typical(x.count) < _WORTH_THREADS:
         return None
-    lengths = (dims.product(x.shape[axis:]) for axis in range(x.rank - 1, first, -1))
-    part = next((length for length in lengths if isinstance(length, int) and length >= _SHORTEST_PART), None)
-    total = dims.product(x.shape[first:])
-    if part is None and isinstance(total, int):
+    for axis in range(x.rank - 1, first, -1):
+        if isinstance(length := dims.product(x.shape[axis:]), int) and length >= _SHORTEST_PART:
+            # With no reshape between them, what computes `x` still fuses with the reduction.
+            return x.reduce(combine, range(axis, x.rank)).reduce(combine, range(first, axis)).reshape(result.shape)
+    total, part = dims.product(x.shape[first:]), None
+    if isinstance(total, int):
         part = next((length for length in range(_LONGEST_PART, _SHORTEST_PART, -64) if total % length == 0), None)
     if part is None:
         return None
