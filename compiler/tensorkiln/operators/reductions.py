@@ -147,7 +147,7 @@ def position_of(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Te
     # Written ahead of the reduction, the test for NaN joins its kernel.
     is_best = is_nan(x) | x.equal(x.reduce(extreme, axis, keepdims=True))
     # Narrower positions fill more lanes.
-    positions = arange(size, axis=axis, rank=x.rank).cast(INT32 if dims.less(size, INT32.highest) == 1 else INT64)
+    positions = arange(size, axis=axis, rank=x.rank).cast(INT32 if dims.less(size, 2**31) == 1 else INT64)
     candidates = where(is_best, positions, 0 if last else size)
     return candidates.reduce("max" if last else "min", axis, keepdims=True).cast(INT64)
 
