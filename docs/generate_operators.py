@@ -1,7 +1,8 @@
-"""Writes docs/operators.md from the registry of operators: python -m docs.generate_operators"""
+"""Writes docs/operators.md and the dashboard's list from the registry: python -m docs.generate_operators"""
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from onnx.defs import get_all_schemas_with_history
 from tensorkiln.operators.registry import OPERATORS, Operator
 
 PAGE = Path(__file__).with_name("operators.md")
+LIST = PAGE.parents[1] / "service" / "tensorkiln_service" / "dashboard" / "operators.json"
 
 _READ_AS_WEIGHTS = ("Constant",)
 _INTRODUCTION = """\
@@ -29,14 +31,32 @@ time, and axes, pads and the like may be inputs, so long as each tensor's rank i
 
 
 def render() -> str:
+    sections = (_section(domain, schemas) for domain, schemas in _schemas_by_domain().items())
+    return "\n".join([_INTRODUCTION, *(line for section in sections for line in section)])
+
+
+def render_list() -> str:
+    supported = {
+        domain or "ai.onnx": [name for name, versions in schemas.items() if _is_supported(domain, name, versions)]
+        for domain, schemas in _schemas_by_domain().items()
+    }
+    return json.dumps(supported, indent=1) + "\n"
+
+
+def _schemas_by_domain() -> dict[str, dict[str, list[Any]]]:
     schemas: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for schema in get_all_schemas_with_history():
         schemas[schema.domain, schema.name].append(schema)
     keys = sorted({*schemas, *OPERATORS}, key=lambda key: (key[0], key[1].lower()))
-    lines = [_INTRODUCTION]
-    for domain in dict.fromkeys(domain for domain, _ in keys):
-        lines += _section(domain, {name: schemas[domain, name] for where, name in keys if where == domain})
-    return "\n".join(lines)
+    return {domain: {name: schemas[domain, name] for where, name in keys if where == domain} for domain, _ in keys}
+
+
+def _has_function(versions: list[Any]) -> bool:
+    return any(schema.has_function or schema.has_context_dependent_function for schema in versions)
+
+
+def _is_supported(domain: str, name: str, versions: list[Any]) -> bool:
+    return (domain, name) in OPERATORS or _has_function(versions) or name in _READ_AS_WEIGHTS
 
 
 def _section(domain: str, schemas: dict[str, list[Any]]) -> Iterator[str]:
@@ -44,10 +64,9 @@ def _section(domain: str, schemas: dict[str, list[Any]]) -> Iterator[str]:
     absent = []
     for name, versions in schemas.items():
         written = OPERATORS.get((domain, name), [])
-        has_function = any(schema.has_function or schema.has_context_dependent_function for schema in versions)
-        if written or has_function or name in _READ_AS_WEIGHTS:
+        if _is_supported(domain, name, versions):
             numbers = sorted({schema.since_version for schema in versions} or {entry.since for entry in written})
-            notes = "*function*" if has_function and not written else _notes(written)
+            notes = "*function*" if _has_function(versions) and not written else _notes(written)
             yield f"| {name} | {', '.join(map(str, numbers))} | {notes} |"
         else:
             absent.append(name)
@@ -63,3 +82,4 @@ def _notes(written: Sequence[Operator]) -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    LIST.write_text(render_list(), encoding="utf-8")

@@ -11,7 +11,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("dashboard"), concurrency=1, lease_seconds=5) as server:
+    with serving(tmp_path_factory.mktemp("dashboard"), concurrency=1, lease_seconds=5, auto_reduce=True) as server:
         yield server
 
 

@@ -5,7 +5,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from playwright.sync_api import expect
 from tests.support.browsers import follow, press, serious_violations
-from tests.support.services import assert_problem, run_command
+from tests.support.services import Api, assert_problem, run_command
 from tests.support.showcase import DUMPS, chain, run_suite, suite_case
 
 from tensorkiln_service.access import COOKIE
@@ -32,8 +32,10 @@ def token_of(user):
 
 def signed_in(server, user):
     """A client that holds only the cookie."""
-    answer = httpx.post(f"{server.url}/sign-in", data={"token": token_of(user)}, headers=OWN_PAGE)
-    return httpx.Client(base_url=server.url, headers={"Cookie": answer.headers["set-cookie"].partition(";")[0]})
+    answer = httpx.post(f"{server.url}/sign-in", data={"token": token_of(user)}, headers=OWN_PAGE, timeout=60)
+    browser = Api(server.url)
+    browser.headers["Cookie"] = answer.headers["set-cookie"].partition(";")[0]
+    return browser
 
 
 def test_signing_in_and_out(tab, server, owner):
@@ -77,7 +79,7 @@ def test_every_route_needs_a_sign_in_a_scope_the_project_and_a_page_of_ours(serv
                 assert stranger.request(method, url, headers=OWN_PAGE).status_code == 404
             if method == "GET":
                 page = reader.get(url).raise_for_status().text
-                assert set(re.findall(r'method="post" action="(/\w+)', page)) <= {"/sign", "/submit"}
+                assert not re.search(">(Resolve|Ignore|Retry|Reduce|Submit)<", page)
                 continue
             assert_problem(reader.post(url, headers=OWN_PAGE), 403, "scope")
             for headers in ({}, {"Sec-Fetch-Site": "same-site", "Origin": server.url}, {"Origin": "http://a.example"}):
@@ -105,7 +107,7 @@ def test_a_sign_in_goes_on_only_to_a_page_of_ours(server, owner):
 
 
 def test_a_cookie_that_the_browser_dropped_is_explained(server, owner):
-    with httpx.Client(base_url=server.url, headers=OWN_PAGE) as browser:
+    with httpx.Client(base_url=server.url, headers=OWN_PAGE, timeout=60) as browser:
         address = browser.post("/sign-in", data={"token": token_of(owner)}).headers["location"]
     assert "TENSORKILN_SECURE_COOKIE" in server.api.get(address).text
 

@@ -15,6 +15,7 @@ from tensorkiln_workers.store.blobs import BlobStore
 from tensorkiln_workers.store.tables import FileRole, Job
 from tensorkiln_workers.views import Origin
 
+MAX_TEXT_BYTES = 64 * 10**6
 _INPUT_LANGUAGES = {".mlir": "mlir", **dict.fromkeys((".onnxtxt", ".onnxtext", ".txtpb", ".pbtxt", ".json"), "text")}
 
 
@@ -36,7 +37,7 @@ class Step:
 class Steps:
     def __init__(self, job: Job, blobs: BlobStore) -> None:
         self.job, self._blobs = job, blobs
-        stored = [self._read(file.sha256) for file in job.files_in(FileRole.INDEX)]
+        stored = [self._read(file.sha256) for file in job.files_in(FileRole.INDEX) if file.size <= MAX_TEXT_BYTES]
         # A `views.DumpIndex`, left as JSON: checking a large model's takes longer than the rest of the page.
         index = json.loads(stored[0]) if stored else {"origins": [], "dumps": {}}
         self.origins = [Origin(*origin) for origin in index["origins"]]
@@ -61,11 +62,12 @@ class Steps:
         text = self._read(step.sha256).decode("utf-8-sig", errors="replace")
         return text.replace("\r\n", "\n").rstrip("\n").split("\n")
 
-    def traced(self, step: Step, node: str) -> set[int]:
-        """The lines that stem from a node."""
-        wanted = {at for at, origin in enumerate(self.origins) if origin.name == node}
-        spans = (range(first, last + 1) for first, last, origins in step.spans if not wanted.isdisjoint(origins))
-        return set().union(*spans) if wanted else set()
+    def traced(self, step: Step, node: str) -> Iterator[range]:
+        """The lines that stem from a node, each once and in order."""
+        wanted, reached = {at for at, origin in enumerate(self.origins) if origin.name == node}, 0
+        for first, last, _ in sorted(span for span in step.spans if wanted and not wanted.isdisjoint(span[2])):
+            yield range(max(first, reached + 1), last + 1)
+            reached = max(reached, last)
 
     def sources(self, step: Step, numbers: Sequence[int]) -> dict[int, Origin]:
         """For these lines, which are in order, the first origin of the narrowest span around each."""

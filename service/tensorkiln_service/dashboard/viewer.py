@@ -11,13 +11,11 @@ from pydantic import BaseModel, Field
 from tensorkiln_service.dashboard import listings
 from tensorkiln_service.dashboard.diffs import MAX_DIFF_LINES
 from tensorkiln_service.dashboard.listings import Row, Window
-from tensorkiln_service.dashboard.steps import Step, Steps
+from tensorkiln_service.dashboard.steps import MAX_TEXT_BYTES, Step, Steps
 from tensorkiln_service.parameters import PlainText
 from tensorkiln_workers.views import Origin
 
 View = Literal["changes", "whole", "node"]
-
-_MAX_TEXT_BYTES = 64 * 10**6
 
 
 class Choice(BaseModel):
@@ -47,12 +45,16 @@ class Listing:
 
 def view_step(steps: Steps, step: Step, base: Step | None, choice: Choice) -> Listing | None:
     """None for a text that is too large."""
-    if step.size > _MAX_TEXT_BYTES:
+    if step.size > MAX_TEXT_BYTES:
         return None
-    lines, traced = steps.lines(step), steps.traced(step, choice.node)
+    lines = steps.lines(step)
+    # The spans are the word of the job's child, so they may not reach past the text.
+    traced = {
+        number for span in steps.traced(step, choice.node) for number in range(len(lines) + 1)[span.start : span.stop]
+    }
     wanted = choice.view or ("whole" if choice.node and not choice.against else "changes")
     wants_diff = base is not None and wanted == "changes"
-    old = steps.lines(base) if base and wants_diff and base.size <= _MAX_TEXT_BYTES else None
+    old = steps.lines(base) if base and wants_diff and base.size <= MAX_TEXT_BYTES else None
     view: View
     if old is not None and max(len(old), len(lines)) <= MAX_DIFF_LINES:
         view, rows = "changes", listings.diff_rows(old, lines)
