@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tensorkiln.ir import dims
@@ -59,7 +60,9 @@ def _apply(matrix: Sequence[Row], values: Sequence[Register]) -> list[Register]:
 
 def _normalised(row: Row, values: Sequence[Register]) -> tuple[float, Register]:
     last = next(factor for factor in reversed(row) if factor)
-    return last, _combine([factor / last for factor in row], values)
+    # For integers the factors must stay whole.
+    shared = last if values[0].dtype.is_float else math.copysign(math.gcd(*map(int, row)), last)
+    return shared, _combine([factor / shared for factor in row], values)
 
 
 def _paired(row: Row, values: Sequence[Register]) -> list[tuple[float, Register]]:

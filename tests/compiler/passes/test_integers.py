@@ -113,3 +113,13 @@ def test_a_residual_sum_takes_a_requantised_product_without_storing_it(zero):
     compiled = compile_for(None, model)
     assert not re.search(r'"tk.cast".*xf32>\) -> tensor<30x16x[su]i8>', compiled.dumps["fuse"])
     assert_outputs(compiled.run(q), REFERENCE.run(model, [q]), of_largest=1e-6)
+
+
+@needs_features("avx2")
+def test_winograd_is_exact_for_repeated_weights_that_are_transformed_at_run_time():
+    text = """(uint8[1, 64, 28, 28] x) => (y) {
+        w = ConstantOfShape<value=uint8[1]{100}>(shape) y = ConvInteger<pads=[1, 1, 1, 1]>(x, w) }"""
+    model, x = text_model(text, constants={"shape": [64, 64, 3, 3]}), random_array(1, 64, 28, 28, dtype=np.uint8)
+    compiled = compile_for(None, model, "--target-cpu=x86-64-v3")
+    assert compiled.count('"tk.transform"') == 3
+    np.testing.assert_array_equal(compiled.run(x)[0], REFERENCE.run(model, [x])[0])
