@@ -43,9 +43,11 @@ def _transposed_first(x: Tensor, shape: Shape) -> Tensor | None:
 
 def _with_stored_padding(reduction: Operation, windows: Tensor) -> Tensor | None:
     """Windows that slide along the vectors would test every lane against the border, once for each tap."""
-    view, (padded,) = windows.value.producer, operands_of(windows, "tk.view") or [windows]
-    unpadded = operands_of(padded, "tk.pad")
-    if view is None or not unpadded or padded.shape[-1] == unpadded[0].shape[-1]:
+    view = windows.value.producer
+    if view is None or view.name != "tk.view":
+        return None
+    padded = Tensor(view.operands[0])
+    if not (unpadded := operands_of(padded, "tk.pad")) or padded.shape[-1] == unpadded[0].shape[-1]:
         return None
     if typical(windows.count) < 2 * typical(padded.count):
         return None

@@ -30,3 +30,9 @@ def test_a_group_normalisation_after_a_convolution_gathers_nothing():
     compiled, x = compile_for(None, model), random_array(1, 3, 12, 12)
     assert "masked.gather" not in compiled.dumps["llvm"]
     assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]))
+
+
+def test_an_empty_padded_tensor_is_no_pool():
+    text = "(float[0, N] x) => (y) { p = Pad(x, pads) y = ReduceSum(p, axes) }"
+    compiled = compile_for(None, text_model(text, constants={"pads": [0, 1, 0, 1], "axes": [0]}))
+    np.testing.assert_array_equal(compiled.run(random_array(0, 3))[0], np.zeros((1, 5)))
