@@ -79,12 +79,13 @@ def exp(x: Register) -> Register:
 
 
 def decay(x: Register) -> Register:
-    """A quicker exp, for numbers up to 89: within 4 ulp with FMA, 0 below `NEGLIGIBLE`, and infinite from 88.4."""
+    """A quicker exp, for numbers up to 89: within 4 ulp with FMA, and 0 below `NEGLIGIBLE`."""
     if x.dtype is not F32:
         return (x < NEGLIGIBLE).select(x.like(0.0), exp(x))
     held = x.maximum(NEGLIGIBLE)
-    rounded = held.fma(math.log2(math.e), _ROUNDER + 127)
-    fraction = _polynomial((rounded - (_ROUNDER + 127)).fma(-math.log(2), held), _EXP)
+    # Half the power of two times twice the fraction, so that neither overflows before exp does.
+    rounded = held.fma(math.log2(math.e), _ROUNDER + 126)
+    fraction = _polynomial((rounded - (_ROUNDER + 126)).fma(-math.log(2), held), [2 * term for term in _EXP])
     return (x < NEGLIGIBLE).select(x.like(0.0), fraction * (rounded.bitcast(INT32) << 23).bitcast(F32))
 
 

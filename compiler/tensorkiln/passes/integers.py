@@ -21,6 +21,7 @@ from tensorkiln.passes.winograd import convolve_bytes
 from tensorkiln.primitives import Tensor, constant, views
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.tensor import emit
 from tensorkiln.target import Target
 
 # 255 times two such weights is the most that a signed 16-bit sum holds.
@@ -76,7 +77,9 @@ def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Te
     packer = Packer(target, instruction)
     total = convolve_bytes(operation, rows.values, rows.zero, weights.centred(INT16), packer) if is_conv else None
     total = _direct_product(operation, rows, weights, packer) if total is None else total
-    return total if rows.scale is None or weights.scale is None else total.cast(F32) * (rows.scale * weights.scale)
+    if rows.scale is None or weights.scale is None:
+        return total
+    return emit("cast", [total], TensorType(F32, total.shape), was_float=True) * (rows.scale * weights.scale)
 
 
 def _direct_product(operation: Operation, rows: _Quantised, weights: _Quantised, packer: Packer) -> Tensor:

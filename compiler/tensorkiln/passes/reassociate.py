@@ -2,6 +2,7 @@
 
 It is applied only to values that have been through a float product or an approximated function, whose last bits no
 specification fixes. Anything else, such as a coordinate about to be rounded, is computed exactly as written.
+So is what follows an integer operator such as QLinearConv, where requantising often meets exact ties.
 """
 
 from __future__ import annotations
@@ -42,16 +43,14 @@ class _Reassociation:
 
     def __call__(self, operation: Operation, operands: list[Tensor]) -> Tensor | None:
         dtype = tensor_type(operation.result).dtype
-        is_source = operation.name == "tk.contract" or (dtype.is_float and operation.name in _APPROXIMATE)
-        sources = (
-            [len(self._source)] if is_source else [self._source[x] for x in operation.operands if x in self._source]
-        )
-        if not sources:
+        sources = [self._source[x] for x in operation.operands if x in self._source]
+        is_source = "was_float" in operation.attributes or (dtype.is_float and operation.name in _APPROXIMATE)
+        if not sources and not is_source:
             return None
         new = self._simplify(operation.name, operands) if dtype is F32 else None
         result = operation.result if new is None else new.value
         self._uses[result] += self._uses[operation.result] * (new is not None)
-        self._source[result] = max(sources)
+        self._source[result] = len(self._source) if is_source or operation.name == "tk.contract" else max(sources)
         if dtype.is_float and self._is_approximate(operation, operands):
             self._approximate.add(result)
         return new
@@ -79,7 +78,7 @@ class _Reassociation:
         widened, *zero = self._parts(centred, "tk.sub") or [centred]
         narrow = self._parts(widened, "tk.cast") if centred.dtype is INT32 else None
         shifted = narrow and self._parts(narrow[0], "tk.cast")
-        if not narrow or not shifted or narrow[0].dtype.size > 2:
+        if not narrow or not shifted or not narrow[0].dtype.is_integer or narrow[0].dtype.size > 2:
             return None
         whole, *offset = operands_of(shifted[0], "tk.add") or shifted
         bounds, (added, taken) = _rounded_within(whole), (_number(*part) if part else 0 for part in (offset, zero))

@@ -72,8 +72,11 @@ def _select(condition: TensorType, if_true: TensorType, if_false: TensorType, *,
 
 
 @_primitive("tk.cast")
-def _cast(x: TensorType, *, result: TensorType) -> TensorType:
-    """Floats round to nearest even and do not saturate. Floats become integers by truncation, and integers wrap."""
+def _cast(x: TensorType, *, was_float: bool = False, result: TensorType) -> TensorType:
+    """Floats round to nearest even and do not saturate. Floats become integers by truncation, and integers wrap.
+
+    `was_float` marks integer sums that stand for a product which the model wrote in floats.
+    """
     expect({x.dtype.kind, result.dtype.kind} <= ORDERED and result.dtype is not F8E8M0, "there is no such conversion")
     return TensorType(result.dtype, x.shape)
 

@@ -81,7 +81,7 @@ def _empty(*, result: TensorType) -> Array:
 
 
 @evaluates("tk.cast")
-def _cast(x: Array, *, result: TensorType) -> Array:
+def _cast(x: Array, *, was_float: bool = False, result: TensorType) -> Array:
     return _convert(x, result.dtype)
 
 

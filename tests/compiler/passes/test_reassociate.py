@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 from tests.support.compiling import assert_matches_oracle
 from tests.support.kernels import compile_for
-from tests.support.models import text_model
+from tests.support.models import random_array, text_model
 
 
 def test_arithmetic_on_exact_values_is_done_as_written():
@@ -44,3 +45,29 @@ def test_a_sigmoid_after_a_product_keeps_its_digits_and_its_ends():
     x = np.float32([*np.linspace(-85, 85, 5001), -1e4, 1e4, -np.inf, np.inf, np.nan])
     with np.errstate(over="ignore"):
         np.testing.assert_allclose(compiled.run(x[:, None])[0][:, 0], 1 / (1 + np.exp(-np.float64(x))), rtol=1e-5)
+
+
+def test_one_plus_an_exponential_overflows_no_sooner_than_it_should():
+    text = "(float[4, 1] x) => (y) { h = MatMul(x, w) e = Exp(h) y = Add(e, one) }"
+    model = text_model(text, constants={"w": np.ones((1, 2), np.float32), "one": np.float32(1)})
+    assert_matches_oracle(model, [np.float32([[88.3], [88.5], [88.7], [88.8]])])
+
+
+@pytest.mark.parametrize("between", ["Identity(real)", "Add(real, before)"])
+def test_requantising_after_an_integer_operator_rounds_its_ties_to_even(between):
+    text = f"""(uint8[64, 32] a) => (y) {{
+        q = QLinearMatMul(a, fine, zero, w, fine, zero, scale, zero) real = DequantizeLinear(q, scale, zero)
+        before = DequantizeLinear(a, scale, zero) next = {between} y = QuantizeLinear(next, double, zero) }}"""
+    scales = {"fine": np.float32(0.02), "scale": np.float32(0.21), "double": np.float32(0.42)}
+    model = text_model(text, constants={"w": random_array(32, 32, dtype=np.uint8), "zero": np.uint8(128), **scales})
+    assert_matches_oracle(model, [random_array(64, 32, dtype=np.uint8)])
+
+
+def test_a_whole_number_stored_as_a_half_is_rounded():
+    text = """(float[8, 8] x) => (y) {
+        p = MatMul(x, w) above = Less(low, p) q = Where(above, p, low) below = Less(q, high) r = Where(below, q, high)
+        whole = Round(r) half = Cast<to=10>(whole) wide = Cast<to=6>(half) real = Cast<to=1>(wide)
+        scaled = Mul(real, scale) y = Add(scaled, x) }"""
+    numbers = {"low": np.float32(0), "high": np.float32(20000), "scale": np.float32(0.3)}
+    model = text_model(text, constants={"w": np.eye(8, dtype=np.float32), **numbers})
+    assert_matches_oracle(model, [np.arange(9000, 9064, dtype=np.float32).reshape(8, 8)], rtol=1e-6)
