@@ -12,7 +12,7 @@ from functools import partial
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.ir.types import F32
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.rewriting import operands_of, rewrite
+from tensorkiln.passes.rewriting import known_number, operands_of, rewrite
 from tensorkiln.primitives import Tensor, where
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import active_graph, tensor_type
@@ -45,7 +45,7 @@ def _rewrite(uses: Counter[Value], operation: Operation, operands: list[Tensor])
 def _beneath_guard(x: Tensor) -> Tensor | None:
     """`y`, if `x` is `where(isnan(y), 0, y)`. That is how PyTorch empties a row whose scores are all masked."""
     match operands_of(x, "tk.select"):
-        case [condition, fill, y] if _is_everywhere(fill, 0) and (negated := operands_of(condition, "tk.not")):
+        case [condition, fill, y] if known_number(fill) == 0 and (negated := operands_of(condition, "tk.not")):
             compared = operands_of(negated[0], "tk.equal")
             return y if compared and all(side.value is y.value for side in compared) else None
     return None
@@ -57,7 +57,7 @@ def _scores_of(x: Tensor) -> Tensor | None:
         reciprocal = _row_value(parts[1], "tk.div")
         total = (
             reciprocal.operands[1].producer
-            if reciprocal and _is_everywhere(Tensor(reciprocal.operands[0]), 1)
+            if reciprocal and known_number(Tensor(reciprocal.operands[0])) == 1
             else None
         )
     elif parts := operands_of(x, "tk.div"):
@@ -88,8 +88,3 @@ def _reduces_rows(operation: Operation | None, x: Tensor, combine: str) -> bool:
     if operation is None or operation.name != "tk.reduce" or operation.operands[0] is not x.value:
         return False
     return bool(operation.attributes["combine"] == combine and operation.attributes["axes"] == (x.rank - 1,))
-
-
-def _is_everywhere(x: Tensor, number: float) -> bool:
-    known = compact(x).array()
-    return known is not None and bool((known == number).all())

@@ -8,13 +8,15 @@ So is what follows an integer operator such as QLinearConv, where requantising o
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from tensorkiln.ir.operations import Operation, Value, entry_function
-from tensorkiln.ir.types import F32, INT32
+from tensorkiln.ir.types import F32
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.rewriting import operands_of, rewrite
+from tensorkiln.passes.requantising import before_storing
+from tensorkiln.passes.rewriting import known_number, operands_of, rewrite
 from tensorkiln.primitives import Tensor, minimum, views, where
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import tensor_type
@@ -72,32 +74,17 @@ class _Reassociation:
             return 1 - operands[0].apply("erf")
         return self._merge(name, *operands) if len(operands) == 2 else None
 
-    def _before_storing(self, x: Tensor) -> Tensor | None:
-        """The rounded float, if `x` is that quantised and centred again, and nothing else needs the integer."""
-        (centred,) = self._parts(x, "tk.cast") or [x]
-        widened, *zero = self._parts(centred, "tk.sub") or [centred]
-        narrow = self._parts(widened, "tk.cast") if centred.dtype is INT32 else None
-        shifted = narrow and self._parts(narrow[0], "tk.cast")
-        if not narrow or not shifted or not narrow[0].dtype.is_integer or narrow[0].dtype.size > 2:
-            return None
-        whole, *offset = operands_of(shifted[0], "tk.add") or shifted
-        bounds, (added, taken) = _rounded_within(whole), (_number(*part) if part else 0 for part in (offset, zero))
-        if bounds is None or added is None or added != taken or whole.dtype is not F32:
-            return None
-        fits = narrow[0].dtype.lowest <= bounds[0] + added and bounds[1] + added <= narrow[0].dtype.highest
-        return whole if fits else None
-
     def _merge(self, name: str, x: Tensor, y: Tensor) -> Tensor | None:
         if name == "tk.add":
             for power, one in ((x, y), (y, x)):
                 # Beside 1, as in a sigmoid, the smallest exponentials are lost anyway.
-                if _number(one) == 1 and (exponent := self._parts(power, "tk.exp")):
+                if known_number(one) == 1 and (exponent := self._parts(power, "tk.exp")):
                     return minimum(exponent[0], _OVERFLOWING).apply("decay") + one
             # The sum joins the kernel of its later operand. The earlier one is stored, so it should stay narrow.
             later, earlier = sorted((x, y), key=lambda operand: -self._source.get(operand.value, -1))
             for product, addend in ((later, earlier), (earlier, later)):
                 if product.value in self._approximate and (factors := self._parts(product, "tk.mul")):
-                    whole = self._before_storing(factors[0]) if product is later else None
+                    whole = before_storing(factors[0], self._uses) if product is later else None
                     return (factors[0] if whole is None else whole).apply("fma", factors[1], addend)
         small = _beneath_broadcast(y) if name in ("tk.mul", "tk.div") and x.value in self._approximate else None
         if small is None or (small.array() is not None and not _is_ordinary(small)):
@@ -107,46 +94,30 @@ class _Reassociation:
             lift = where(abs(small) < _SMALLEST, small.like(2.0**64), 1)
             return x * lift * (1 / (small * lift))
         factor = 1 / small if name == "tk.div" else small
-        merged = self._scale_constants(x, factor) if _is_ordinary(factor) else None
+        merged = (
+            self._scale_constants(x, lambda constant: constant.apply(name.removeprefix("tk."), small))
+            if _is_ordinary(factor)
+            else None
+        )
         return x * factor if merged is None and name == "tk.div" else merged
 
-    def _scale_constants(self, x: Tensor, factor: Tensor) -> Tensor | None:
-        """`x * factor` in one step, where `x` has just been multiplied by a constant or had one added."""
+    def _scale_constants(self, x: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor | None:
+        """`scale(x)` in one step, where `x` has just been multiplied by a constant or had one added.
+
+        Constants are divided, not multiplied by a reciprocal, so that scales in a ratio of 2 keep their exact ties.
+        """
         parts = self._parts(x, "tk.mul", "tk.add", "tk.fma")
         constants = [_beneath_broadcast(part) for part in (parts or [])[1:]]
         known = [constant for constant in constants if constant is not None and _is_ordinary(constant)]
         if not parts or not x.value.producer or len(known) < len(constants):
             return None
-        scaled = [constant * factor for constant in known]
+        scaled = list(map(scale, known))
         if x.value.producer.name == "tk.mul":
             return parts[0] * scaled[0]
         addend = scaled[-1].array()
         if addend is None or np.abs(addend).max(initial=0) > _LARGEST_ADDEND:
             return None
-        return parts[0].apply("fma", *([factor] if len(scaled) == 1 else []), *scaled)
-
-
-def _number(x: Tensor) -> float | None:
-    known = compact(x).array()
-    return known.item() if known is not None and known.size == 1 else None
-
-
-def _rounded_within(x: Tensor) -> tuple[float, float] | None:
-    """The ends of the range, if `x` was held to one and rounded, as QuantizeLinear does it."""
-    rounded, ends = operands_of(x, "tk.round"), []
-    if rounded is None:
-        return None
-    (x,) = rounded
-    for inside_at in (0, 1):
-        choice = operands_of(x, "tk.select")
-        compared = choice and operands_of(choice[0], "tk.less")
-        if not choice or not compared:
-            return None
-        x, end = compared[inside_at], compared[1 - inside_at]
-        if (x.value, end.value) != (choice[1].value, choice[2].value) or (number := _number(end)) is None:
-            return None
-        ends.append(number)
-    return (ends[1], ends[0]) if ends[1] <= ends[0] else None
+        return parts[0].apply("fma", *([scale(x.like(1))] if len(scaled) == 1 else []), *scaled)
 
 
 def _beneath_broadcast(x: Tensor) -> Tensor | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.primitives import Tensor, symbols
 from tensorkiln.primitives.definitions import RULES
+from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import Graph, tensor_type
 
 Rule = Callable[[Operation, list[Tensor]], Tensor | None]
@@ -48,6 +49,12 @@ def operands_of(x: Tensor, *primitives: str) -> list[Tensor] | None:
     """The operands of `x`, if it is the result of one of these primitives."""
     producer = x.value.producer
     return [Tensor(operand) for operand in producer.operands] if producer and producer.name in primitives else None
+
+
+def known_number(x: Tensor) -> float | None:
+    """The number that `x` holds everywhere, if it repeats one constant."""
+    known = compact(x).array()
+    return known.item() if known is not None and known.size == 1 else None
 
 
 def remove_dead(module: Operation) -> Operation:

@@ -71,3 +71,13 @@ def test_a_whole_number_stored_as_a_half_is_rounded():
     numbers = {"low": np.float32(0), "high": np.float32(20000), "scale": np.float32(0.3)}
     model = text_model(text, constants={"w": np.eye(8, dtype=np.float32), **numbers})
     assert_matches_oracle(model, [np.arange(9000, 9064, dtype=np.float32).reshape(8, 8)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [0.0123, 0.3, 0.047, 0.11])
+def test_requantising_to_twice_the_scale_keeps_its_ties(scale):
+    text = """(float[200, 1] x) => (y) { h = MatMul(x, w)
+        q = QuantizeLinear(h, fine) wide = DequantizeLinear(q, fine) y = QuantizeLinear(wide, coarse) }"""
+    constants = {"w": np.ones((1, 2), np.float32), "fine": np.float32(scale), "coarse": np.float32(scale) * 2}
+    steps = np.arange(200, dtype=np.float32).reshape(200, 1)
+    (y,) = compile_for(None, text_model(text, constants=constants)).run(steps * constants["fine"])
+    np.testing.assert_array_equal(y[:, :1], np.rint(steps / 2))
