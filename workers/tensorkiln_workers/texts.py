@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import StringConstraints
 
 MAX_LABELS = 32
+MAX_LABEL_VALUE = 256
 MAX_NAME = 700
 PLAIN = r"[^\x00-\x1f]"
 SHA256 = "[0-9a-f]{64}"
@@ -15,4 +16,4 @@ Sha256Text = Annotated[str, StringConstraints(pattern=f"^{SHA256}$")]
 FlagsText = Annotated[str, StringConstraints(max_length=65_536)]
 Name = Annotated[str, StringConstraints(pattern=rf"^{PLAIN}+$", max_length=MAX_NAME)]
 LabelKey = Annotated[str, StringConstraints(pattern=r"^[^=\x00-\x1f]+$", max_length=64)]
-LabelValue = Annotated[str, StringConstraints(pattern=rf"^{PLAIN}*$", max_length=256)]
+LabelValue = Annotated[str, StringConstraints(pattern=rf"^{PLAIN}*$", max_length=MAX_LABEL_VALUE)]

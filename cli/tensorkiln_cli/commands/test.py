@@ -61,7 +61,9 @@ def command(
         str | None, typer.Option(metavar="URL", help="Run them here, and record the run on this service.")
     ] = None,
     token: TokenOption = None,
-    suite: Annotated[str | None, typer.Option(help="The run's suite. The paths' names by default.")] = None,
+    suite: Annotated[
+        str | None, typer.Option(help="The run's suite. By default the name of the path, or of the paths' folder.")
+    ] = None,
     branch: Annotated[str | None, typer.Option(help="The run's branch. Git's by default.")] = None,
     commit: Annotated[str | None, typer.Option(help="The run's commit. Git's by default.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="More to know the run by.")] = None,
@@ -93,7 +95,7 @@ def command(
         from tensorkiln_cli.remote_runs import run_on_service, run_options
 
         options = run_options(
-            suite=suite or "+".join(path.resolve().name for path in paths),
+            suite=suite or Path(os.path.commonpath([path.resolve() for path in paths])).name or None,
             branch=branch,
             commit=commit,
             labels=_read_labels(label or []),

@@ -90,7 +90,8 @@ def list_facets(database: Database, project: str) -> Facets:
     states = Counter[str]()
     for state, *_, count in rows:
         states[state] += count
-    return Facets(states, *(sorted({row[column] for row in rows} - {None, ""}) for column in (1, 2)))
+    stages, operators = {row.stage for row in rows}, {row.operator for row in rows}
+    return Facets(states, sorted(filter(None, stages)), sorted(filter(None, operators)))
 
 
 def list_sightings(database: Database, project: str, id: str, limit: int) -> Sequence[Sighting]:

@@ -96,9 +96,8 @@ def _new_jobs(deployment: Deployment, project: str, plans: Sequence[Plan], build
 
 def _admit_jobs(session: Session, project: str, jobs: Sequence[Job | None], queue_limit: int) -> list[Job | None]:
     """Gives the jobs, with an earlier one in place of each that the cache answers."""
-    cached = _cached_jobs(
-        session, project, {job.cache_key for job in jobs if job and job.use_cache and not job.reported}
-    )
+    keys = {job.cache_key for job in jobs if job and job.use_cache and not job.reported}
+    cached = _cached_jobs(session, project, keys)
     new = [job for job in jobs if job and job.cache_key not in cached]
     to_queue = sum(not job.has_ended for job in new)
     if to_queue > queue_limit:

@@ -23,6 +23,7 @@ from tensorkiln_workers.kinds.case import Test
 from tensorkiln_workers.refusals import BadRequestError
 from tensorkiln_workers.runs.suites import MAX_RESULTS, RunRequest, SuiteCase
 from tensorkiln_workers.store.tables import Document
+from tensorkiln_workers.texts import MAX_LABEL_VALUE
 
 if TYPE_CHECKING:
     from tensorkiln.triage.settings import CaseSettings
@@ -75,20 +76,20 @@ class _Planner:
         settings = self._read_settings(case.files.get(_CASE_SETTINGS) if case.folder else None)
         own_flags = settings.parse_flags().flags if settings else Flags()
         choices = {"seconds": (settings and settings.timeout) or self._request.timeout, "is_lone_file": not case.folder}
-        labels = {"run": self._run_id, "case": case.name[-256:]}
+        labels = {"run": self._run_id, "case": case.name[-MAX_LABEL_VALUE:]}
         for variant, flags in self._variants.items():
             plan = partial(Plan, case.name, variant, expected=settings.expected_failure if settings else None)
             try:
                 inputs = _inputs(case, (settings and settings.model) or case.model)
+                request = self._make_request(tuple(format_flags(own_flags.overridden_by(flags))))
             except BadRequestError as error:
                 found = Diagnostic("bad-case", str(error), Location(case.name), "parse")
-                yield plan(
-                    None, case.results.get(variant, [Measurement(outcome=Outcome.INVALID, diagnostics=(found,))])
-                )
-                continue
-            request = self._make_request(tuple(format_flags(own_flags.overridden_by(flags)))).model_copy(update=choices)
-            submission = Submission(Test.name, request, inputs, labels, Priority.BULK, self._request.cache)
-            yield plan(submission, case.results.get(variant, ()))
+                refusal = Measurement(outcome=Outcome.INVALID, diagnostics=(found,))
+                yield plan(None, case.results.get(variant, [refusal]))
+            else:
+                request = request.model_copy(update=choices)
+                submission = Submission(Test.name, request, inputs, labels, Priority.BULK, self._request.cache)
+                yield plan(submission, case.results.get(variant, ()))
 
 
 def _parse(flags: str) -> Flags:

@@ -147,7 +147,7 @@ class Job(Row):
         Index("jobs_by_kind", "project", "kind", "id"),
         Index("jobs_in_turn", "state", "project", "priority", "id"),
         Index("jobs_by_cache_key", "project", "cache_key", "state", "id"),
-        Index("jobs_by_library_key", "project", "library_key", "id"),
+        Index("jobs_by_library_key", "project", "library_key", "state", "id"),
         Index("jobs_by_idempotency_key", "project", "idempotency_key", unique=True),
         Index("jobs_by_end", "ended_at"),
     )

@@ -73,7 +73,7 @@ def upgrade() -> None:
     op.create_index("jobs_by_end", "jobs", ["ended_at"])
     op.create_index("jobs_by_idempotency_key", "jobs", ["project", "idempotency_key"], unique=True)
     op.create_index("jobs_by_kind", "jobs", ["project", "kind", "id"])
-    op.create_index("jobs_by_library_key", "jobs", ["project", "library_key", "id"])
+    op.create_index("jobs_by_library_key", "jobs", ["project", "library_key", "state", "id"])
     op.create_index("jobs_by_name", "jobs", ["project", "name", "id"])
     op.create_index("jobs_by_outcome", "jobs", ["project", "outcome", "id"])
     op.create_index("jobs_by_project", "jobs", ["project", "id"])
