@@ -1,14 +1,20 @@
 import json
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.support.programs import require
 
+from tensorkiln.codegen.build_cache import cache_folder
+from tensorkiln.platforms import PLATFORMS
 from tensorkiln_workers.settings import Settings
+
+DOCKER = Path(__file__).parents[2] / "docker"
 
 
 def test_the_compose_file_describes_a_distributed_deployment():
-    command = [require("docker-compose"), "--file", Path(__file__).parents[2] / "docker/compose.yaml", "config"]
+    command = [require("docker-compose"), "--file", DOCKER / "compose.yaml", "config"]
     secrets = {"POSTGRES_PASSWORD": "one", "S3_SECRET": "two"}
     services = json.loads(subprocess.check_output([*command, "--format=json"], env=secrets))["services"]
     assert {name for name, service in services.items() if "healthcheck" in service} == {
@@ -17,3 +23,9 @@ def test_the_compose_file_describes_a_distributed_deployment():
     variables = services["worker"]["environment"].items()
     given = {name.removeprefix("TENSORKILN_").lower(): text for name, text in variables if "TENSORKILN_" in name}
     assert Settings(**given).is_distributed
+
+
+def test_the_images_last_step_builds_the_runtime_of_every_target():
+    [module] = re.findall(r"&& python -m (\S+)", (DOCKER / "Dockerfile").read_text())
+    subprocess.run([sys.executable, "-m", module], check=True)
+    assert all(any(cache_folder().glob(f"runtime-{platform.zig_target}-*/runtime.o")) for platform in PLATFORMS)
