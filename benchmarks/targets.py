@@ -1,6 +1,6 @@
 """Checks real models on the targets that this machine is not: `python -m benchmarks.targets [--zoo DIR]`.
 
-It needs qemu-user, AArch64's C library and Node. Each model is checked by its own bundle's self-test, as a user would.
+It needs qemu-user, AArch64's C library and Node.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from macholib import MachO, SymbolTable
@@ -17,44 +18,46 @@ from tests.conformance.emulated import failures_on_aarch64, varied_cases
 
 import tensorkiln
 from benchmarks import zoo
+from tensorkiln.triage.cases import Case, find_cases
 
 NODE_CASES = 200
-_QEMU = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "selftest")
-_RUNS = (
-    ("resnet50", "aarch64-linux-gnu", _QEMU),
-    ("minilm", "aarch64-linux-gnu", _QEMU),
-    ("mobilenetv2", "wasm32", ("node", "selftest.mjs")),
-)
 
 
-def _bundle(case: Path, triple: str, folder: Path) -> Path:
-    print(f"{case.name} for {triple}", flush=True)
-    bundle = folder / f"{case.name}-{triple}"
-    tensorkiln.compile(case, folder / "library", [f"--target-triple={triple}"], bundle=bundle)
-    return bundle
+def _match_on_aarch64(cases: Sequence[Case], title: str) -> bool:
+    failures = failures_on_aarch64(cases)
+    print(*failures, f"{title} on AArch64: {len(cases) - len(failures)} of {len(cases)} match", sep="\n", flush=True)
+    return not failures
 
 
-def _exports_the_abi(bundle: Path) -> bool:
-    symbols = SymbolTable.SymbolTable(MachO.MachO(str(bundle / "libmodel.dylib"))).extdefsyms
-    exported = sorted(name.decode()[1:] for _, name in symbols if not name.startswith(b"__"))
-    print("exports", *exported)
-    declared = (bundle / "model.h").read_text().partition("static inline")[0]
-    return exported == sorted(set(re.findall(r"\b(model_\w+)\(", declared)))
+def _matches_under_node(case: Path, bundle: Path) -> bool:
+    print(f"{case.name} as WebAssembly:", flush=True)
+    tensorkiln.compile(case, bundle / "model.wasm", ["--target-triple=wasm32"], bundle=bundle)
+    return subprocess.run(["node", bundle / "selftest.mjs"]).returncode == 0
+
+
+def _exports_the_abi_on_macos(case: Path, bundle: Path) -> bool:
+    library = bundle / "libmodel.dylib"
+    tensorkiln.compile(case, library, ["--target-triple=arm64-apple-darwin"], bundle=bundle)
+    symbols = SymbolTable.SymbolTable(MachO.MachO(str(library))).extdefsyms
+    exported = {name.decode()[1:] for _, name in symbols if not name.startswith(b"__")}
+    print(f"{case.name} for macOS exports", *sorted(exported), flush=True)
+    declarations = (bundle / "model.h").read_text().partition("static inline")[0]
+    return exported == set(re.findall(r"\b(model_\w+)\(", declarations))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--zoo", type=Path, default=Path("build/zoo"), help="where models are built, or found built")
     models = parser.parse_args().zoo
+    mobilenet = zoo.build("mobilenetv2", models)
     with tempfile.TemporaryDirectory(prefix="tensorkiln-") as folder:
         passed = [
-            subprocess.run(command, cwd=_bundle(zoo.build(name, models), triple, Path(folder))).returncode == 0
-            for name, triple, command in _RUNS
+            _matches_under_node(mobilenet, Path(folder, "wasm")),
+            _exports_the_abi_on_macos(mobilenet, Path(folder, "macos")),
+            _match_on_aarch64(varied_cases(NODE_CASES), "node cases"),
+            *(_match_on_aarch64(find_cases([zoo.build(name, models)]), name) for name in ("minilm", "resnet50")),
         ]
-        passed.append(_exports_the_abi(_bundle(zoo.build("mobilenetv2", models), "arm64-apple-darwin", Path(folder))))
-    failures = failures_on_aarch64(varied_cases(NODE_CASES))
-    print(*failures, f"{NODE_CASES - len(failures)} of {NODE_CASES} node cases match on AArch64", sep="\n")
-    return 0 if all(passed) and not failures else 1
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":
