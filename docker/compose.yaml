@@ -15,6 +15,8 @@ x-tensorkiln: &tensorkiln
     AWS_ACCESS_KEY_ID: kiln
     AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in docker/.env}
     TENSORKILN_RETENTION_DAYS: ${RETENTION_DAYS:-90}
+    TENSORKILN_MAIN_BRANCH: ${MAIN_BRANCH:-main}
+    TENSORKILN_WEBHOOKS: ${WEBHOOKS:-}
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_healthy}

@@ -13,16 +13,17 @@ from tensorkiln_workers.settings import Settings
 DOCKER = Path(__file__).parents[2] / "docker"
 
 
-def test_the_compose_file_describes_a_distributed_deployment():
+def test_the_compose_file_describes_a_distributed_deployment(monkeypatch):
     command = [require("docker-compose"), "--file", DOCKER / "compose.yaml", "config"]
     secrets = {"POSTGRES_PASSWORD": "one", "S3_SECRET": "two"}
     services = json.loads(subprocess.check_output([*command, "--format=json"], env=secrets))["services"]
     assert {name for name, service in services.items() if "healthcheck" in service} == {
         *("api", "worker", "postgres", "redis", "s3")
     }
-    variables = services["worker"]["environment"].items()
-    given = {name.removeprefix("TENSORKILN_").lower(): text for name, text in variables if "TENSORKILN_" in name}
-    assert Settings(**given).is_distributed
+    for name, text in services["worker"]["environment"].items():
+        assert not name.startswith("TENSORKILN_") or name.removeprefix("TENSORKILN_").lower() in Settings.model_fields
+        monkeypatch.setenv(name, text)
+    assert Settings().is_distributed
 
 
 def test_the_images_last_step_builds_the_runtime_of_every_target():
