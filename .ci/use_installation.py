@@ -45,6 +45,9 @@ def main() -> None:
         try:
             await_service(server, url)
             subprocess.run(["tensorkiln", "submit", EXAMPLE, "--server", url, "-o", "served.so"], check=True)
+            for page in ("/", "/operators", "/static/base.css"):
+                httpx.get(url + page, timeout=60).raise_for_status()
+            httpx.post(f"{url}/submit/examples/upsample.mlir", follow_redirects=True, timeout=60).raise_for_status()
         finally:
             server.terminate()
     check_library("served.so")

@@ -62,7 +62,7 @@ def large_model(folder: Path) -> Iterator[str]:
             f"graph of a failure among {NODES:,} nodes": f"/jobs/{failed['id']}",
             f"a node in {lines['lower']:,} lines": f"{passes}?step=lower&node=x4000",
         }
-        for step in ("lower", "fuse", "generate", "llvm", "codegen"):
+        for step in ("lower", "fuse", "plan", "generate", "llvm", "codegen"):
             addresses[f"{step}, {lines[step]:,} lines"] = f"{passes}?step={step}"
 
         def open_page(address: str) -> None:

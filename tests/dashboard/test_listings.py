@@ -6,10 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensorkiln.rendering import printable
+from tensorkiln_service.dashboard.diffs import shared_lines
 from tensorkiln_service.dashboard.highlighting import highlight_line
-from tensorkiln_service.dashboard.listings import diff_rows, fold, plain_rows
+from tensorkiln_service.dashboard.listings import Rows
 
 LINES = st.lists(st.sampled_from(["}", "", "%0 = a", "%1 = b %0", "%2 = b %1", "%1 = a", "return %1"]), max_size=12)
+
+
+def diff_rows(old, new):
+    return Rows(new, old, shared_lines(old, new)).window(None, 0, 0).rows
 
 
 def changes(old, new):
@@ -45,7 +50,7 @@ def test_a_diff_holds_every_line_of_both_sides_in_order(old, new):
 @given(st.sets(st.integers(1, 40)))
 @settings(derandomize=True, deadline=None)
 def test_folding_keeps_what_matters_and_counts_the_rest(wanted):
-    rows = list(fold(plain_rows(["x"] * 40), lambda row: row.number in wanted))
+    rows = Rows(["x"] * 40).window(sorted(number - 1 for number in wanted), 0, 0).rows
     assert wanted <= {row.number for row in rows if row.kind == "same"}
     covered = [row.number + at for row in rows for at in range(int(row.text.split()[0]) if row.kind == "fold" else 1)]
     assert covered == list(range(1, 41))

@@ -40,6 +40,8 @@ def test_stepping_through_the_passes_shows_each_diff_and_skips_the_unchanged(tab
 
 def test_a_chosen_node_is_marked_at_each_level(tab, job):
     tab.goto(f"/jobs/{job['id']}/passes")
+    tab.get_by_label("Follow a source node").press_sequentially("gemm")
+    assert tab.evaluate("[...nodes.options].map((option) => option.value)") == ["hidden_layer", "output_layer"]
     follow(tab, "softmax")
     expect(tab.locator(".traced")).to_have_text([re.compile("onnx.Softmax")])
     follow(tab, "This node")
@@ -63,9 +65,9 @@ def test_a_long_dump_opens_at_a_linked_line_loads_more_and_is_searched(tab, serv
     tab.goto(f"/jobs/{job['id']}/passes?step=llvm&line=500#L500")
     expect(tab.locator("#L500")).to_be_in_viewport()
     assert tab.locator("#L500 .text").text_content() == lines[499]
-    tab.locator("#L849").scroll_into_view_if_needed()
-    assert tab.locator("#L851 .text").text_content() == lines[850]
-    expect(tab.locator("#L850")).to_have_count(1)
+    tab.locator("#L669").scroll_into_view_if_needed()
+    assert tab.locator("#L671 .text").text_content() == lines[670]
+    expect(tab.locator("#L670")).to_have_count(1)
     tab.get_by_label("Find in this dump").fill("DEFINE ")
     press(tab, "Show")
     expect(tab.locator(".text").filter(has_text="define ")).to_have_count(sum("define " in line for line in lines))

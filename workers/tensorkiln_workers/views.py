@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
@@ -70,24 +71,16 @@ class Origin(NamedTuple):
     line: int | None
 
 
-class Span(NamedTuple):
-    """Lines of a dump, from 1 and with both ends, and the positions of the origins that they stem from."""
-
-    first: int
-    last: int
-    origins: tuple[int, ...]
-
-
 @dataclass(frozen=True)
 class IndexedDump:
-    """`is_changed` is against the dump before, but for the name of its stage."""
+    """`is_changed` is against the dump before, but for the name of its stage.
 
-    lines: int
-    is_changed: bool
-    spans: tuple[Span, ...]
+    `spans` has three numbers for each: a first and a last line, from 1, and the position of an origin of those lines.
+    One flat list is read much faster than a list for each.
+    """
 
+    is_changed: bool = True
+    spans: Sequence[int] = ()
 
-@dataclass(frozen=True)
-class DumpIndex:
-    origins: tuple[Origin, ...]
-    dumps: dict[str, IndexedDump]
+    def each_span(self) -> Iterator[tuple[int, int, int]]:
+        return zip(self.spans[::3], self.spans[1::3], self.spans[2::3], strict=True)

@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 # Aligning takes the product of the two lengths.
 MAX_DIFF_LINES = 150_000
 
-_NUMBERED = re.compile(r"%(?:arg|v|a|c|cst_?)?\d+\b")
+_NUMBERED = re.compile(r"%[a-z_]*+\d++")
 _DEFINED = re.compile(rf"({_NUMBERED.pattern})(?=(?::\d+)? =|: )")
 _STAGE = re.compile(r'tk\.stage = "\w+"')
 
@@ -20,18 +20,18 @@ def shared_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, 
     renamed: dict[str, str] = {}
     passed = 0
     for before, after in _aligned(_keys(old), _keys(new)):
-        for line in old[passed : before + 1]:
-            for name in _DEFINED.findall(line):
-                renamed.pop(name, None)
-        passed = before + 1
-        pairs = list(zip(_NUMBERED.findall(old[before]), _NUMBERED.findall(new[after]), strict=False))
-        if [renamed.setdefault(name, other) for name, other in pairs] == [other for _, other in pairs]:
+        # Each function, and each isolated region, uses the numbers again.
+        for name in _DEFINED.findall("\n".join(old[passed : before + 1])):
+            renamed.pop(name, None)
+        passed, names = before + 1, _NUMBERED.findall(old[before])
+        others = names if old[before] == new[after] else _NUMBERED.findall(new[after])
+        if list(map(renamed.setdefault, names, others)) == others:
             yield before, after
 
 
 def _keys(lines: Sequence[str]) -> list[str]:
     text = _STAGE.sub("", "\n".join(lines), count=1)
-    return [line.lstrip() for line in _NUMBERED.sub("%", text).split("\n")] if lines else []
+    return list(map(str.lstrip, _NUMBERED.sub("%", text).split("\n"))) if lines else []
 
 
 def _aligned(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:

@@ -88,10 +88,14 @@ def _within(tokens: list[Token], start: int, end: int) -> Iterator[int]:
 
 
 def _edited(tokens: list[Token], others: list[Token]) -> set[int]:
-    ours, theirs = ([re.sub(r"^%.*", "%", text) for _, text in each] for each in (tokens, others))
-    if Indel.normalized_similarity(ours, theirs) < _MIN_LIKENESS:
-        return set()
-    return {edit.src_pos for edit in Indel.editops(ours, theirs) if edit.tag == "delete"}
+    """Values' names count only where nothing else differs, since they are mostly renumbered."""
+    for ignored in (r"^%.*|\s+", r"\s+"):
+        ours, theirs = ([re.sub(ignored, "", text) for _, text in each] for each in (tokens, others))
+        if Indel.normalized_similarity(ours, theirs) < _MIN_LIKENESS:
+            break
+        if ours != theirs:
+            return {edit.src_pos for edit in Indel.editops(ours, theirs) if edit.tag == "delete"}
+    return set()
 
 
 @cache
@@ -101,4 +105,4 @@ def _lexer(language: str) -> Lexer:
 
 @cache
 def _class_of(kind: kinds._TokenType) -> str:
-    return next((style for parent, style in _CLASSES if kind in parent), "")
+    return next((style for parent, style in _CLASSES if kinds.is_token_subtype(kind, parent)), "")

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tensorkiln_service.dashboard.diffs import shared_lines
 from tensorkiln_service.dashboard.formats import counted
 
-WINDOW_ROWS = 400
+WINDOW_ROWS = 200
 _CONTEXT_ROWS = 3
-_ROWS_BEFORE_FOCUS = 50
+_ROWS_BEFORE_FOCUS = 30
 
 
 class Row(NamedTuple):
@@ -26,60 +25,82 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
+    """`earlier` and `later` are where the windows before and after this one start."""
+
     rows: Sequence[Row]
-    start: int
-    total: int
-
-    @property
-    def earlier(self) -> int | None:
-        return max(self.start - WINDOW_ROWS, 0) if self.start else None
-
-    @property
-    def later(self) -> int | None:
-        return self.start + WINDOW_ROWS if self.start + WINDOW_ROWS < self.total else None
+    earlier: int | None
+    later: int | None
 
 
-def plain_rows(lines: Sequence[str]) -> list[Row]:
-    return [Row("same", number, None, line) for number, line in enumerate(lines, 1)]
+class Rows:
+    """Of a long text only a window is shown, so a row is two numbers, 0 for none, until `row` is asked for it."""
+
+    def __init__(self, new: Sequence[str], old: Sequence[str] = (), shared: Iterable[tuple[int, int]] | None = None):
+        self._new, self._old = new, old
+        self.numbers: list[int] = []
+        self.old_numbers: list[int] = []
+        # From a row to its other version, where as many lines came as went.
+        self._partners: dict[int, int] = {}
+        if shared is None:
+            self.numbers = self.old_numbers = list(range(1, len(new) + 1))
+            return
+        old_next = new_next = 1
+        for before, after in shared:
+            self._add_edit(range(old_next, before + 1), range(new_next, after + 1))
+            self.old_numbers.append(before + 1)
+            self.numbers.append(after + 1)
+            old_next, new_next = before + 2, after + 2
+        self._add_edit(range(old_next, len(old) + 1), range(new_next, len(new) + 1))
+
+    def _add_edit(self, gone: range, come: range) -> None:
+        if gone and len(gone) == len(come):
+            for at in range(len(self.numbers), len(self.numbers) + len(gone)):
+                self._partners |= {at: at + len(gone), at + len(gone): at}
+        if gone or come:
+            self.old_numbers += [*gone, *[0] * len(come)]
+            self.numbers += [*[0] * len(gone), *come]
+
+    def text(self, at: int) -> str:
+        return self._new[self.numbers[at] - 1] if self.numbers[at] else self._old[self.old_numbers[at] - 1]
+
+    def is_changed(self, at: int) -> bool:
+        return not (self.numbers[at] and self.old_numbers[at])
+
+    def row(self, at: int | range) -> Row:
+        """A range is a fold, which has the number of its first line."""
+        if isinstance(at, range):
+            return Row("fold", self.numbers[at.start] or None, None, counted(len(at), "line"))
+        number, old_number = self.numbers[at] or None, self.old_numbers[at] or None
+        other = self.text(self._partners[at]) if at in self._partners else None
+        return Row(
+            "same" if number and old_number else "added" if number else "removed",
+            number,
+            old_number,
+            self.text(at),
+            other,
+        )
+
+    def window(self, wanted: Iterable[int] | None, start: int | None, focus: int) -> Window:
+        """Of the `wanted` rows, or of all. It begins at `start`, or else before the line `focus`."""
+        count = len(self.numbers)
+        shown: Sequence[int | range] = range(count) if wanted is None else list(_folded(wanted, count))
+        if start is None:
+            at = self.numbers.index(focus) if 0 < focus <= len(self._new) else -1
+            position = shown.index(at) if at in shown else 0
+            start = position - _ROWS_BEFORE_FOCUS if position > WINDOW_ROWS - _ROWS_BEFORE_FOCUS else 0
+        stop = start + WINDOW_ROWS
+        earlier = max(start - WINDOW_ROWS, 0) if start else None
+        return Window([self.row(at) for at in shown[start:stop]], earlier, stop if stop < len(shown) else None)
 
 
-def diff_rows(old: Sequence[str], new: Sequence[str]) -> list[Row]:
-    rows: list[Row] = []
-    old_start = new_start = 0
-    for before, after in [*shared_lines(old, new), (len(old), len(new))]:
-        if (before, after) != (old_start, new_start):
-            gone, come = old[old_start:before], new[new_start:after]
-            is_paired = len(gone) == len(come)
-            for at, line in enumerate(gone):
-                rows.append(Row("removed", None, old_start + at + 1, line, come[at] if is_paired else None))
-            for at, line in enumerate(come):
-                rows.append(Row("added", new_start + at + 1, None, line, gone[at] if is_paired else None))
-        if after < len(new):
-            rows.append(Row("same", after + 1, before + 1, new[after]))
-        old_start, new_start = before + 1, after + 1
-    return rows
-
-
-def fold(rows: Sequence[Row], matters: Callable[[Row], bool]) -> Iterator[Row]:
-    """Keeps the rows that matter and a few around each. A fold has the number of its first line."""
-    shown_until = 0
-    for at in (at for at, row in enumerate(rows) if matters(row)):
+def _folded(wanted: Iterable[int], count: int) -> Iterator[int | range]:
+    """The wanted rows and a few around each, with a range for each stretch between."""
+    reached = 0
+    for at in wanted:
         # A fold of one line would take as much room as the line.
-        start = at - _CONTEXT_ROWS if at - _CONTEXT_ROWS > shown_until + 1 else shown_until
-        yield from _folded(rows[shown_until:start])
-        yield from rows[start : at + _CONTEXT_ROWS + 1]
-        shown_until = at + _CONTEXT_ROWS + 1
-    yield from _folded(rows[shown_until:])
-
-
-def _folded(rows: Sequence[Row]) -> list[Row]:
-    return [Row("fold", rows[0].number, None, counted(len(rows), "line"))] if rows else []
-
-
-def window(rows: Sequence[Row], start: int | None, focus: int) -> Window:
-    """From the row `start`, or else around the line `focus`."""
-    if start is None:
-        found = (at for at, row in enumerate(rows) if row.number == focus and row.kind != "fold")
-        position = next(found, 0) if focus else 0
-        start = position - _ROWS_BEFORE_FOCUS if position > WINDOW_ROWS - _ROWS_BEFORE_FOCUS else 0
-    return Window(rows[start : start + WINDOW_ROWS], start, len(rows))
+        if at - _CONTEXT_ROWS > reached + 1:
+            yield range(reached, at - _CONTEXT_ROWS)
+            reached = at - _CONTEXT_ROWS
+        yield from range(reached, reached := min(at + _CONTEXT_ROWS + 1, count))
+    if reached < count:
+        yield range(reached, count)

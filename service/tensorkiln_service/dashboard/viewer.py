@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from tensorkiln_service.dashboard import listings
 from tensorkiln_service.dashboard.diffs import MAX_DIFF_LINES
-from tensorkiln_service.dashboard.listings import Row, Window
+from tensorkiln_service.dashboard.listings import Rows, Window
 from tensorkiln_service.dashboard.steps import MAX_TEXT_BYTES, Step, Steps
 from tensorkiln_service.parameters import PlainText
 from tensorkiln_workers.views import Origin
@@ -48,27 +47,27 @@ def view_step(steps: Steps, step: Step, base: Step | None, choice: Choice) -> Li
     if step.size > MAX_TEXT_BYTES:
         return None
     lines = steps.lines(step)
-    # The spans are the word of the job's child, so they may not reach past the text.
-    traced = {
-        number for span in steps.traced(step, choice.node) for number in range(len(lines) + 1)[span.start : span.stop]
-    }
+    # The spans are the word of the job's child, so they are kept within the text.
+    numbers = range(len(lines) + 1)
+    traced = {number for span in steps.traced(step, choice.node) for number in numbers[span.start : span.stop]}
     wanted = choice.view or ("whole" if choice.node and not choice.against else "changes")
     wants_diff = base is not None and wanted == "changes"
     old = steps.lines(base) if base and wants_diff and base.size <= MAX_TEXT_BYTES else None
     view: View
-    if old is not None and max(len(old), len(lines)) <= MAX_DIFF_LINES:
-        view, rows = "changes", listings.diff_rows(old, lines)
-        changes = sum(row.kind == "added" for row in rows), sum(row.kind == "removed" for row in rows)
+    if base and old is not None and max(len(old), len(lines)) <= MAX_DIFF_LINES:
+        view, rows = "changes", Rows(lines, old, steps.shared(base, step))
+        changes = rows.old_numbers.count(0), rows.numbers.count(0)
     else:
-        view, rows, changes = "node" if wanted == "node" and choice.node else "whole", listings.plain_rows(lines), None
-    if choice.find or view != "whole":
-        rows = list(listings.fold(rows, _filter(choice, traced)))
-    window = listings.window(rows, choice.start, choice.line or min(traced, default=0))
+        view, rows, changes = "node" if wanted == "node" and choice.node else "whole", Rows(lines), None
+    kept = _rows_that_matter(rows, choice, traced) if choice.find or view != "whole" else None
+    window = rows.window(kept, choice.start, choice.line or min(traced, default=0))
     sources = steps.sources(step, [row.number for row in window.rows if row.number])
     return Listing(window, view, len(lines), changes, wants_diff and changes is None, traced, sources)
 
 
-def _filter(choice: Choice, traced: set[int]) -> Callable[[Row], bool]:
-    if text := choice.find.casefold():
-        return lambda row: text in row.text.casefold() or row.number == choice.line
-    return lambda row: row.kind != "same" or row.number in traced or row.number == choice.line
+def _rows_that_matter(rows: Rows, choice: Choice, traced: set[int]) -> Iterator[int]:
+    text = choice.find.casefold()
+    for at, number in enumerate(rows.numbers):
+        matters = text in rows.text(at).casefold() if text else rows.is_changed(at) or number in traced
+        if matters or number == choice.line != 0:
+            yield at

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorkiln.diagnostics import Location
 from tensorkiln.report import Dump
-from tensorkiln_workers.views import IndexedDump, Origin, Span
+from tensorkiln_workers.views import IndexedDump, Origin
 
 _FILE_NAME = "dumps.json"
 _STAGE = re.compile(r'tk\.stage = "\w+"')
@@ -22,6 +23,12 @@ _FUNCTIONS = {
     "llvm": (re.compile(r'define [^@]*@"?(\w+)'), re.compile(r"\}")),
     "asm": (re.compile(r"_?([A-Za-z]\w*_\d+):"), re.compile(r"\s*\.(size|cfi_endproc|seh_endproc)\b")),
 }
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
+    origins: tuple[int, ...]
 
 
 class DumpIndexer:
@@ -42,11 +49,12 @@ class DumpIndexer:
             self._callers = _find_callers(lines, spans)
         spans += self._function_spans(lines, dump.language)
         text = _STAGE.sub("", dump.text, count=1)
-        self._dumps[name] = IndexedDump(len(lines), text != self._previous, tuple(spans))
+        flat = [number for first, last, origins in spans for origin in origins for number in (first, last, origin)]
+        self._dumps[name] = IndexedDump(text != self._previous, flat)
         self._previous = text
 
     def write(self, folder: Path) -> str | None:
-        """Writes a `views.DumpIndex`, if there were dumps, and gives the file's name."""
+        """Writes the origins and each dump's `IndexedDump`, if there were dumps, and gives the file's name."""
         if not self._dumps:
             return None
         index = {"origins": list(self._origins), "dumps": {name: vars(dump) for name, dump in self._dumps.items()}}
@@ -77,7 +85,7 @@ class DumpIndexer:
 
 
 def _find_callers(lines: list[str], spans: list[Span]) -> dict[str, set[int]]:
-    callers = defaultdict(set[int])
+    callers: defaultdict[str, set[int]] = defaultdict(set)
     for span in spans:
         for line in lines[span.first - 1 : span.last]:
             for symbol in _SYMBOL.findall(line):

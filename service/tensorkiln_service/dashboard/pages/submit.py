@@ -9,8 +9,9 @@ from tensorkiln_service.access import Reader, Submitter
 from tensorkiln_service.dashboard.examples import EXAMPLES
 from tensorkiln_service.dashboard.flag_form import flag_sections, read_arguments
 from tensorkiln_service.dashboard.rendering import Showing, see
-from tensorkiln_service.forms import JobForm, store_uploads
+from tensorkiln_service.forms import store_uploads
 from tensorkiln_service.parameters import Deployed
+from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.hosts import default_host, make_request
 from tensorkiln_workers.jobs.inputs import lay_out
 from tensorkiln_workers.jobs.submission import Submission, submit
@@ -45,15 +46,21 @@ def submit_form(
         files.append(UploadFile(BytesIO(text.encode()), filename="pasted.mlir"))
     if not files:
         raise BadRequestError("there is no model: choose a file, or paste MLIR")
-    request = make_request(read_arguments(command, fields), default_host(deployment.settings))
-    inputs = lay_out(store_uploads(deployment, project, files), [])
-    return see(f"/jobs/{submit(deployment, project, Submission('compile', request, inputs, use_cache=not fresh)).id}")
+    return _compile(deployment, project, files, read_arguments(command, fields), use_cache=not fresh)
 
 
 @router.post("/submit/examples/{name}")
 def submit_example(name: str, project: Submitter, deployment: Deployed) -> Response:
     if name not in EXAMPLES:
         raise NotFoundError(f"there is no example named {name!r}")
-    example = EXAMPLES[name]
-    form = JobForm(model=[UploadFile(BytesIO(example.read()), filename=name)], flags=[example.flags])
-    return see(f"/jobs/{form.submit(deployment, project, None).id}")
+    file = UploadFile(BytesIO(EXAMPLES[name].read()), filename=name)
+    return _compile(deployment, project, [file], EXAMPLES[name].flags.split())
+
+
+def _compile(
+    deployment: Deployment, project: str, files: list[UploadFile], arguments: list[str], *, use_cache: bool = True
+) -> Response:
+    request = make_request(arguments, default_host(deployment.settings))
+    inputs = lay_out(store_uploads(deployment, project, files), [])
+    job = submit(deployment, project, Submission("compile", request, inputs, use_cache=use_cache))
+    return see(f"/jobs/{job.id}")

@@ -1,4 +1,4 @@
-// The pass viewer: it scrolls to what was asked for, and loads later lines as they come near.
+// The pass viewer: it suggests nodes, scrolls to what was asked for, and loads later lines as they come near.
 
 const listing = document.querySelector(".listing");
 const wrap = document.querySelector("[data-wrap]");
@@ -6,11 +6,22 @@ const wrap = document.querySelector("[data-wrap]");
 wrap.checked = localStorage.wrap === "yes";
 wrap.onchange = () => (localStorage.wrap = wrap.checked ? "yes" : "");
 
-const nodes = new Set([...document.querySelectorAll("#nodes option")].map((option) => option.value));
-document.querySelector("[name=node]")?.addEventListener("input", ({ inputType, target }) => {
-  const wasPicked = !inputType || inputType === "insertReplacementText";
-  if (wasPicked && (nodes.has(target.value) || !target.value)) target.form.requestSubmit();
-});
+const node = document.querySelector("[name=node]");
+if (node) {
+  const origins = JSON.parse(node.list.dataset.origins);
+  // Thousands of options would slow the page, so the list holds only the first that match.
+  const suggest = () => {
+    const typed = node.value.toLowerCase();
+    const matching = origins.filter(([name, op]) => `${name} ${op}`.toLowerCase().includes(typed));
+    node.list.replaceChildren(...matching.slice(0, 200).map(([name, op]) => new Option(op, name)));
+  };
+  node.addEventListener("focus", suggest);
+  node.addEventListener("input", ({ inputType }) => {
+    const wasPicked = !inputType || inputType === "insertReplacementText";
+    if (wasPicked && (!node.value || origins.some(([name]) => name === node.value))) node.form.requestSubmit();
+    else suggest();
+  });
+}
 
 const steps = document.querySelector(".steps");
 const current = steps.querySelector("[aria-current]");
@@ -22,7 +33,7 @@ if (listing) {
 
   const observer = new IntersectionObserver(
     (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && loadLater(target)),
-    { root: listing, rootMargin: "1500px" },
+    { root: listing, rootMargin: "800px" },
   );
   const watch = () => listing.querySelectorAll("[data-later]").forEach((row) => observer.observe(row));
 
