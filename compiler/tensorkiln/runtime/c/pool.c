@@ -76,7 +76,7 @@ struct tk_pool {
 static inline void relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
-#else
+#elif defined(__aarch64__)
     __asm__ volatile("isb");
 #endif
 }
