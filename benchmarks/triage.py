@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from tensorkiln.driver.splits import read_splits
 from tensorkiln.flags import Flags
-from tensorkiln.splits import read_splits
 from tensorkiln.triage.reduction import reduce
 from tensorkiln.triage.specimens import Specimen
 from tensorkiln.triage.subjects import Subject

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tensorkiln.flag_parsing.options import OPTIONS, Option
+from tensorkiln.flags.parsing.options import OPTIONS, Option
 
 PAGE = Path(__file__).with_name("cli.md")
 

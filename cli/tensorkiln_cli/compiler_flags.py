@@ -10,10 +10,10 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from tensorkiln.flag_parsing import parse_flags
-from tensorkiln.flag_parsing.options import OPTIONS
-from tensorkiln.flag_parsing.parser import is_flag, is_pasted_line, needs_value
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.flags.parsing.options import OPTIONS
+from tensorkiln.flags.parsing.parser import is_flag, is_pasted_line, needs_value
 from tensorkiln_cli.reporting import warn
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from tensorkiln.driver.report import Dump
 from tensorkiln.flags import Flags
-from tensorkiln.report import Dump
 from tensorkiln.triage.children import AnnouncingObserver
 
 

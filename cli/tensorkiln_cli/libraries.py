@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tensorkiln.flag_parsing import UsageError
+from tensorkiln.flags.parsing import UsageError
 
 ModelArgument = Annotated[
     Path, typer.Argument(exists=True, help="ONNX or MLIR, or a folder or archive that holds one.")

@@ -91,7 +91,7 @@ def _tensorkiln(
 
 
 def _explain(error: Exception) -> int:
-    from tensorkiln.flag_parsing import UsageError
+    from tensorkiln.flags.parsing import UsageError
 
     if isinstance(error, UsageError):
         complain(str(error))

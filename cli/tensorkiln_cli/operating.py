@@ -12,7 +12,7 @@ import typer
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from tensorkiln.flag_parsing import UsageError
+from tensorkiln.flags.parsing import UsageError
 from tensorkiln_cli.reporting import EXIT_UNREACHABLE, complain
 from tensorkiln_workers.refusals import RefusalError, UnavailableError
 from tensorkiln_workers.settings import Settings

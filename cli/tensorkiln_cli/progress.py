@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 
 if TYPE_CHECKING:
     import rich.progress

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tensorkiln.diagnostics import RejectionError
-from tensorkiln.flag_parsing import UsageError
 from tensorkiln.flags import Flags
-from tensorkiln.target import resolve_target
+from tensorkiln.flags.parsing import UsageError
+from tensorkiln.targets.target import resolve_target
 from tensorkiln_cli.client import Client, OnProgress, RefusedError, UnreachableError
 from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_UNREACHABLE, EXIT_USAGE, complain, warn
 

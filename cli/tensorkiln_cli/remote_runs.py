@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tensorkiln.flag_parsing import UsageError
+from tensorkiln.flags.parsing import UsageError
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln.triage.reports import Results

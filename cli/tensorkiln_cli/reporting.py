@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tensorkiln.diagnostics import Diagnostic, Outcome
-from tensorkiln.rendering import printable, render_sarif, render_text, to_json
+from tensorkiln.diagnostics.rendering import printable, render_sarif, render_text, to_json
 
 if TYPE_CHECKING:
-    from tensorkiln.report import PassTime
+    from tensorkiln.driver.report import PassTime
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tensorkiln.diagnostics.rendering import printable, render_text
 from tensorkiln.flags import Flags
-from tensorkiln.rendering import printable, render_text
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.expectations import ListedFailure
 from tensorkiln.triage.markdown import explain, tally

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from tests.conformance.suite import conformance_cases, expected_failures, operators_by_case
 
-from tensorkiln.flag_parsing import parse_flags
-from tensorkiln.rendering import render_text
+from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.triage.running import run_cases
 
 

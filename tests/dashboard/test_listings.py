@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 from tensorkiln_service.dashboard.diffs import shared_lines
 from tensorkiln_service.dashboard.highlighting import highlight_line
 from tensorkiln_service.dashboard.listings import Rows

@@ -13,7 +13,7 @@ from tests.support.services import adder, slow_model
 from tests.support.showcase import example
 
 import tensorkiln
-from tensorkiln.flag_parsing.options import OPTIONS
+from tensorkiln.flags.parsing.options import OPTIONS
 from tensorkiln_service.dashboard.examples import EXAMPLES
 
 

@@ -13,11 +13,11 @@ from tests.fuzzing.mlir_mutations import mutate_mlir
 from tests.fuzzing.onnx_mutations import mutate_onnx
 from tests.support.mlir import SAMPLES
 
-from tensorkiln import driver as driver
 from tensorkiln.diagnostics import Outcome
+from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver import compilation as compilation
+from tensorkiln.driver.splits import compile_split, read_splits
 from tensorkiln.flags import Flags
-from tensorkiln.rendering import render_text
-from tensorkiln.splits import compile_split, read_splits
 from tensorkiln.triage.children import Death, map_in_children
 
 HANG_CPU_SECONDS = 20

@@ -13,9 +13,9 @@ from tests.support.compiling import ONNX_RUNTIME, REFERENCE, assert_matches_orac
 from tests.support.models import node_model, random_array
 
 import tensorkiln
-from tensorkiln import driver
-from tensorkiln.rendering import render_text
-from tensorkiln.target import resolve_target
+from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver import compilation
+from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.children import Death, Stage, announce, map_in_children
 from tensorkiln.triage.comparison import compare
 
@@ -79,7 +79,10 @@ def _threads():
 
 
 def _compile(model, flags):
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(driver, "translate", wraps=driver.translate) as spy:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(compilation, "translate", wraps=compilation.translate) as spy,
+    ):
         tensorkiln.compile(model, Path(folder, "model.so"), flags=flags)
         return tensorkiln.load(Path(folder, "model.so"), threads=2), spy.call_args.args[0]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.support.programs import require
 
 from tensorkiln.codegen.build_cache import cache_folder
-from tensorkiln.platforms import PLATFORMS
+from tensorkiln.targets.platforms import PLATFORMS
 from tensorkiln_workers.settings import Settings
 
 DOCKER = Path(__file__).parents[2] / "docker"

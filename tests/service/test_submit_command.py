@@ -7,7 +7,7 @@ from tests.support.services import adder, run_command
 from tests.support.stores import free_port
 
 import tensorkiln
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 from tensorkiln_cli.remote import files_of
 
 X = np.arange(4, dtype=np.float32)

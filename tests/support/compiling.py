@@ -7,7 +7,7 @@ import pytest
 
 import tensorkiln
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.rendering import render_text
+from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.triage.comparison import Tolerance, compare_outputs
 from tensorkiln.triage.oracles import ONNX_RUNTIME, REFERENCE
 

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from unittest import mock
 
-from tensorkiln import driver
+from tensorkiln.driver import compilation
 from tensorkiln.operators.registry import OPERATORS
 from tensorkiln.passes.rewriting import rewrite
 from tensorkiln.primitives.elementwise import ELEMENTWISE
@@ -31,10 +31,10 @@ def in_pass(name, rule):
         replace(step, run=lambda module, context, run=step.run: rewrite(run(module, context), rule))
         if step.name == name
         else step
-        for step in driver.PASSES
+        for step in compilation.PASSES
     ]
-    assert passes != list(driver.PASSES), f"there is no pass {name}"
-    return mock.patch.object(driver, "PASSES", tuple(passes))
+    assert passes != list(compilation.PASSES), f"there is no pass {name}"
+    return mock.patch.object(compilation, "PASSES", tuple(passes))
 
 
 def in_kernels(primitive, spoil=lambda register: register * 1.25):

@@ -8,7 +8,7 @@ from llvmlite import binding
 
 from tensorkiln.codegen.link import link_shared
 from tensorkiln.codegen.program import Program
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 
 DECLARATIONS = """
 declare hidden ptr @tk_weights(ptr)

@@ -8,11 +8,11 @@ from unittest import mock
 import pytest
 
 import tensorkiln
-from tensorkiln import driver
-from tensorkiln.flag_parsing import parse_flags
-from tensorkiln.rendering import render_text
-from tensorkiln.report import Observer
-from tensorkiln.target import resolve_target
+from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver import compilation
+from tensorkiln.driver.report import Observer
+from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.targets.target import resolve_target
 
 # Bytes in a vector, registers, and whether there is FMA. LLVM splits vectors that are wider than the machine's.
 VECTOR_UNITS = {"sse": (16, 16, False), "avx2": (32, 16, True), "avx512": (64, 32, True), "neon": (16, 32, True)}
@@ -45,9 +45,9 @@ def compile_for(unit, model, *flags, threads=2, **changes):
         return replace(target, **changes)
 
     compiled = Compiled({})
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(driver, "resolve_target", resolve):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(compilation, "resolve_target", resolve):
         library, parsed = Path(folder, "model.so"), parse_flags([*flags, "--print-ir-after=fuse,plan,llvm"])
-        report = driver.compile_model(model, library, parsed.flags, compiled)
+        report = compilation.compile_model(model, library, parsed.flags, compiled)
         assert report.outcome == "ok", render_text(report.diagnostics)
         compiled.model = tensorkiln.load(library, threads=threads)
     return compiled

@@ -10,7 +10,7 @@ import typer
 import tensorkiln
 from tensorkiln.codegen.toolchain import RUNTIME_SOURCES
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
-from tensorkiln.flag_parsing.options import OPTIONS
+from tensorkiln.flags.parsing.options import OPTIONS
 from tensorkiln.runtime.profile import KernelProfile
 from tensorkiln_cli.main import COMMANDS, build_app
 from tensorkiln_service.app import create_app

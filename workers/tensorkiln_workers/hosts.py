@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.diagnostics import RejectionError
-from tensorkiln.flag_parsing import UsageError, format_flags, parse_flags
 from tensorkiln.flags import Flags
-from tensorkiln.platforms import find_platform
-from tensorkiln.target import resolve_target
+from tensorkiln.flags.parsing import UsageError, format_flags, parse_flags
+from tensorkiln.targets.platforms import find_platform
+from tensorkiln.targets.target import resolve_target
 from tensorkiln_workers.records import Machine, Request
 from tensorkiln_workers.refusals import BadRequestError
 from tensorkiln_workers.settings import Settings

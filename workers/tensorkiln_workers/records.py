@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 from tensorkiln.triage.measurements import Blame, Measurement, ValidationSummary
 from tensorkiln_workers.views import Excerpt, KernelProfile
 

@@ -25,7 +25,7 @@ from tensorkiln_cli.reporting import (
 )
 
 if TYPE_CHECKING:
-    from tensorkiln.splits import Split
+    from tensorkiln.driver.splits import Split
 
 
 def command(
@@ -46,7 +46,7 @@ def command(
     flags = read_flags(context.args)
     if test_data:
         flags = flags.overridden_by(Flags(validate=True))
-    from tensorkiln.splits import read_splits, split_folder, split_output
+    from tensorkiln.driver.splits import read_splits, split_folder, split_output
 
     splits = read_splits(model, flags)
     outcomes: list[Outcome] = []
@@ -93,7 +93,7 @@ def _supervise(
 def _compile(
     split: Split, output: Path, dump_dir: Path | None, data: Path | None, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic], list[str]]:
-    from tensorkiln.building import build_split
+    from tensorkiln.driver.building import build_split
     from tensorkiln_cli.dumps import DumpWriter
 
     build = build_split(split, output, DumpWriter(split.flags, dump_dir, output), bundle=bundle, test_data=data)

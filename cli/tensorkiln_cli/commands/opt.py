@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from tensorkiln.flag_parsing import RunLine, parse_flags, parse_run_line
-from tensorkiln.flag_parsing.parser import is_pasted_line
+from tensorkiln.flags.parsing import RunLine, parse_flags, parse_run_line
+from tensorkiln.flags.parsing.parser import is_pasted_line
 from tensorkiln_cli.reporting import DiagnosticsFormat, DiagnosticsFormatOption, exit_status, show_diagnostics, warn
 
 
@@ -35,7 +35,7 @@ def command(
     diagnostics_format: DiagnosticsFormatOption = DiagnosticsFormat.TEXT,
 ) -> None:
     """Parse, verify, run passes and print. The file's RUN line supplies what the command line does not."""
-    from tensorkiln.opt import PASS_NAMES, Overrides, optimise_file
+    from tensorkiln.driver.opt import PASS_NAMES, Overrides, optimise_file
     from tensorkiln_cli.dumps import DumpWriter
 
     pasted = next((parse_run_line(word, PASS_NAMES) for word in context.args if is_pasted_line(word)), None)

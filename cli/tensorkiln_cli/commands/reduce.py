@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tensorkiln.diagnostics import Diagnostic, Location
-from tensorkiln.flag_parsing import UsageError
+from tensorkiln.flags.parsing import UsageError
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.progress import progress
 from tensorkiln_cli.reporting import EXIT_FAILED, DiagnosticsFormat, complain, exit_status, say, show_diagnostics
 
 if TYPE_CHECKING:
-    from tensorkiln.splits import Split
+    from tensorkiln.driver.splits import Split
     from tensorkiln.triage.outside_checks import OutsideCheck
 
 _MODEL_SUFFIXES = (".onnx", ".mlir")
@@ -40,7 +40,7 @@ def command(
 ) -> None:
     """Shrink a failing model to a few nodes and small sizes, keeping its failure."""
     flags = read_flags(context.args)
-    from tensorkiln.splits import read_splits
+    from tensorkiln.driver.splits import read_splits
     from tensorkiln.triage.cases import case_folder_of, find_cases
     from tensorkiln.triage.children import Death, call_in_child
     from tensorkiln.triage.outside_checks import OutsideCheck

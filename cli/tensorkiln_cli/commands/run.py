@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorkiln.flag_parsing import UsageError
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
+from tensorkiln.flags.parsing import UsageError
 from tensorkiln_cli.reporting import EXIT_FAILED, complain, say
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.flag_parsing import format_flags
+from tensorkiln.diagnostics.rendering import from_json
+from tensorkiln.driver.report import Dump, PassTime
 from tensorkiln.flags import Flags
-from tensorkiln.rendering import from_json
-from tensorkiln.report import Dump, PassTime
+from tensorkiln.flags.parsing import format_flags
 from tensorkiln.shipping import ARCHIVE_SUFFIX
 from tensorkiln.triage.measurements import ValidationSummary
 from tensorkiln_cli.client import Client, Job, RefusedError

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorkiln.flag_parsing import UsageError, format_flags
+from tensorkiln.flags.parsing import UsageError, format_flags
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.remote import TokenOption
 from tensorkiln_cli.reporting import EXIT_FAILED, complain

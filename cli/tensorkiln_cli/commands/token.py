@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 from tensorkiln_cli.operating import DataOption, operating
 from tensorkiln_cli.reporting import say
 from tensorkiln_workers.deployment import open_database

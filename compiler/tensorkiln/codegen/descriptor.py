@@ -12,7 +12,7 @@ from tensorkiln.codegen.program import Program
 from tensorkiln.ir.types import DTYPE_FROM_NUMPY, STRING
 from tensorkiln.runtime.abi import MARKER
 from tensorkiln.runtime.signature import Signature, ValueType, flatten
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 WEIGHTS_SYMBOL, WEIGHTS_SECTION = "tk_weights_blob", ".weights"
 _ANY_SIZE, _FIRST_NAMED_SIZE = -1, -2

@@ -16,7 +16,7 @@ from tensorkiln.codegen.program import Program
 from tensorkiln.codegen.toolchain import runtime_object, system_files
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
-from tensorkiln.zig import assemble_file, run_zig
+from tensorkiln.targets.zig import assemble_file, run_zig
 
 _ELF_OPTIONS = ("-shared", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr", "--as-needed", "-zdefs", "-znow")
 _WEIGHTS_LAST = f"SECTIONS {{ {WEIGHTS_SECTION} : {{ *({WEIGHTS_SECTION}) }} }} INSERT AFTER .bss"

@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tensorkiln.codegen.llvm import Translation
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 _OPTIONS_LOCK = threading.Lock()
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tensorkiln.platforms import Platform, find_platform
 from tensorkiln.runtime.signature import Signature
-from tensorkiln.target import Target
+from tensorkiln.targets.platforms import Platform, find_platform
+from tensorkiln.targets.target import Target
 
 # Code reaches its library's data by 32-bit offsets, and so does the rest of a program that links it statically.
 LARGEST_EMBEDDED_WEIGHTS = 1536 << 20

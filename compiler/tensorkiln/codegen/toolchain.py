@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tensorkiln import runtime
 from tensorkiln.codegen.build_cache import built_once, recipe_digest
-from tensorkiln.platforms import PLATFORMS, Platform, find_platform
-from tensorkiln.target import Target
-from tensorkiln.zig import run_zig
+from tensorkiln.targets.platforms import PLATFORMS, Platform, find_platform
+from tensorkiln.targets.target import Target
+from tensorkiln.targets.zig import run_zig
 
 RUNTIME_SOURCES = Path(runtime.__file__).with_name("c")
 

@@ -11,7 +11,7 @@ from tensorkiln.kernels.tiles import typical
 from tensorkiln.primitives import views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 # Bounds the stack memory for a block's sums.
 MAX_BLOCK_ROWS = 256

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensorkiln.ir.types import INT8, INT16, UINT8, DType
 from tensorkiln.loops.registers import Register
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 
 @dataclass(frozen=True)

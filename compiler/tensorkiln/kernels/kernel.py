@@ -16,7 +16,7 @@ from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.definitions import axis_name
 from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 
 @dataclass(frozen=True)

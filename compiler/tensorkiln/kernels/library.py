@@ -19,7 +19,7 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import symbols
 from tensorkiln.primitives.evaluator import specialise
 from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 # By the primitive that leads a group. Any other leads a group of rows.
 _GENERATORS: Mapping[str, Callable[[Kernel], Work]] = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import DType
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 # Two multiply-adds and two loads start each cycle, and a multiply-add takes four.
 _PORTS, _LATENCY = 2, 4

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tensorkiln.diagnostics import Findings
 from tensorkiln.flags import Flags
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from tensorkiln.primitives import Tensor, constant, views
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.tensor import emit
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 # 255 times two such weights is the most that a signed 16-bit sum holds.
 _SAFE_FROM_SATURATION = 64

@@ -22,7 +22,7 @@ from tensorkiln.passes.winograd import TYPICAL_SIDE, Form, convolve_floats, floa
 from tensorkiln.primitives import Tensor, as_shape, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 # Fewer tiles than this do not fill the product's register tiles.
 _MIN_TILES = 12

@@ -20,7 +20,7 @@ from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.functions import windows_at
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.primitives.tensor import Operand, emit
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 # With fewer channels than this an image is read where it lies: its planes are few enough for the cache to follow.
 _FEW_CHANNELS = 8

@@ -28,7 +28,7 @@ from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.functions import windows_at
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.primitives.tensor import Operand, emit
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 Matrix = Sequence[Sequence[float]]
 

@@ -22,7 +22,7 @@ from tensorkiln.runtime.tensors import to_array
 from tensorkiln.runtime.values import to_tensors
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.sources import render
-from tensorkiln.zig import assemble_file, run_zig
+from tensorkiln.targets.zig import assemble_file, run_zig
 
 SELF_TEST = "selftest"
 _DATA_FILE = f"{SELF_TEST}.data"

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from tensorkiln.diagnostics import Findings, Note, Outcome
-from tensorkiln.driver import passes_after
+from tensorkiln.driver.compilation import passes_after
 from tensorkiln.flags import Flags
 from tensorkiln.passes.context import Context
 from tensorkiln.runtime.errors import RunError
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.children import Death, Stage, announce, call_in_child
 from tensorkiln.triage.comparison import Tolerance, compare_outputs
 from tensorkiln.triage.datasets import DataSet

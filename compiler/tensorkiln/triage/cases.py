@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tensorkiln.diagnostics import RejectionError
-from tensorkiln.flag_parsing import UsageError
+from tensorkiln.flags.parsing import UsageError
 from tensorkiln.frontends.archives import Unpacked, is_archive, visible_files
 from tensorkiln.triage.datasets import has_data
 from tensorkiln.triage.settings import CASE_SETTINGS

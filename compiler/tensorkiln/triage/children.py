@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
 
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
-from tensorkiln.report import Observer
+from tensorkiln.driver.report import Observer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

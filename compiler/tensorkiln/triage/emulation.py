@@ -19,13 +19,13 @@ from tensorkiln.codegen.build_cache import built_once, recipe_digest
 from tensorkiln.codegen.toolchain import RUNTIME_SOURCES
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import DTYPE_FROM_NUMPY, DTYPE_FROM_ONNX, STRING
-from tensorkiln.platforms import Platform
 from tensorkiln.runtime.abi import MARKER, WEIGHTS_SUFFIX
 from tensorkiln.runtime.errors import RunError
 from tensorkiln.runtime.signature import flatten
 from tensorkiln.runtime.values import from_tensors, to_tensors
+from tensorkiln.targets.platforms import Platform
+from tensorkiln.targets.zig import run_zig
 from tensorkiln.triage.values import Datum
-from tensorkiln.zig import run_zig
 
 _SOURCE = Path(__file__).with_name("emulated_run.c")
 _RUN_FAILED = 10

@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorkiln.flags import Flags
-from tensorkiln.platforms import find_platform, is_host
 from tensorkiln.runtime.errors import RunError
 from tensorkiln.runtime.model import load
+from tensorkiln.targets.platforms import find_platform, is_host
 from tensorkiln.triage.emulation import CannotRunError, EmulatedModel
 from tensorkiln.triage.values import Datum
 

@@ -12,7 +12,7 @@ import signal
 from collections.abc import Iterable
 
 from tensorkiln.diagnostics import Diagnostic, Outcome, Severity
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 
 # A mismatch's diagnostic has one of these codes, and its location names the blamed operator.
 MISMATCH_CODES = {

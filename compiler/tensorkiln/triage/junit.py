@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import junitparser
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.rendering import printable, render_text
+from tensorkiln.diagnostics.rendering import printable, render_text
 from tensorkiln.triage.results import CaseResult, Verdict
 
 

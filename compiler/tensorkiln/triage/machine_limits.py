@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import tensorkiln
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.latency import measure_latency
 
 # Enough independent sums to fill two pipes of four or five stages, and few enough for sixteen registers.

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 from tensorkiln.triage.latency import format_seconds
 from tensorkiln.triage.results import CaseResult, Change, Mark, in_words
 

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorkiln.flag_parsing import UsageError
+from tensorkiln.flags.parsing import UsageError
 
 _TELLING = re.compile(r"error|assert|abort|fail|fatal|exception|panic", re.IGNORECASE)
 # What changes as a model shrinks: places, paths, SSA values, shapes, numbers, and quoted names but for `dialect.op`.

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from tensorkiln.diagnostics import CompileError, Diagnostic, Location, Outcome
+from tensorkiln.driver.splits import Split, compile_split
 from tensorkiln.flags import Flags
-from tensorkiln.splits import Split, compile_split
 from tensorkiln.triage.blame import dissect, isolate
 from tensorkiln.triage.children import AnnouncingObserver, Death, call_in_child
 from tensorkiln.triage.comparison import Tolerance

@@ -7,7 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from tensorkiln.flag_parsing import format_flags
+from tensorkiln.flags.parsing import format_flags
 from tensorkiln.triage.datasets import Interface, write_data_set
 from tensorkiln.triage.reduction import Reduction
 from tensorkiln.triage.settings import CASE_SETTINGS

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
+from tensorkiln.driver.report import Report
+from tensorkiln.driver.splits import Split, compile_split, read_splits
 from tensorkiln.flags import Flags
-from tensorkiln.report import Report
-from tensorkiln.splits import Split, compile_split, read_splits
 from tensorkiln.triage.case_validation import validate_case
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.children import AnnouncingObserver, Death, Stage, map_in_children
@@ -93,7 +93,7 @@ def _readable_settings(case: Case) -> CaseSettings:
 
 
 def _run_mlir_test(case: Case, flags: Flags) -> list[Measurement]:
-    from tensorkiln.mlir_tests import run_mlir_test
+    from tensorkiln.driver.mlir_tests import run_mlir_test
 
     splits = run_mlir_test(case.model, flags, case.model.name)
     return [

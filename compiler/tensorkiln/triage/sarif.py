@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from tensorkiln.diagnostics import Diagnostic, Location
-from tensorkiln.rendering import render_sarif
+from tensorkiln.diagnostics.rendering import render_sarif
 from tensorkiln.triage.results import CaseResult, Change
 
 _BASELINE_STATES = {Change.STILL_FAILING: "unchanged", Change.FAILING_DIFFERENTLY: "updated"}

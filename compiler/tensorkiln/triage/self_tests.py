@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from tensorkiln.diagnostics import InvalidError
+from tensorkiln.driver.splits import Split
 from tensorkiln.shipping import SelfTest
-from tensorkiln.splits import Split
 from tensorkiln.triage.datasets import Interface, has_data, read_data_sets
 from tensorkiln.triage.execution import as_compiled
 from tensorkiln.triage.settings import SettingsError, read_case_settings

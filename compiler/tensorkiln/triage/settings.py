@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tensorkiln.diagnostics import Diagnostic, Location
-from tensorkiln.flag_parsing import ParsedFlags, UsageError, parse_flags
+from tensorkiln.flags.parsing import ParsedFlags, UsageError, parse_flags
 from tensorkiln.triage.comparison import Tolerance
 from tensorkiln.triage.expectations import ExpectedFailure, ListedFailure
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from onnx.shape_inference import infer_shapes
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
-from tensorkiln.driver import compile_model
+from tensorkiln.driver.compilation import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function, make_function, make_module

@@ -16,7 +16,7 @@ from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.ir.operations import Operation, entry_function
 
 if TYPE_CHECKING:
-    from tensorkiln.splits import Split
+    from tensorkiln.driver.splits import Split
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Subject:
 
     @staticmethod
     def of_split(split: Split) -> Subject:
-        from tensorkiln.splits import read_split
+        from tensorkiln.driver.splits import read_split
 
         return Subject(read_split(split, Findings()), split.flags, _plain_onnx(split.source, split.name))
 

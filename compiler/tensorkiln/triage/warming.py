@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-from tensorkiln.driver import compile_model
+from tensorkiln.driver.compilation import compile_model
 from tensorkiln.flags import Flags
 
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "mlp.onnx"

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from tensorkiln.flag_parsing import UsageError
-from tensorkiln.flag_parsing.commands import split_words
-from tensorkiln.flag_parsing.options import OPTIONS, Option
-from tensorkiln.flag_parsing.parser import is_pasted_line
 from tensorkiln.flags import Flags
-from tensorkiln.platforms import PLATFORMS
+from tensorkiln.flags.parsing import UsageError
+from tensorkiln.flags.parsing.commands import split_words
+from tensorkiln.flags.parsing.options import OPTIONS, Option
+from tensorkiln.flags.parsing.parser import is_pasted_line
+from tensorkiln.targets.platforms import PLATFORMS
 from tensorkiln_workers.refusals import BadRequestError
 
 # By the start of a flag's name. Any other flag goes with the model.

@@ -14,7 +14,7 @@ from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers import get_lexer_by_name
 from rapidfuzz.distance import Indel
 
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 
 Token = tuple[str, str]
 

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 from tensorkiln_service.access import Caller
 from tensorkiln_service.dashboard import formats
 from tensorkiln_service.dashboard.highlighting import highlight_block, highlight_line

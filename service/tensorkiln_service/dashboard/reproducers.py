@@ -6,7 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from tensorkiln.rendering import render_text
+from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.triage.measurements import Blame
 from tensorkiln_service.schemas import Job
 from tensorkiln_workers.store.blobs import BlobStore

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from tensorkiln.platforms import PLATFORMS
+from tensorkiln.targets.platforms import PLATFORMS
 from tensorkiln_service.access import Reader
 from tensorkiln_service.parameters import Deployed
 from tensorkiln_workers.hosts import default_host

@@ -11,9 +11,9 @@ from tests.support.programs import require
 import tensorkiln
 from tensorkiln.codegen import toolchain
 from tensorkiln.codegen.link import link_shared, link_static
-from tensorkiln.platforms import PLATFORMS, find_platform
-from tensorkiln.target import resolve_target
-from tensorkiln.zig import ToolError
+from tensorkiln.targets.platforms import PLATFORMS, find_platform
+from tensorkiln.targets.target import resolve_target
+from tensorkiln.targets.zig import ToolError
 
 FUNCTIONS = set(re.findall(r"model_(\w+)\(", (toolchain.RUNTIME_SOURCES / "model.h").read_text()))
 

@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 from tests.support.handwritten import build, mapping, vector_ports
 
 import tensorkiln
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86-64 host")
 LLVM_TYPES = {"float16": "half", "bfloat16": "bfloat", "float32": "float", "float64": "double"}

@@ -13,7 +13,7 @@ from tests.support.handwritten import build_scaler
 import tensorkiln
 from tensorkiln import RunError
 from tensorkiln.runtime.context import Context
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 
 ONE = [np.ones(1, np.float32)]
 

@@ -11,7 +11,7 @@ from tests.support.programs import require
 from tensorkiln.codegen.link import link_shared
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.bundle import write_bundle
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.comparison import Tolerance
 
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic", "-Wtrigraphs")

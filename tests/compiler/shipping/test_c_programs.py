@@ -14,7 +14,7 @@ from tests.support.programs import require
 import tensorkiln
 from tensorkiln.codegen.link import link_shared
 from tensorkiln.shipping.bundle import write_bundle
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 
 MLP = onnx.load(str(files("tensorkiln") / "examples" / "mlp.onnx"))
 VISION = """(float[n, 3, 24, 24] image) => (features) {

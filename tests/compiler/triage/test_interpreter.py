@@ -3,10 +3,10 @@ from tests.support.compiling import ONNX_RUNTIME, assert_outputs
 from tests.support.models import random_array, text_model
 
 from tensorkiln.diagnostics import Findings
-from tensorkiln.driver import passes_after
+from tensorkiln.driver.compilation import passes_after
 from tensorkiln.flags import Flags
 from tensorkiln.passes.context import Context
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.interpreter import interpret
 from tensorkiln.triage.subjects import Subject
 

@@ -8,8 +8,8 @@ from tests.support import faults
 from tests.support.cases import X, write_case
 from tests.support.models import random_array, text_model
 
+from tensorkiln.driver.splits import read_splits
 from tensorkiln.flags import Flags
-from tensorkiln.splits import read_splits
 from tensorkiln.triage.cases import find_cases
 from tensorkiln.triage.outside_checks import OutsideCheck
 from tensorkiln.triage.reduction import NotReducibleError, reduce, reduce_outside

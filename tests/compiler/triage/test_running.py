@@ -8,8 +8,8 @@ import pytest
 from tests.support import faults
 from tests.support.cases import X, write_case
 
-from tensorkiln.flag_parsing import UsageError
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import UsageError
 from tensorkiln.triage.cases import find_cases
 from tensorkiln.triage.junit import render_junit
 from tensorkiln.triage.results import Verdict

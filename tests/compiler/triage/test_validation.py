@@ -9,8 +9,8 @@ from tests.support.programs import require
 
 import tensorkiln
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.flag_parsing import format_flags, parse_flags
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import format_flags, parse_flags
 from tensorkiln.triage import validation
 from tensorkiln.triage.oracles import ONNX_RUNTIME, REFERENCE
 from tensorkiln.triage.seeding import seeded_inputs

@@ -10,7 +10,7 @@ from sqlalchemy import exists, select, update
 from sqlalchemy.orm import Session
 
 from tensorkiln.diagnostics import Outcome, Severity
-from tensorkiln.rendering import printable
+from tensorkiln.diagnostics.rendering import printable
 from tensorkiln.triage.fingerprints import operator_of
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln_workers.build import compiler_build

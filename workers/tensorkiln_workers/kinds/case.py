@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorkiln.flag_parsing import parse_flags
+from tensorkiln.flags.parsing import parse_flags
 from tensorkiln_workers.kinds.compile import Compile
 from tensorkiln_workers.kinds.kind import Workspace
 from tensorkiln_workers.records import Request, Result
@@ -16,7 +16,7 @@ class Test(Compile):
         return super().identity(request, model_name), request.flags, model_name, request.is_lone_file
 
     def preload(self) -> None:
-        import tensorkiln.mlir_tests  # noqa: F401
+        import tensorkiln.driver.mlir_tests  # noqa: F401
 
     def run(self, request: Request, workspace: Workspace) -> Result:
         from tensorkiln.triage.cases import Case

@@ -6,9 +6,9 @@ from importlib import import_module
 
 from tensorkiln.codegen.toolchain import warm
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.flag_parsing import parse_flags
 from tensorkiln.flags import Flags
-from tensorkiln.target import resolve_target
+from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.targets.target import resolve_target
 from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Machine, Request, Result, SplitResult
 from tensorkiln_workers.views import KernelProfile
@@ -50,7 +50,7 @@ class Compile(Kind[Request]):
             warm(resolve_target(**request.target.model_dump()))
 
     def run(self, request: Request, workspace: Workspace) -> Result:
-        from tensorkiln.building import validate_build
+        from tensorkiln.driver.building import validate_build
         from tensorkiln.triage.subjects import Subject
         from tensorkiln_workers.kinds.profiling import profile_of
         from tensorkiln_workers.kinds.workbench import Workbench

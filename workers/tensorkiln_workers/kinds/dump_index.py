@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorkiln.diagnostics import Location
-from tensorkiln.report import Dump
+from tensorkiln.driver.report import Dump
 from tensorkiln_workers.views import IndexedDump, Origin
 
 _FILE_NAME = "dumps.json"

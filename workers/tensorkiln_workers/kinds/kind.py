@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from tensorkiln.report import Dump
+from tensorkiln.driver.report import Dump
 from tensorkiln_workers.kinds.dump_index import DumpIndexer
 from tensorkiln_workers.records import DumpRecord, Progress, Request, Result
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.flag_parsing import UsageError, parse_flags
+from tensorkiln.flags.parsing import UsageError, parse_flags
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.compile import Compile
 from tensorkiln_workers.kinds.kind import Kind, Workspace
@@ -53,7 +53,7 @@ class Reduce(Kind[ReduceRequest]):
 
 
 def _reduce(request: ReduceRequest, workspace: Workspace) -> Reduction:
-    from tensorkiln.splits import read_splits
+    from tensorkiln.driver.splits import read_splits
     from tensorkiln.triage.reduction import reduce
     from tensorkiln.triage.settings import read_case_settings
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tensorkiln.building import ship_split
 from tensorkiln.diagnostics import Outcome, Severity
-from tensorkiln.flag_parsing import format_flags
+from tensorkiln.driver.building import ship_split
+from tensorkiln.driver.report import Dump, Observer, PassTime, Report
+from tensorkiln.driver.splits import Split, read_splits, split_output
 from tensorkiln.flags import Flags
-from tensorkiln.report import Dump, Observer, PassTime, Report
-from tensorkiln.splits import Split, read_splits, split_output
-from tensorkiln.target import resolve_target
+from tensorkiln.flags.parsing import format_flags
+from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.running import Bench
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.compile import LIBRARY, VALIDATION_FLAGS

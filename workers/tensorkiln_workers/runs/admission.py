@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, selectinload
 
-from tensorkiln.flag_parsing import format_flags, parse_flags
+from tensorkiln.flags.parsing import format_flags, parse_flags
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.groups.tracking import parts_of

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, RejectionError
-from tensorkiln.flag_parsing import UsageError, format_flags, parse_flags
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import UsageError, format_flags, parse_flags
 from tensorkiln.triage.expectations import ExpectedFailure
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln_workers.deployment import Deployment

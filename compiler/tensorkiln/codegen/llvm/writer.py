@@ -10,7 +10,7 @@ from tensorkiln.codegen.llvm.spelling import aggregate_text, bytes_text, global_
 from tensorkiln.codegen.weights import Blob
 from tensorkiln.diagnostics import CompileError, RejectionError, UnsupportedError
 from tensorkiln.ir.operations import Block, Operation, Value
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 CONTEXT = "ptr %context"
 FAILED = "failed"

@@ -1,4 +1,4 @@
-/* Checks that this CPU has the features that the code was compiled for. cpu_features.py numbers the words. */
+/* Checks that this CPU has the features that the code was compiled for. targets/cpu_features.py numbers the words. */
 #include "runtime.h"
 
 enum { CAPABILITY_WORDS = 8 };

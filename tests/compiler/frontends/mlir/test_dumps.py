@@ -5,9 +5,9 @@ from tests.support.mlir import SAMPLES, assert_round_trips, compile_error, compi
 from tests.support.models import random_array, text_model
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.driver import compile_model
-from tensorkiln.flag_parsing import parse_flags
-from tensorkiln.report import Observer
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.driver.report import Observer
+from tensorkiln.flags.parsing import parse_flags
 
 NETWORK = text_model(
     """(float[N, 8, H, 10] x, int64[K] rows) => (y, picked) {

@@ -17,16 +17,16 @@ from tensorkiln.codegen.link import link_shared
 from tensorkiln.codegen.llvm import Translation, translate
 from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome
+from tensorkiln.driver.pass_manager import PassManager
+from tensorkiln.driver.report import Dump, Observer, Report
 from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.mlir.loop_form import is_loop_form
 from tensorkiln.ir.operations import Operation
-from tensorkiln.pass_manager import PassManager
 from tensorkiln.passes.context import Context
 from tensorkiln.pipeline import FUNCTION_PASSES, PASSES, Pass
-from tensorkiln.report import Dump, Observer, Report
 from tensorkiln.shipping import Shipment
-from tensorkiln.target import Target, resolve_target
+from tensorkiln.targets.target import Target, resolve_target
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Literal
 
 from tensorkiln.diagnostics import CompileError, Diagnostic, Findings, Location, Note, Outcome, RejectionError
-from tensorkiln.flag_parsing import format_flags
+from tensorkiln.driver.report import Dump, Observer, PassTime
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import format_flags
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.text.tracing import TracingPrinter
 from tensorkiln.ir.verifier import verify
 from tensorkiln.passes.context import Context
 from tensorkiln.pipeline import Pass
-from tensorkiln.report import Dump, Observer, PassTime
 
 _TRACEBACK_FRAMES = 4
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.ENOMEM)

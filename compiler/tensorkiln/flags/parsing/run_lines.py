@@ -8,11 +8,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from tensorkiln.flag_parsing.aliases import RENAMED, SATISFIED, TRANSLATED
-from tensorkiln.flag_parsing.commands import Command, split_commands, split_words
-from tensorkiln.flag_parsing.options import OPTIONS, read_truth
-from tensorkiln.flag_parsing.parser import FlagReader, take_value
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing.aliases import RENAMED, SATISFIED, TRANSLATED
+from tensorkiln.flags.parsing.commands import Command, split_commands, split_words
+from tensorkiln.flags.parsing.options import OPTIONS, read_truth
+from tensorkiln.flags.parsing.parser import FlagReader, take_value
 
 _SWITCHES = ("split-input-file", "verify-diagnostics", "allow-unregistered-dialect")
 _NOT_PASSES = frozenset({*OPTIONS, *RENAMED, *SATISFIED, *TRANSLATED, "o", "output"})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ziglang
 
-from tensorkiln.platforms import Platform
+from tensorkiln.targets.platforms import Platform
 
 _EXECUTABLE = Path(ziglang.__file__).with_name("zig.exe" if os.name == "nt" else "zig")
 

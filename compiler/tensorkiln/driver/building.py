@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Diagnostic, Outcome
-from tensorkiln.report import Observer, Report
+from tensorkiln.driver.report import Observer, Report
+from tensorkiln.driver.splits import Split, compile_split
 from tensorkiln.shipping import SelfTest, Shipment
-from tensorkiln.splits import Split, compile_split
 
 if TYPE_CHECKING:
     from tensorkiln.triage.validation import Validation

@@ -1,7 +1,7 @@
 import pytest
 
-from tensorkiln.flag_parsing import UsageError, format_flags, parse_flags, parse_run_line
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import UsageError, format_flags, parse_flags, parse_run_line
 
 REPORTED = (
     "iree-compile /tmp/test.mlir --iree-hal-target-backends=llvm-cpu --iree-llvmcpu-target-cpu=generic"

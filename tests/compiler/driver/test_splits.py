@@ -3,8 +3,8 @@ import pytest
 
 import tensorkiln
 from tensorkiln.diagnostics import Outcome
+from tensorkiln.driver.splits import compile_split, read_splits, split_output
 from tensorkiln.flags import Flags
-from tensorkiln.splits import compile_split, read_splits, split_output
 
 THREE = """\
 // RUN: cd /tmp && iree-compile %s --iree-llvmcpu-target-cpu=generic \\

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome, RejectionError, Severity
-from tensorkiln.driver import STAGES, passes_left
-from tensorkiln.flag_parsing import RunLine
+from tensorkiln.driver.compilation import STAGES, passes_left
+from tensorkiln.driver.pass_manager import PassManager
+from tensorkiln.driver.report import Observer
+from tensorkiln.driver.splits import Run, read_runs, runs_by_section
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import RunLine
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.mlir.checks import run_checks
 from tensorkiln.frontends.mlir.expectations import check_expectations
@@ -18,12 +21,9 @@ from tensorkiln.frontends.sections import Section
 from tensorkiln.frontends.sources import find_model
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.text import parse_module, print_module
-from tensorkiln.pass_manager import PassManager
 from tensorkiln.passes.context import Context
 from tensorkiln.pipeline import FUNCTION_PASSES, PASSES, Pass
-from tensorkiln.report import Observer
-from tensorkiln.splits import Run, read_runs, runs_by_section
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.target import resolve_target
 
 PASS_NAMES = tuple(step.name for step in (*PASSES, *FUNCTION_PASSES))
 _CHECKING_PASS = "lower"

@@ -1,8 +1,8 @@
 import pytest
 
 from tensorkiln.diagnostics import InvalidError, UnsupportedError
-from tensorkiln.platforms import PLATFORMS
-from tensorkiln.target import resolve_target
+from tensorkiln.targets.platforms import PLATFORMS
+from tensorkiln.targets.target import resolve_target
 
 X86, ARM = "x86_64-linux-gnu", "aarch64-linux-gnu"
 

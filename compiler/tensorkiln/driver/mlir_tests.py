@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
-from tensorkiln.flag_parsing import RunLine
+from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver.opt import PASS_NAMES, Result, judge, run_opt
+from tensorkiln.driver.report import Dump, Observer
+from tensorkiln.driver.splits import Run, Split, compile_split, read_splits, runs_by_section
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import RunLine
 from tensorkiln.frontends.mlir.checks import has_checks
 from tensorkiln.frontends.mlir.expectations import has_expectations
 from tensorkiln.frontends.sections import Section
-from tensorkiln.opt import PASS_NAMES, Result, judge, run_opt
-from tensorkiln.rendering import render_text
-from tensorkiln.report import Dump, Observer
-from tensorkiln.splits import Run, Split, compile_split, read_splits, runs_by_section
 
 _FUNCTION = re.compile(r"^[^/\n]*\bfunc\b", re.MULTILINE)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tensorkiln.flag_parsing.options import UsageError
+from tensorkiln.flags.parsing.options import UsageError
 
 # Theirs, and ours that it is another name for.
 RENAMED = {

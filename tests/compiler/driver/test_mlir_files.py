@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from tensorkiln.diagnostics import Outcome
+from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver.mlir_tests import run_mlir_test
 from tensorkiln.flags import Flags
-from tensorkiln.mlir_tests import run_mlir_test
-from tensorkiln.rendering import render_text
 
 HERE = Path(__file__).parent
 WRONG = "func.func @f(%x: f32) -> i32 {\nBEFORE\n  return %x : f32 HERE\nAFTER\n}"

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tensorkiln.diagnostics import InvalidError, UnsupportedError
-from tensorkiln.platforms import Platform, find_platform, is_host
-from tensorkiln.zig import ToolError, run_zig
+from tensorkiln.targets.platforms import Platform, find_platform, is_host
+from tensorkiln.targets.zig import ToolError, run_zig
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tensorkiln import cpu_features
-from tensorkiln.cpu_features import Feature
 from tensorkiln.diagnostics import UnsupportedError
+from tensorkiln.targets.cpu_features import Feature
 
 
 @dataclass(frozen=True, eq=False)

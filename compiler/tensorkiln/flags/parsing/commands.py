@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tensorkiln.flag_parsing.options import UsageError
+from tensorkiln.flags.parsing.options import UsageError
 
 MAX_LENGTH = 100_000
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from tensorkiln.building import build_split
 from tensorkiln.diagnostics import CompileError, Outcome
-from tensorkiln.flag_parsing import parse_flags
-from tensorkiln.splits import Split, read_splits, split_folder, split_output
+from tensorkiln.driver.building import build_split
+from tensorkiln.driver.splits import Split, read_splits, split_folder, split_output
+from tensorkiln.flags.parsing import parse_flags
 
 
 def compile(

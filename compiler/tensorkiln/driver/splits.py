@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Diagnostic, Findings, InvalidError, Location, Outcome, RejectionError, Severity
-from tensorkiln.flag_parsing import RunLine, UsageError, parse_run_line
+from tensorkiln.driver.report import Observer, Report
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing import RunLine, UsageError, parse_run_line
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.sections import Section
 from tensorkiln.frontends.sources import find_model
 from tensorkiln.ir.operations import Operation
-from tensorkiln.report import Observer, Report
 from tensorkiln.shipping import Shipment
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def _under_run(split: Split, run: Run) -> Split:
 def compile_split(
     split: Split, output: Path, observer: Observer | None = None, shipment: Shipment | None = None
 ) -> Report:
-    from tensorkiln.driver import compile_model
+    from tensorkiln.driver.compilation import compile_model
 
     if split.refusal is not None:
         outcome, diagnostic = split.refusal

@@ -7,11 +7,11 @@ from tests.support.compiling import build, rejection_of
 from tests.support.models import random_array, text_model
 
 import tensorkiln
-from tensorkiln.driver import compile_model
-from tensorkiln.flag_parsing import parse_flags
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.driver.report import Observer
+from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.ir.types import INT32, TensorType
 from tensorkiln.pipeline import PASSES
-from tensorkiln.report import Observer
 
 MODEL = text_model(
     "(float[N, 4] x) => (y) { [first] p = MatMul(x, w) [second] y = Exp(p) }", constants={"w": random_array(4, 3)}

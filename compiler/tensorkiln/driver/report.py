@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
-from tensorkiln.target import Target
+from tensorkiln.targets.target import Target
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 import json
 
 from tensorkiln.diagnostics import Diagnostic, Location, Note
-from tensorkiln.rendering import from_json, render_sarif, render_text, to_json
+from tensorkiln.diagnostics.rendering import from_json, render_sarif, render_text, to_json
 
 SOURCE = "%c = constant\r\n\t%r = resize %c\r\n"
 FOUND = Diagnostic(

@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tensorkiln.flag_parsing.aliases import RENAMED, SATISFIED, TRANSLATED, is_foreign
-from tensorkiln.flag_parsing.commands import Command, split_commands, split_words
-from tensorkiln.flag_parsing.options import OPTIONS, UsageError
 from tensorkiln.flags import Flags
+from tensorkiln.flags.parsing.aliases import RENAMED, SATISFIED, TRANSLATED, is_foreign
+from tensorkiln.flags.parsing.commands import Command, split_commands, split_words
+from tensorkiln.flags.parsing.options import OPTIONS, UsageError
 
 # Word processors and chat programs turn two hyphens into a dash.
 _FLAG = re.compile(r"(?:--?|[\u2013\u2014]-?)([^=]+)(?:=(.*))?", re.DOTALL)
