@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tensorkiln import cpu_features
 from tensorkiln.diagnostics import UnsupportedError
+from tensorkiln.targets import cpu_features
 from tensorkiln.targets.cpu_features import Feature
 
 
