@@ -23,4 +23,4 @@ def test_every_case_passes_or_fails_as_listed(cases):
 
 def test_every_listed_failure_names_a_case(cases):
     single = (entry.model_copy(update={"cases": [name]}) for entry in expected_failures() for name in entry.cases)
-    assert [entry.cases for entry in single if not any(entry.names(case.name) for case in cases)] == []
+    assert [entry.cases for entry in single if not any(entry.names(case.name, "") for case in cases)] == []
