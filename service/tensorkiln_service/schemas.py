@@ -95,7 +95,7 @@ def show_job(job: tables.Job) -> Job:
             "dumps": [dump.model_dump() | file.model_dump() for dump, file in dumps],
             "splits": result.splits,
             "validation": result.validation,
-            "groups": group_ids_of(job),
+            "groups": [] if job.outcome == Outcome.OK else group_ids_of(job),
             "reproducer": result.reproducer,
             "library_cached": result.library_cached,
             "inputs": _show_files(job, FileRole.INPUT),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import socket
 import tempfile
@@ -81,6 +82,8 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         # uvicorn raises its signal again when it has stopped, but the workers have yet to drain.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, lambda *_: None)
+        # What is loaded by now lives to the end, and looking through it for garbage would stall a request.
+        gc.freeze()
         _Server(config, on_exit).run([listener])
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
