@@ -42,6 +42,19 @@ def _named(value: Dim) -> Dim:
     return name
 
 
+def _name_sizes_outside(body: Block, task: Dim) -> None:
+    """Scratch memory is reserved before any tile runs, so sizes that all tiles share must have their names by then."""
+    varying = dims.symbols_of(task)
+    for define in [operation for operation in body.operations if operation.name == "tk.define"]:
+        if varying.isdisjoint(dims.symbols_of(define.attributes["value"])):
+            body.operations.remove(define)
+            # Where there are no tiles, nothing has checked that it is not negative.
+            define.attributes["value"] = dims.maximum(define.attributes["value"], 0)
+            active_graph().append(define)
+        else:
+            varying |= dims.symbols_of(*define.attributes["binds"])
+
+
 def in_tiles(
     region: Sequence[Operation], sizes: Shape, order: Sequence[int], then: Rule | None = None, shape: Shape = ()
 ) -> Tensor:
@@ -67,6 +80,7 @@ def in_tiles(
         piece = Slicer(set(region), then)(region[-1].result, box).transpose(order)
         written = emit("insert", [Tensor(filled.result), piece], offsets=tuple(box[at][0] for at in order))
         graph.effect("tk.yield", [written.value])
+    _name_sizes_outside(body, task)
     attributes = {"tasks": dims.product(counts), "task": task}
     tiles = Operation("tk.tiles", filled.results, [filled.result.type], graph.location, attributes, [Region(body)])
     return Tensor(graph.append(tiles).result).transpose([order.index(at) for at in range(type.rank)])

@@ -52,3 +52,15 @@ def test_an_inverted_bottleneck_runs_in_strips(height, stride, window):
     for rows in (2, 9, 64) if height == "H" else (height,):
         x = random_array(2, 8, rows, 18)
         assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)
+
+
+def test_a_strip_whose_height_gets_a_name_of_its_own_has_its_scratch_memory():
+    text = """(float[N, 17, H, 18] x) => (y) {
+        wide = Conv<strides=[2, 1], pads=[1, 1, 1, 1]>(x, e)
+        y = Conv<group=24, strides=[3, 1], pads=[0, 1, 1, 1]>(wide, d) }"""
+    model = text_model(text, constants={"e": random_array(24, 17, 3, 3), "d": random_array(24, 1, 2, 3)})
+    compiled = compile_for(None, model, l2_bytes=96 << 10)
+    assert compiled.count('"tk.tiles"') == 1
+    for rows in (3, 50):
+        x = random_array(2, 17, rows, 18)
+        assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)
