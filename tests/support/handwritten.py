@@ -1,13 +1,12 @@
 """Libraries whose `tk_main` is written by hand in LLVM's text, to test the runtime and the linker on their own."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 from llvmlite import binding
 
 from tensorkiln.codegen.link import link_shared
 from tensorkiln.codegen.program import Program
+from tensorkiln.codegen.weights import Blob
+from tensorkiln.ir.attributes import Elements
 from tensorkiln.targets.target import resolve_target
 
 DECLARATIONS = """
@@ -46,9 +45,9 @@ def emit(text, target):
 
 def program(folder, text, ports, weights=b"", target=None, **options):
     target = target or resolve_target()
-    with tempfile.NamedTemporaryFile(dir=folder, suffix=".blob", delete=False) as blob:
-        blob.write(weights)
-    return Program([emit(text, target)], Path(blob.name), ports, target, **options)
+    blob = Blob()
+    blob.place(Elements.of(np.frombuffer(weights, np.uint8)))
+    return Program([emit(text, target)], blob, ports, target, **options)
 
 
 def build(output, *arguments, **options):

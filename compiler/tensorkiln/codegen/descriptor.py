@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from llvmlite import binding
 
 from tensorkiln.codegen.program import Program
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY, STRING
+from tensorkiln.ir.types import DTYPE_FROM_NUMPY_NAME, STRING
 from tensorkiln.runtime.abi import MARKER
 from tensorkiln.runtime.signature import Signature, ValueType, flatten
 from tensorkiln.targets.target import Target
 
 WEIGHTS_SYMBOL, WEIGHTS_SECTION = "tk_weights_blob", ".weights"
 _ANY_SIZE, _FIRST_NAMED_SIZE = -1, -2
-_ONNX_TYPES = {dtype.name: scalar.onnx for dtype, scalar in DTYPE_FROM_NUMPY.items()} | {"string": STRING.onnx}
+_ONNX_TYPES = {name: dtype.onnx for name, dtype in DTYPE_FROM_NUMPY_NAME.items()} | {"string": STRING.onnx}
 _ROW = "{ ptr, i32, i32 }"
 _PORT = "{ ptr, ptr, i32, i32 }"
 
@@ -29,7 +29,7 @@ def complete_signature(signature: Signature) -> Signature:
     return completed
 
 
-def describe_model(program: Program) -> bytes:
+def describe_model(program: Program, weights_digest: str) -> bytes:
     signature, target = complete_signature(program.signature), program.target
     inputs, outputs = flatten(signature["inputs"]), flatten(signature["outputs"])
     first_axes: dict[str, tuple[int, int]] = {}
@@ -50,7 +50,7 @@ def describe_model(program: Program) -> bytes:
         module.array(_ROW, [_row(module, size, *place) for size, place in first_axes.items()]),
         module.array(_ROW, [_row(module, key, feature.word, feature.bit) for key, feature in features.items()]),
         _weights_address(module, program),
-        module.text(program.weights_digest if program.has_weights_file else ""),
+        module.text(weights_digest),
         f"i64 {program.weights_bytes}",
         *(f"i32 {len(table)}" for table in (inputs, outputs, features)),
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import re
 import shutil
 import tempfile
@@ -27,10 +28,13 @@ _WASM_STACK = ("--stack-first", "-zstack-size=8388608")
 def link_shared(program: Program, output: Path) -> None:
     """Replaces `output` atomically, so that a process which has loaded the old library keeps it."""
     platform = program.platform
+    if program.has_weights_file and platform.object_format == "wasm":
+        raise UnsupportedError("unsupported-target", "a WebAssembly module cannot have its weights in a separate file")
     system = system_files(platform)
     library = platform.library_name(program.name)
     with _scratch_beside(output) as scratch:
-        inputs = _write_objects(program, scratch, is_static=False)
+        digest = _write_weights_file(program, scratch / "weights") if program.has_weights_file else ""
+        inputs = _write_objects(program, scratch, digest, is_static=False)
         match platform.object_format:
             case "elf":
                 (scratch / "layout").write_text(_WEIGHTS_LAST)
@@ -49,15 +53,17 @@ def link_shared(program: Program, output: Path) -> None:
                     "wasm-ld", *_WASM_OPTIONS, *_WASM_STACK, *options, *inputs, *system, "-o", library, folder=scratch
                 )
         if program.has_weights_file:
-            shutil.move(_write_weights_file(program, scratch / "weights"), f"{output}{WEIGHTS_SUFFIX}")
+            shutil.move(scratch / "weights", f"{output}{WEIGHTS_SUFFIX}")
         # A rename, but for Landlock before Linux 5.19, which forbids that between folders.
         shutil.move(scratch / library, output)
 
 
-def link_static(program: Program, output: Path) -> None:
+def link_static(program: Program, library: Path, output: Path) -> None:
+    """`library` is what `link_shared` wrote. The two share its weights file, if it has one."""
+    digest = _read_digest(program, Path(f"{library}{WEIGHTS_SUFFIX}")) if program.has_weights_file else ""
     with _scratch_beside(output) as scratch:
         archive_format = "darwin" if program.platform.object_format == "macho" else "gnu"
-        inputs = _write_objects(program, scratch, is_static=True)
+        inputs = _write_objects(program, scratch, digest, is_static=True)
         run_zig("ar", f"--format={archive_format}", "rcsD", "archive", *inputs, folder=scratch)
         shutil.move(scratch / "archive", output)
 
@@ -77,13 +83,11 @@ def _scratch_beside(output: Path) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def _write_objects(program: Program, scratch: Path, *, is_static: bool) -> list[str]:
+def _write_objects(program: Program, scratch: Path, weights_digest: str, *, is_static: bool) -> list[str]:
     """Returns the files' names, which hold nothing of this machine, since linkers record them."""
     platform = program.platform
-    if program.has_weights_file and platform.object_format == "wasm":
-        raise UnsupportedError("unsupported-target", "a WebAssembly module cannot have its weights in a separate file")
     objects = {
-        "description.o": describe_model(program),
+        "description.o": describe_model(program, weights_digest),
         "runtime.o": runtime_object(platform).read_bytes(),
         **{f"code{index}.o": code for index, code in enumerate(program.objects)},
     }
@@ -106,12 +110,23 @@ def _write_objects(program: Program, scratch: Path, *, is_static: bool) -> list[
             (scratch / name).write_bytes(code)
     if program.has_weights_file or platform.object_format == "elf":
         return list(objects)
-    assemble_file(program.weights, rename(WEIGHTS_SYMBOL), platform, scratch / "weights.o")
+    with (scratch / "weights").open("wb") as file:
+        program.weights.write(file)
+    assemble_file(scratch / "weights", rename(WEIGHTS_SYMBOL), platform, scratch / "weights.o")
     return [*objects, "weights.o"]
 
 
-def _write_weights_file(program: Program, output: Path) -> Path:
-    shutil.copyfile(program.weights, output)
-    with output.open("a") as file:
-        file.write(program.weights_digest)
-    return output
+def _write_weights_file(program: Program, output: Path) -> str:
+    """The file ends with the blob's digest, which its library holds too."""
+    with output.open("w+b") as file:
+        program.weights.write(file)
+        file.seek(0)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        file.write(digest.encode())
+    return digest
+
+
+def _read_digest(program: Program, weights_file: Path) -> str:
+    with weights_file.open("rb") as file:
+        file.seek(program.weights_bytes)
+        return file.read().decode()

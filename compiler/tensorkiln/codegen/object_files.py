@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import shutil
 import struct
 from collections.abc import Callable
 from pathlib import Path
+
+from tensorkiln.codegen.weights import HUGE_PAGE, Blob
 
 _ELF_MAGIC = b"\x7fELF"
 _ELF_SYMBOL_TABLE, _MACHO_SYMBOL_TABLE = 2, 2
@@ -16,6 +17,7 @@ _STORED, _NOT_STORED = 1, 8
 # Within the file's header.
 _SEGMENTS_FIELD, _SECTIONS_FIELD = 32, 40
 _SEGMENT = struct.Struct("<IIQQQQQQ")
+_WORTH_HUGE_PAGES = 4 * HUGE_PAGE
 
 Code = bytes | bytearray
 
@@ -51,10 +53,10 @@ def rename_symbols(code: bytes, rename: Callable[[str], str]) -> bytes:
     return bytes(edited + strings)
 
 
-def write_with_section(code: bytes, section: str, content: Path, output: Path) -> None:
-    """Writes an ELF object with a file as one section's content. An assembler would hold that in memory, twice."""
+def write_with_section(code: bytes, section: str, content: Blob, output: Path) -> None:
+    """Writes an ELF object with the blob as one section's content. An assembler would hold that in memory, twice."""
     edited = bytearray(code + bytes(-len(code) % 64))
-    struct.pack_into("<QQ", edited, _find_section(code, section) + _EXTENT_FIELD, len(edited), content.stat().st_size)
+    struct.pack_into("<QQ", edited, _find_section(code, section) + _EXTENT_FIELD, len(edited), content.size)
     output.write_bytes(edited)
     _append(output, content)
 
@@ -67,15 +69,16 @@ def reserve_section(code: bytes, section: str, size: int) -> bytes:
     return bytes(edited)
 
 
-def fill_section(library: Path, section: str, content: Path) -> None:
+def fill_section(library: Path, section: str, content: Blob) -> None:
     """Gives a reserved section its bytes, after linking. It must be the whole of a segment."""
-    code, size = bytearray(library.read_bytes()), content.stat().st_size
+    code, size = bytearray(library.read_bytes()), content.size
     header, sections = _find_section(code, section), _elf_sections(code)
     address, first = _read(code, "<Q", header + _ADDRESS_FIELD), _read(code, "<Q", _SEGMENTS_FIELD)
     segments = range(first, first + _SEGMENT.size * _read(code, "<H", 56), _SEGMENT.size)
     segment = next(at for at in segments if _SEGMENT.unpack_from(code, at)[3:7] == (address, address, 0, size))
     kind, access, *_, page = _SEGMENT.unpack_from(code, segment)
-    code += bytes((address - len(code)) % page)
+    # The file can be mapped in huge pages only if its offsets keep step with the addresses.
+    code += bytes((address - len(code)) % (HUGE_PAGE if size >= _WORTH_HUGE_PAGES else page))
     _SEGMENT.pack_into(code, segment, kind, access, len(code), address, address, size, size, page)
     struct.pack_into("<I", code, header + _TYPE_FIELD, _STORED)
     struct.pack_into("<Q", code, header + _EXTENT_FIELD, len(code))
@@ -86,9 +89,9 @@ def fill_section(library: Path, section: str, content: Path) -> None:
     _append(library, content, padding + code[sections.start : sections.stop])
 
 
-def _append(output: Path, content: Path, ending: bytes = b"") -> None:
-    with output.open("ab") as file, content.open("rb") as source:
-        shutil.copyfileobj(source, file, 1 << 18)
+def _append(output: Path, content: Blob, ending: bytes = b"") -> None:
+    with output.open("ab") as file:
+        content.write(file)
         file.write(ending)
 
 

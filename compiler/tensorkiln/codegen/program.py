@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 
+from tensorkiln.codegen.weights import Blob
 from tensorkiln.runtime.signature import Signature
 from tensorkiln.targets.platforms import Platform, find_platform
 from tensorkiln.targets.target import Target
@@ -21,7 +19,7 @@ class Program:
     """`objects` define `tk_main`, and their other global symbols also start with `tk_`."""
 
     objects: Sequence[bytes]
-    weights: Path
+    weights: Blob
     signature: Signature
     target: Target
     name: str = "model"
@@ -33,12 +31,7 @@ class Program:
 
     @property
     def weights_bytes(self) -> int:
-        return self.weights.stat().st_size
-
-    @cached_property
-    def weights_digest(self) -> str:
-        with self.weights.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return self.weights.size
 
     @property
     def has_weights_file(self) -> bool:

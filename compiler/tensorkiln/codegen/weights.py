@@ -1,15 +1,22 @@
-"""The blob of weights. They never enter LLVM, and only one of them is in memory at a time."""
+"""The blob of weights. They never enter LLVM, and each is packed only as it is written to its final place."""
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 
-from tensorkiln.ir.attributes import Elements
+from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.types import TensorType
 
 _CACHE_LINE = 64
+HUGE_PAGE = 2 << 20
+# A smaller tensor is not worth a thread, and several larger ones would take too much memory.
+_SIZES_PACKED_AHEAD, _TENSORS_AHEAD = range(256 << 10, 24 << 20), 6
 
 
 class Blob:
@@ -20,18 +27,47 @@ class Blob:
     def place(self, constant: Elements) -> int:
         """Where a constant will be. It is not read until the blob is written."""
         if constant not in self._offsets:
-            type = constant.type
-            assert isinstance(type, TensorType) and isinstance(type.count, int)
             self._offsets[constant] = self.size
-            self.size += -(-type.count * type.dtype.size // _CACHE_LINE) * _CACHE_LINE
+            self.size += -(-_bytes_of(constant) // _CACHE_LINE) * _CACHE_LINE
         return self._offsets[constant]
 
-    def write(self, path: Path) -> None:
-        with path.open("wb") as file:
-            for constant, offset in self._offsets.items():
-                # An empty constant may still be one of strings, which has no bytes to view.
-                if (array := constant.read()).size:
-                    file.seek(offset)
-                    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-            file.truncate(self.size)
-        self._offsets.clear()
+    def write(self, file: BinaryIO) -> None:
+        """Each write but the last ends on a huge page. Linux then caches the file, and maps it, in such pages."""
+        page, filled = np.empty(HUGE_PAGE, np.uint8), file.tell() % HUGE_PAGE
+        start = filled
+        for piece in self._pieces():
+            while piece.size:
+                count = min(piece.size, HUGE_PAGE - filled)
+                page[filled : filled + count], piece, filled = piece[:count], piece[count:], filled + count
+                if filled == HUGE_PAGE:
+                    file.write(page[start:].data)
+                    start = filled = 0
+        file.write(page[start:filled].data)
+
+    def _pieces(self) -> Iterator[Array]:
+        """Threads pack some tensors ahead of the one that is written. Neither holds the interpreter's lock."""
+        started: deque[Callable[[], Array]] = deque()
+        with ThreadPoolExecutor(2) as threads:
+            for constant in self._offsets:
+                pack = partial(_pack, constant)
+                started.append(threads.submit(pack).result if _bytes_of(constant) in _SIZES_PACKED_AHEAD else pack)
+                if len(started) > _TENSORS_AHEAD:
+                    yield from _padded(started.popleft()())
+            while started:
+                yield from _padded(started.popleft()())
+
+
+def _pack(constant: Elements) -> Array:
+    # An empty constant may still be one of strings, which has no bytes to view.
+    array = constant.read()
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.size else np.empty(0, np.uint8)
+
+
+def _padded(packed: Array) -> tuple[Array, Array]:
+    return packed, np.zeros(-packed.size % _CACHE_LINE, np.uint8)
+
+
+def _bytes_of(constant: Elements) -> int:
+    type = constant.type
+    assert isinstance(type, TensorType) and isinstance(type.count, int)
+    return type.count * type.dtype.size

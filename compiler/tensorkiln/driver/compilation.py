@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import gc
 import json
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tensorkiln.codegen import machine
 from tensorkiln.codegen.link import link_shared
-from tensorkiln.codegen.llvm import Translation, translate
+from tensorkiln.codegen.objects import Objects, translate_whole
 from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome
 from tensorkiln.driver.pass_manager import PassManager
@@ -35,8 +33,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "Path | ModelProto | Section"
 
-_WORTH_A_THREAD = 8 << 20
-_BACK_END = ("llvm", "codegen", "weights", "link")
+_BACK_END = ("llvm", "codegen", "link")
 STAGES = ("parse", *(step.name for step in (*PASSES, *FUNCTION_PASSES)), *_BACK_END)
 
 
@@ -57,8 +54,10 @@ def compile_model(
     with manager.explaining(), _without_cycle_collection():
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
-        translation = _translate(manager, source, name, flags, target)
-        companions = _build(manager, translation, output, flags, target, shipment or Shipment())
+        program = _generate(manager, source, name, flags, target)
+        with manager.stage("link"):
+            link_shared(program, output)
+            companions = (shipment or Shipment()).write(program, output, flags)
     if manager.findings.outcome is Outcome.CRASH and target is not None and manager.current != "parse":
         _dump_before_crash(manager, source, name, flags, target, observer)
     findings = manager.findings
@@ -104,35 +103,25 @@ def _read(manager: PassManager, source: Source, name: str, flags: Flags) -> Oper
     return module
 
 
-def _translate(manager: PassManager, source: Source, name: str, flags: Flags, target: Target) -> Translation:
-    module = _read(manager, source, name, flags)
-    module = manager.run(module, passes_left(module, flags), Context(flags, target, manager.findings))
-    manager.dump_module("llvm", "before", module)
-    with manager.stage("llvm"):
-        translation = translate(module, target, json.loads(module.attributes["tk.signature"]))
-    manager.dump("llvm", "after", "llvm", lambda: translation.text)
-    return translation
+def _run_passes(manager: PassManager, source: Source, name: str, context: Context) -> Operation:
+    module = _read(manager, source, name, context.flags)
+    return manager.run(module, passes_left(module, context.flags), context)
 
 
-def _build(
-    manager: PassManager, translation: Translation, output: Path, flags: Flags, target: Target, shipment: Shipment
-) -> list[Path]:
-    with tempfile.TemporaryDirectory(prefix="tensorkiln-") as scratch, ThreadPoolExecutor(1) as beside:
-        # Neither LLVM nor NumPy holds the interpreter's lock, so large weights are packed while the code is made.
-        weights = Path(scratch, "weights")
-        pack: Callable[[], None] = partial(translation.blob.write, weights)
-        if translation.blob.size >= _WORTH_A_THREAD:
-            pack = beside.submit(pack).result
-        manager.dump("codegen", "before", "llvm", lambda: translation.text)
+def _generate(manager: PassManager, source: Source, name: str, flags: Flags, target: Target) -> Program:
+    with Objects(target, flags.opt_level) as objects:
+        module = _run_passes(manager, source, name, Context(flags, target, manager.findings, objects.offer))
+        whole = cache(partial(translate_whole, module, target))
+        manager.dump_module("llvm", "before", module)
+        with manager.stage("llvm"):
+            objects.offer_rest(module)
+        manager.dump("llvm", "after", "llvm", lambda: whole().text)
+        manager.dump("codegen", "before", "llvm", lambda: whole().text)
         with manager.stage("codegen"):
-            code = machine.emit_object(translation, target, flags.opt_level)
-        manager.dump("codegen", "after", "asm", lambda: machine.emit_assembly(translation, target, flags.opt_level))
-        with manager.stage("weights"):
-            pack()
-        with manager.stage("link"):
-            program = Program([code], weights, translation.signature, target, flags.name, flags.external_weights)
-            link_shared(program, output)
-            return shipment.write(program, output, flags)
+            code = objects.collect()
+        manager.dump("codegen", "after", "asm", lambda: machine.emit_assembly(whole(), target, flags.opt_level))
+    signature = json.loads(module.attributes["tk.signature"])
+    return Program(code, objects.blob, signature, target, flags.name, flags.external_weights)
 
 
 def _dump_before_crash(
@@ -144,9 +133,10 @@ def _dump_before_crash(
     quiet = {"print_ir_before": (crashed.current,), "print_ir_after": (), "print_ir_after_all": False}
     again = PassManager(name, flags.model_copy(update=quiet), _DumpsOnly(observer), STAGES)
     with again.explaining():
-        translation = _translate(again, source, name, flags, target)
+        module = _run_passes(again, source, name, Context(flags, target, again.findings))
+        again.dump_module("llvm", "before", module)
         if crashed.current in _BACK_END[1:]:
-            again.dump(crashed.current, "before", "llvm", lambda: translation.text)
+            again.dump(crashed.current, "before", "llvm", lambda: translate_whole(module, target).text)
 
 
 class _DumpsOnly(Observer):

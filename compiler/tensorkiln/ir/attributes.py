@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY, DType, TensorType, Type
+from tensorkiln.ir.types import DType, TensorType, Type, dtype_of
 
 Array: TypeAlias = NDArray[Any]
 
@@ -64,7 +64,7 @@ class Elements:
 
     @staticmethod
     def of(array: Array, type: Type | None = None) -> Elements:
-        return Elements(type or TensorType(DTYPE_FROM_NUMPY[array.dtype], array.shape), lambda: array)
+        return Elements(type or TensorType(dtype_of(array.dtype), array.shape), lambda: array)
 
     @staticmethod
     def splat(value: float, dtype: DType, shape: tuple[int, ...], type: Type) -> Elements:

@@ -9,18 +9,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import count
 from typing import TypeAlias
+
+from tensorkiln.ir.caching import remembered
 
 # No address space holds a larger tensor, which lets `min(n, INT64_MAX)` fold to `n`.
 MAX_SIZE = 2**48
 # A symbol with this prefix stands for any 64-bit integer. Every other one is a size or an index, never negative.
 SIGNED_PREFIX = "_"
 _PROOF_DEPTH = 8
+_SERIALS = count()
 
 
 class Atom(str):
     """A factor that polynomial arithmetic cannot open. Being its own text makes it quick to hash and to sort."""
 
+    serial: int
     kind: str
     arguments: tuple[Dim, ...]
     low: int
@@ -38,6 +43,11 @@ class Expr:
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal only for the very same atoms, which `==` tells by their text alone."""
+        return repr([(coefficient, *[atom.serial for atom in key]) for key, coefficient in self.terms.items()])
 
     @cached_property
     def symbols(self) -> frozenset[str]:
@@ -86,14 +96,21 @@ class Expr:
         raise TypeError(f"'{self}' is not known until run time")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, (int, Expr)):
+        if isinstance(other, int):
+            if not other:
+                return self
+            added: dict[Monomial, int] = {(): other}
+        elif isinstance(other, Expr):
+            added = other.terms
+        else:
             return NotImplemented
         terms = self.terms.copy()
-        for monomial, coefficient in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-            if not terms[monomial]:
+        for monomial, coefficient in added.items():
+            if total := terms.get(monomial, 0) + coefficient:
+                terms[monomial] = total
+            else:
                 del terms[monomial]
-        return self if terms == self.terms else _of_nonzero_terms(terms)
+        return Expr(terms) if len(terms) > (() in terms) else terms.get((), 0)
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
@@ -146,10 +163,7 @@ def terms_of(dim: Dim) -> dict[Monomial, int]:
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Dim:
-    return _of_nonzero_terms({monomial: coefficient for monomial, coefficient in terms.items() if coefficient})
-
-
-def _of_nonzero_terms(terms: dict[Monomial, int]) -> Dim:
+    terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
     return Expr(terms) if len(terms) > (() in terms) else terms.get((), 0)
 
 
@@ -158,7 +172,7 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 
 def symbols_of(*dims: Dim) -> frozenset[str]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    return frozenset().union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
 
 
 def symbol_name(dim: Dim) -> str | None:
@@ -174,16 +188,18 @@ def _atom(
         return low
     atom = Atom(name or f"{kind}({', '.join(map(str, arguments))})")
     atom.kind, atom.arguments, atom.low, atom.high = kind, arguments, low, high
-    atom.ceilings, atom.floors = ceilings, floors
+    atom.ceilings, atom.floors, atom.serial = ceilings, floors, next(_SERIALS)
     atom.symbols = frozenset([name]) if name else symbols_of(*arguments)
     return Expr({(atom,): 1})
 
 
+@remembered
 def symbol(name: str) -> Dim:
     low, high = (-(2**63), 2**63 - 1) if name.startswith(SIGNED_PREFIX) else (0, MAX_SIZE)
     return _atom("symbol", (), low, high, name=name)
 
 
+@remembered
 def index_symbol(name: str, extent: Dim) -> Dim:
     """A symbol that runs from 0 up to `extent`. Knowing that is what lets divisions cancel."""
     ceilings = (extent - 1,) if isinstance(extent, Expr) else ()
@@ -195,6 +211,11 @@ def never_negative(dim: Dim, depth: int = _PROOF_DEPTH) -> bool:
     low, high = bounds(dim)
     if low >= 0 or high < 0 or depth == 0:
         return low >= 0
+    return _is_bounded_by_zero(dim, depth)
+
+
+@remembered
+def _is_bounded_by_zero(dim: Dim, depth: int) -> bool:
     for monomial, coefficient in sorted(terms_of(dim).items(), key=lambda term: (term[1], term[0])):
         for position, atom in enumerate(monomial):
             limits = atom.ceilings if coefficient < 0 else atom.floors
@@ -279,6 +300,7 @@ def _is_monotonic(dim: Dim) -> bool:
     return all(scale > 0 and all(atom.low >= 0 for atom in key) for key, scale in terms_of(dim).items())
 
 
+@remembered
 def floordiv(dividend: Dim, divisor: Dim) -> Dim:
     # Only an empty tensor divides by zero, and no element of it is ever addressed.
     if divisor in (0, 1):
@@ -305,6 +327,7 @@ def floordiv(dividend: Dim, divisor: Dim) -> Dim:
     return quotient + _atom("floordiv", (remainder, divisor), low, high, ceilings)
 
 
+@remembered
 def mod(dividend: Dim, divisor: Dim) -> Dim:
     if divisor in (0, 1):
         return 0
@@ -324,6 +347,7 @@ def ceildiv(dividend: Dim, divisor: Dim) -> Dim:
     return floordiv(dividend + divisor - 1, divisor)
 
 
+@remembered
 def minimum(left: Dim, right: Dim) -> Dim:
     if never_negative(right - left):
         return left
@@ -334,6 +358,7 @@ def minimum(left: Dim, right: Dim) -> Dim:
     return _atom("min", pair, low, high, ceilings=pair)
 
 
+@remembered
 def maximum(left: Dim, right: Dim) -> Dim:
     if never_negative(left - right):
         return left
@@ -348,6 +373,7 @@ def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
     return minimum(maximum(dim, low), high)
 
 
+@remembered
 def less(left: Dim, right: Dim) -> Dim:
     if never_negative(right - left - 1):
         return 1
@@ -358,6 +384,7 @@ def at_most(left: Dim, right: Dim) -> Dim:
     return 1 - less(right, left)
 
 
+@remembered
 def equal(left: Dim, right: Dim) -> Dim:
     if left == right:
         return 1
@@ -437,6 +464,7 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     return dim if isinstance(dim, int) or dim.symbols.isdisjoint(values) else map_atoms(dim, replace)
 
 
+@remembered
 def stride_along(dim: Dim, name: str) -> Dim | None:
     """How far `dim` moves for each step of a symbol, or None if that is not the same for every step."""
     terms: dict[Monomial, int] = {}
@@ -449,6 +477,7 @@ def stride_along(dim: Dim, name: str) -> Dim | None:
     return from_terms(terms)
 
 
+@remembered
 def flatten_index(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     """The row-major position of an element."""
 
@@ -468,6 +497,7 @@ def flatten_index(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     return expanded if len(str(expanded)) <= len(str(position)) else position
 
 
+@remembered
 def unflatten_index(position: Dim, shape: Sequence[Dim]) -> Shape:
     """The index of the element at a row-major position."""
     outermost = next((axis for axis, size in enumerate(shape) if size != 1), 0)
@@ -478,6 +508,7 @@ def unflatten_index(position: Dim, shape: Sequence[Dim]) -> Shape:
     return tuple(index)
 
 
+@remembered
 def reshape_index(index: Sequence[Dim], shape: Sequence[Dim], new_shape: Sequence[Dim]) -> Shape:
     """The index under `new_shape` of the element at `index` under `shape`. Axes that both share are left alone."""
     result: list[Dim] = []

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from tensorkiln.ir.dims import Dim, Shape, product
+from tensorkiln.ir.dims import Dim, Shape, product, symbols_of
+from tensorkiln.ir.narrow_types import numpy_type
 
 
 class Type:
@@ -34,13 +34,17 @@ class DType(Type):
     name: str
     kind: Kind
     bits: int
-    numpy: np.dtype[Any]
+    numpy_name: str
     onnx: int = 0
 
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return numpy_type(self.numpy_name)
+
+    @cached_property
     def size(self) -> int:
         return self.numpy.itemsize
 
@@ -72,50 +76,57 @@ class DType(Type):
 DTYPES: dict[str, DType] = {}
 
 
-def _define(name: str, kind: Kind, bits: int, numpy: Any, onnx: int = 0) -> DType:
-    DTYPES[name] = DType(name, kind, bits, np.dtype(numpy), onnx)
+def _define(name: str, kind: Kind, bits: int, numpy_name: str, onnx: int = 0) -> DType:
+    DTYPES[name] = DType(name, kind, bits, numpy_name, onnx)
     return DTYPES[name]
 
 
-BOOL = _define("i1", Kind.BOOL, 1, np.bool_, 9)
-INT2 = _define("si2", Kind.SIGNED, 2, ml_dtypes.int2, 26)
-INT4 = _define("si4", Kind.SIGNED, 4, ml_dtypes.int4, 22)
-INT8 = _define("si8", Kind.SIGNED, 8, np.int8, 3)
-INT16 = _define("si16", Kind.SIGNED, 16, np.int16, 5)
-INT32 = _define("si32", Kind.SIGNED, 32, np.int32, 6)
-INT64 = _define("si64", Kind.SIGNED, 64, np.int64, 7)
-UINT2 = _define("ui2", Kind.UNSIGNED, 2, ml_dtypes.uint2, 25)
-UINT4 = _define("ui4", Kind.UNSIGNED, 4, ml_dtypes.uint4, 21)
-UINT8 = _define("ui8", Kind.UNSIGNED, 8, np.uint8, 2)
-UINT16 = _define("ui16", Kind.UNSIGNED, 16, np.uint16, 4)
-UINT32 = _define("ui32", Kind.UNSIGNED, 32, np.uint32, 12)
-UINT64 = _define("ui64", Kind.UNSIGNED, 64, np.uint64, 13)
-F4E2M1 = _define("f4E2M1FN", Kind.FLOAT, 4, ml_dtypes.float4_e2m1fn, 23)
-F6E2M3 = _define("f6E2M3FN", Kind.FLOAT, 6, ml_dtypes.float6_e2m3fn, 27)
-F6E3M2 = _define("f6E3M2FN", Kind.FLOAT, 6, ml_dtypes.float6_e3m2fn, 28)
-F8E4M3FN = _define("f8E4M3FN", Kind.FLOAT, 8, ml_dtypes.float8_e4m3fn, 17)
-F8E4M3FNUZ = _define("f8E4M3FNUZ", Kind.FLOAT, 8, ml_dtypes.float8_e4m3fnuz, 18)
-F8E5M2 = _define("f8E5M2", Kind.FLOAT, 8, ml_dtypes.float8_e5m2, 19)
-F8E5M2FNUZ = _define("f8E5M2FNUZ", Kind.FLOAT, 8, ml_dtypes.float8_e5m2fnuz, 20)
-F8E8M0 = _define("f8E8M0FNU", Kind.FLOAT, 8, ml_dtypes.float8_e8m0fnu, 24)
-F16 = _define("f16", Kind.FLOAT, 16, np.float16, 10)
-BF16 = _define("bf16", Kind.FLOAT, 16, ml_dtypes.bfloat16, 16)
-F32 = _define("f32", Kind.FLOAT, 32, np.float32, 1)
-F64 = _define("f64", Kind.FLOAT, 64, np.float64, 11)
-COMPLEX64 = _define("complex<f32>", Kind.COMPLEX, 64, np.complex64, 14)
-COMPLEX128 = _define("complex<f64>", Kind.COMPLEX, 128, np.complex128, 15)
-STRING = _define("!tk.string", Kind.STRING, 64, np.object_, 8)
+BOOL = _define("i1", Kind.BOOL, 1, "bool", 9)
+INT2 = _define("si2", Kind.SIGNED, 2, "int2", 26)
+INT4 = _define("si4", Kind.SIGNED, 4, "int4", 22)
+INT8 = _define("si8", Kind.SIGNED, 8, "int8", 3)
+INT16 = _define("si16", Kind.SIGNED, 16, "int16", 5)
+INT32 = _define("si32", Kind.SIGNED, 32, "int32", 6)
+INT64 = _define("si64", Kind.SIGNED, 64, "int64", 7)
+UINT2 = _define("ui2", Kind.UNSIGNED, 2, "uint2", 25)
+UINT4 = _define("ui4", Kind.UNSIGNED, 4, "uint4", 21)
+UINT8 = _define("ui8", Kind.UNSIGNED, 8, "uint8", 2)
+UINT16 = _define("ui16", Kind.UNSIGNED, 16, "uint16", 4)
+UINT32 = _define("ui32", Kind.UNSIGNED, 32, "uint32", 12)
+UINT64 = _define("ui64", Kind.UNSIGNED, 64, "uint64", 13)
+F4E2M1 = _define("f4E2M1FN", Kind.FLOAT, 4, "float4_e2m1fn", 23)
+F6E2M3 = _define("f6E2M3FN", Kind.FLOAT, 6, "float6_e2m3fn", 27)
+F6E3M2 = _define("f6E3M2FN", Kind.FLOAT, 6, "float6_e3m2fn", 28)
+F8E4M3FN = _define("f8E4M3FN", Kind.FLOAT, 8, "float8_e4m3fn", 17)
+F8E4M3FNUZ = _define("f8E4M3FNUZ", Kind.FLOAT, 8, "float8_e4m3fnuz", 18)
+F8E5M2 = _define("f8E5M2", Kind.FLOAT, 8, "float8_e5m2", 19)
+F8E5M2FNUZ = _define("f8E5M2FNUZ", Kind.FLOAT, 8, "float8_e5m2fnuz", 20)
+F8E8M0 = _define("f8E8M0FNU", Kind.FLOAT, 8, "float8_e8m0fnu", 24)
+F16 = _define("f16", Kind.FLOAT, 16, "float16", 10)
+BF16 = _define("bf16", Kind.FLOAT, 16, "bfloat16", 16)
+F32 = _define("f32", Kind.FLOAT, 32, "float32", 1)
+F64 = _define("f64", Kind.FLOAT, 64, "float64", 11)
+COMPLEX64 = _define("complex<f32>", Kind.COMPLEX, 64, "complex64", 14)
+COMPLEX128 = _define("complex<f64>", Kind.COMPLEX, 128, "complex128", 15)
+STRING = _define("!tk.string", Kind.STRING, 64, "object", 8)
 
 # At the loop level, as in MLIR, an integer has no sign: each operation says how it reads the bits.
-I8 = _define("i8", Kind.SIGNLESS, 8, np.int8)
-I16 = _define("i16", Kind.SIGNLESS, 16, np.int16)
-I32 = _define("i32", Kind.SIGNLESS, 32, np.int32)
-I64 = _define("i64", Kind.SIGNLESS, 64, np.int64)
+I8 = _define("i8", Kind.SIGNLESS, 8, "int8")
+I16 = _define("i16", Kind.SIGNLESS, 16, "int16")
+I32 = _define("i32", Kind.SIGNLESS, 32, "int32")
+I64 = _define("i64", Kind.SIGNLESS, 64, "int64")
 I128 = _define("i128", Kind.SIGNLESS, 128, "V16")
-INDEX = _define("index", Kind.SIGNLESS, 64, np.int64)
+INDEX = _define("index", Kind.SIGNLESS, 64, "int64")
 
 DTYPE_FROM_ONNX = {dtype.onnx: dtype for dtype in DTYPES.values() if dtype.onnx}
-DTYPE_FROM_NUMPY = {dtype.numpy: dtype for dtype in DTYPE_FROM_ONNX.values()}
+DTYPE_FROM_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DTYPE_FROM_ONNX.values()}
+
+
+@cache
+def dtype_of(numpy: np.dtype[Any]) -> DType:
+    dtype = DTYPE_FROM_NUMPY_NAME[numpy.name]
+    assert numpy.isnative, "an array must be in the machine's byte order"
+    return dtype
 
 
 @dataclass(frozen=True)
@@ -136,6 +147,10 @@ class TensorType(Type):
     @property
     def bytes(self) -> Dim:
         return self.count * self.dtype.size
+
+    @cached_property
+    def symbols(self) -> frozenset[str]:
+        return symbols_of(*self.shape)
 
     @cached_property
     def is_static(self) -> bool:

@@ -44,9 +44,10 @@ class Entry:
 
 
 class Library:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, on_kernel: Callable[[Operation], None]) -> None:
         self.functions: list[Operation] = []
         self._target = target
+        self._on_kernel = on_kernel
         self._entries: dict[Hashable, tuple[Entry, list[str]]] = {}
 
     def entry_for(self, operation: Operation) -> Entry:
@@ -68,6 +69,7 @@ class Library:
         body.operations.append(Operation("func.return", (), (), source.location))
         attributes = {"sym_visibility": "private", **({"tk.parallel": Unit()} if work else {})}
         self.functions.append(make_function(name, body, source.location, attributes))
+        self._on_kernel(self.functions[-1])
         return Entry(name, sizes, work)
 
     def _generate(self, fused: Operation) -> Entry:

@@ -85,7 +85,7 @@ class Builder:
         value: Value | None = self._written.get(key)
         if value is None:
             depth = len(self._scopes) - 1
-            needed = max(self._depths.get(operand, 0) for operand in operands)
+            needed = max([self._depths.get(operand, 0) for operand in operands])
             while depth > needed and not self._scopes[depth].is_conditional:
                 depth -= 1
             (value,) = self._place(Operation(name, operands, [type], self.location, attributes), depth)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 
+from tensorkiln.ir.narrow_types import float_limits
 from tensorkiln.ir.types import BF16, F8E8M0, F16, F32, F64, INT8, INT32, UINT8, UINT16, UINT32, DType, Kind
 from tensorkiln.loops.registers import Register, register_type
 
@@ -30,7 +30,7 @@ class _Format:
 
 @cache
 def _format(dtype: DType) -> _Format:
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = float_limits(dtype.numpy)
     samples = np.array([info.max, np.inf, np.nan, -0.0], np.float32).astype(dtype.numpy)
     largest, overflow, nan, negative_zero = map(int, samples.view(f"u{dtype.size}"))
     has_infinity = bool(np.isinf(samples.astype(np.float32)[1]))

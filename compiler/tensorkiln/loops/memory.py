@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
 from tensorkiln.ir.attributes import Unit
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Position: TypeAlias = Register | Dim
 
 
+@cache
 def memory_type(dtype: DType) -> MemRefType:
     return MemRefType(machine_dtype(UINT8 if dtype is BOOL else dtype))
 

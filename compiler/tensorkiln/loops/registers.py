@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
 from tensorkiln.ir.attributes import DenseArray, OpaqueAttribute
@@ -16,16 +17,18 @@ if TYPE_CHECKING:
     from tensorkiln.loops.builder import Builder
 
 
+@cache
 def machine_dtype(dtype: DType) -> DType:
     """What holds a value in a register. A type that has no arithmetic of its own travels as its bits."""
     return dtype if dtype in (F32, F64, BOOL, INDEX) else DTYPES[f"i{8 * dtype.size}"]
 
 
+@cache
 def register_type(dtype: DType, lanes: int) -> Type:
     return dtype if lanes == 1 else VectorType(dtype, (lanes,))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Register:
     """An SSA value that remembers its `dtype`, which the signless IR does not. A scalar broadcasts as needed."""
 
@@ -47,9 +50,10 @@ class Register:
         return operand.convert(self.dtype) if INDEX in (operand.dtype, self.dtype) else operand
 
     def apply(self, name: str, *others: Operand, result: DType | None = None, **attributes: object) -> Register:
-        operands = [self, *map(self.like, others)]
-        assert all(operand.dtype is self.dtype for operand in operands), f"{name} of {[x.dtype for x in operands]}"
-        lanes = max(operand.lanes for operand in operands)
+        operands, lanes = [self, *map(self.like, others)], 1
+        for operand in operands:
+            assert operand.dtype is self.dtype, f"{name} of {self.dtype} and {operand.dtype}"
+            lanes = max(lanes, operand.lanes)
         return self.build.pure(name, [x.splat(lanes) for x in operands], result or self.dtype, lanes, attributes)
 
     def _by_kind(self, real: str, signed: str, unsigned: str | None = None) -> str:

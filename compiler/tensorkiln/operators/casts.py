@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
-
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
+from tensorkiln.ir.narrow_types import float_limits
 from tensorkiln.ir.types import BOOL, F8E8M0, F32, F64, INT64, STRING, UINT8, DType, Kind
 from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.logic import is_nan
@@ -26,7 +25,7 @@ def saturating_cast(x: Tensor, dtype: DType) -> Tensor:
     """A float rounded to nearest even and held to the range of a type of at most 32 bits. As an integer NaN is 0."""
     x = widen(x)
     if dtype.is_float:
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        largest = float(float_limits(dtype.numpy).max)
         return clip(x, -largest, largest).cast(dtype)
     # f32 cannot hold the ends of a 32-bit range.
     x = x.cast(F64) if dtype.bits > 16 else x

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.narrow_types import float_limits
 from tensorkiln.ir.types import BF16, BOOL, F16, F32, F64, INT32, INT64, UINT64, DType
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
@@ -49,7 +48,7 @@ def _make_key(seed: float | None) -> Tensor:
 
 def _uniform(key: Tensor, shape: Sequence[Dim], dtype: DType) -> Tensor:
     """Numbers in [0, 1) that `dtype` holds exactly, in f32 or f64."""
-    digits = ml_dtypes.finfo(dtype.numpy).nmant + 1
+    digits: int = float_limits(dtype.numpy).nmant + 1
     bits = _hash(key, tabulate(shape, lambda at: dims.flatten_index(at, shape))) >> 64 - digits
     return (bits.cast(INT64).cast(F64) if dtype is F64 else bits.cast(INT32).cast(F32)) * 2.0**-digits
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensorkiln.diagnostics import Findings
 from tensorkiln.flags import Flags
+from tensorkiln.ir.operations import Operation
 from tensorkiln.targets.target import Target
 
 
@@ -14,3 +16,5 @@ class Context:
     flags: Flags
     target: Target
     findings: Findings
+    # Is told of each kernel as soon as it is generated.
+    on_kernel: Callable[[Operation], None] = lambda _: None

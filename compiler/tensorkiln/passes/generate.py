@@ -20,7 +20,7 @@ MAIN = "tk_main"
 
 
 def generate(module: Operation, context: Context) -> Operation:
-    source, library, body = entry_function(module), Library(context.target), Block()
+    source, library, body = entry_function(module), Library(context.target, context.on_kernel), Block()
     profiler = Profiler() if context.flags.profile else None
     _write_main(Caller(Builder(body, source.location), library, FLOW, profiler), source)
     functions = [*library.functions, make_function(MAIN, body, source.location)]

@@ -14,6 +14,7 @@ from typing import Any
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Elements
+from tensorkiln.ir.caching import remembered
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import BOOL, F8E8M0, INT32, INT64, Kind, TensorType
 from tensorkiln.primitives.elementwise import COMBINERS, ELEMENTWISE, NUMBER, ORDERED, REDUCERS, Elementwise
@@ -42,10 +43,12 @@ def axis_name(axis: int) -> str:
     return f"d{axis}"
 
 
+@remembered
 def axis_symbols(shape: Shape) -> Shape:
     return tuple(dims.index_symbol(axis_name(axis), size) for axis, size in enumerate(shape))
 
 
+@remembered
 def apply_map(map: Shape, index: Sequence[Dim]) -> Shape:
     values = {axis_name(axis): coordinate for axis, coordinate in enumerate(index)}
     return tuple(dims.substitute(coordinate, values) for coordinate in map)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
+from tensorkiln.ir.caching import remembered
 from tensorkiln.ir.dims import Dim, Expr, Shape
 from tensorkiln.primitives.graph import active_graph
 
@@ -71,6 +72,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+@remembered
 def fits(size: Dim, target: Dim) -> Dim:
     """The condition that an axis of `size` broadcasts to one of `target`."""
     return dims.either(dims.equal(size, target), dims.equal(size, 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from tensorkiln.ir import dims
@@ -15,11 +16,16 @@ from tensorkiln.ir.types import TensorType
 RESERVED_NAME = re.compile(r"[dgi]\d+")
 
 
+@lru_cache(4096)
+def _without_reserved(names: frozenset[str]) -> frozenset[str]:
+    return frozenset(name for name in names if not RESERVED_NAME.fullmatch(name))
+
+
 def _in_attributes(attributes: Iterable[Any]) -> set[str]:
     found: set[str] = set()
     for attribute in attributes:
         if isinstance(attribute, Expr):
-            found.update(name for name in attribute.symbols if not RESERVED_NAME.fullmatch(name))
+            found |= _without_reserved(attribute.symbols)
         elif isinstance(attribute, tuple):
             found |= _in_attributes(attribute)
     return found
@@ -30,14 +36,15 @@ def is_symbolic(attributes: Mapping[str, Any]) -> bool:
 
 
 def in_types(values: Iterable[Value]) -> frozenset[str]:
-    shapes = (value.type.shape for value in values if isinstance(value.type, TensorType))
-    return dims.symbols_of(*(size for shape in shapes for size in shape))
+    return frozenset().union(*[value.type.symbols for value in values if isinstance(value.type, TensorType)])
 
 
 def mentioned_by(operation: Operation) -> set[str]:
     """The symbols in an operation's attributes, and in the types of the values that it defines."""
-    arguments = (argument for block in operation.blocks() for argument in block.arguments)
-    return _in_attributes(operation.attributes.values()) | in_types([*operation.results, *arguments])
+    found = _in_attributes(operation.attributes.values()) | in_types(operation.results)
+    for block in operation.blocks() if operation.regions else ():
+        found |= in_types(block.arguments)
+    return found
 
 
 def mentioned(operation: Operation) -> set[str]:

@@ -54,7 +54,7 @@ def _write_archive(files: list[Path], top_folder: str, archive: Path) -> None:
 
 def _write_c_files(program: Program, folder: Path, self_test: SelfTest | None) -> None:
     name, platform = program.name, program.platform
-    link_static(program, folder / f"lib{name}.a")
+    link_static(program, folder / platform.library_name(name), folder / f"lib{name}.a")
     known_inputs = flat_arrays(program, "inputs", self_test.data_sets[0][0]) if self_test else []
     sources = {
         f"{name}.h": header_source(program),

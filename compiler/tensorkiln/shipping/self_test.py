@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import InvalidError
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY, Kind
+from tensorkiln.ir.types import Kind, dtype_of
 from tensorkiln.runtime.errors import RunError
 from tensorkiln.runtime.signature import flatten
 from tensorkiln.runtime.strings import string_record
@@ -64,7 +64,7 @@ class _Data:
         stored = self.tensor(array)
         if stored.strings is not None:
             return _Expectation(stored, array.size, 8, is_numeric=False, is_exact=True, table=None)
-        dtype = DTYPE_FROM_NUMPY[array.dtype]
+        dtype = dtype_of(array.dtype)
         parts = 2 if dtype.kind is Kind.COMPLEX else 1
         is_exact = not dtype.is_float and parts == 1
         # Bytes are measured like floats, since a quantised model's may pass by their similarity.

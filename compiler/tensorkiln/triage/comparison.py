@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from tensorkiln.ir.attributes import Array
-from tensorkiln.ir.types import BF16, DTYPE_FROM_NUMPY, STRING, Kind
+from tensorkiln.ir.types import BF16, STRING, Kind, dtype_of
 from tensorkiln.triage.values import Datum, describe
 
 MismatchKind = Literal["type", "shape", "nan", "value"]
@@ -82,7 +82,7 @@ def _map_values(mapping: dict[object, Datum], order: dict[object, Datum]) -> Arr
 
 
 def _compare_arrays(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> OutputCheck:
-    dtype = DTYPE_FROM_NUMPY[expected.dtype]
+    dtype = dtype_of(expected.dtype)
     if dtype is STRING:
         return _describe_wrong(OutputCheck(name), "value", np.asarray(actual != expected), actual, expected)
     wide = np.complex128 if dtype.kind is Kind.COMPLEX else np.float64

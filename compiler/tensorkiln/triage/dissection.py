@@ -15,7 +15,7 @@ from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.frontends.onnx.types import read_type
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.operations import Operation, Value, entry_function
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY, DeclaredTensorType, NoneType, SequenceType, Type, UnknownType
+from tensorkiln.ir.types import DeclaredTensorType, NoneType, SequenceType, Type, UnknownType, dtype_of
 from tensorkiln.triage.children import Death, call_in_child
 from tensorkiln.triage.comparison import Tolerance, compare
 from tensorkiln.triage.datasets import DataSet
@@ -189,7 +189,7 @@ class Dissection:
 
 def type_of_value(value: Datum) -> Type:
     if isinstance(value, np.ndarray):
-        return DeclaredTensorType(DTYPE_FROM_NUMPY[value.dtype], value.shape)
+        return DeclaredTensorType(dtype_of(value.dtype), value.shape)
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
         return SequenceType(without_sizes(type_of_value(value[0])))
     return UnknownType()

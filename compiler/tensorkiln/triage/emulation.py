@@ -18,7 +18,7 @@ import numpy as np
 from tensorkiln.codegen.build_cache import built_once, recipe_digest
 from tensorkiln.codegen.toolchain import RUNTIME_SOURCES
 from tensorkiln.ir.attributes import Array
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY, DTYPE_FROM_ONNX, STRING
+from tensorkiln.ir.types import DTYPE_FROM_ONNX, STRING, dtype_of
 from tensorkiln.runtime.abi import MARKER, WEIGHTS_SUFFIX
 from tensorkiln.runtime.errors import RunError
 from tensorkiln.runtime.signature import flatten
@@ -92,7 +92,7 @@ def _sized(data: bytes) -> bytes:
 
 
 def _encode(tensor: Array) -> bytes:
-    dtype = DTYPE_FROM_NUMPY[tensor.dtype]
+    dtype = dtype_of(tensor.dtype)
     data = b"".join(_sized(string.encode()) for string in tensor.ravel()) if dtype is STRING else tensor.tobytes()
     return _numbers(dtype.onnx, tensor.ndim, *tensor.shape) + _sized(data)
 

@@ -13,7 +13,7 @@ import numpy as np
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import (
     BOOL,
-    DTYPE_FROM_NUMPY,
+    DTYPE_FROM_NUMPY_NAME,
     DTYPES,
     STRING,
     DeclaredTensorType,
@@ -31,7 +31,7 @@ Datum: TypeAlias = Any
 
 _TYPED = re.compile(r"((?:\d{1,18}x)*)([a-z!][\w<>.]*)\s*(?:=(.*))?", re.DOTALL | re.IGNORECASE)
 _DTYPE_NAMES = {
-    **{dtype.numpy.name: dtype for dtype in DTYPE_FROM_NUMPY.values()},
+    **DTYPE_FROM_NUMPY_NAME,
     **{name.lower(): dtype for name, dtype in DTYPES.items()},
     **{f"u{bits}": DTYPES[f"ui{bits}"] for bits in (2, 4, 8, 16, 32, 64)},
     **{f"i{bits}": DTYPES[f"si{bits}"] for bits in (2, 4)},
@@ -136,7 +136,7 @@ def format_value(value: Datum, limit: int) -> str:
 def describe(value: Datum) -> str:
     """A value's type, such as `2x3xf32`."""
     if isinstance(value, np.ndarray):
-        dtype = DTYPE_FROM_NUMPY.get(value.dtype)
+        dtype = DTYPE_FROM_NUMPY_NAME.get(value.dtype.name)
         name = value.dtype.name if dtype is None else type_name(dtype)
         return "x".join([*map(str, value.shape), name])
     if isinstance(value, list | dict):

@@ -43,7 +43,7 @@ def test_a_failed_link_keeps_the_old_library(tmp_path):
 def test_the_name_starts_every_symbol_that_could_collide(tmp_path):
     program = scaler(tmp_path, 2, name="net")
     link_shared(program, tmp_path / "net.so")
-    link_static(program, tmp_path / "net.a")
+    link_static(program, tmp_path / "net.so", tmp_path / "net.a")
 
     def defined(*arguments):
         listing = subprocess.check_output([require("nm"), "--defined-only", *arguments], text=True)
@@ -77,7 +77,7 @@ def test_the_same_input_gives_the_same_bytes_anywhere(tmp_path, platform):
 def test_processes_that_fill_a_cold_cache_at_once_agree(tmp_path, monkeypatch):
     expected = build_scaler(tmp_path / "warm.so", 2).read_bytes()
     monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path / "cache"))
-    script = "import sys; from tests.support.handwritten import *; build_scaler(Path(sys.argv[1]), 2)"
+    script = "import sys, pathlib; from tests.support.handwritten import *; build_scaler(pathlib.Path(sys.argv[1]), 2)"
     libraries = [tmp_path / "first.so", tmp_path / "second.so"]
     root = Path(__file__).parents[3]
     processes = [subprocess.Popen([sys.executable, "-c", script, library], cwd=root) for library in libraries]

@@ -6,7 +6,7 @@ from tests.compiler.primitives.harness import compile_primitives, fold_primitive
 from tests.support.compiling import assert_outputs
 from tests.support.models import random_array
 
-from tensorkiln.ir.types import BOOL, DTYPE_FROM_NUMPY, F16, F32, F64, INT4, INT8, INT32, INT64, UINT8, UINT64
+from tensorkiln.ir.types import BOOL, F16, F32, F64, INT4, INT8, INT32, INT64, UINT8, UINT64, dtype_of
 from tensorkiln.primitives import arange, concat, conv, matmul, scatter, take, where, windows
 from tensorkiln.primitives.elementwise import ELEMENTWISE
 
@@ -41,7 +41,7 @@ def test_casts_between_every_pair_of_types():
         np.array([0, 1, -3, 5.5, -2.5, 7]).astype(np.int64 if dtype is UINT8 else float).astype(dtype.numpy)
         for dtype in dtypes
     ]
-    assert [DTYPE_FROM_NUMPY[x.dtype] for x in inputs] == dtypes
+    assert [dtype_of(x.dtype) for x in inputs] == dtypes
     assert_agree(lambda *tensors: [x.cast(dtype) for x in tensors for dtype in dtypes], inputs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorkiln.codegen.llvm.spelling import aggregate_text, global_name, type_text
+from tensorkiln.codegen.llvm.spelling import aggregate_text, type_text
 from tensorkiln.codegen.llvm.writer import CONTEXT, FAILED, FunctionWriter, translates
 from tensorkiln.ir.operations import Operation, Value
 
@@ -129,7 +129,7 @@ def _return(out: FunctionWriter, operation: Operation) -> None:
 @translates("tk.launch")
 def _launch(out: FunctionWriter, operation: Operation) -> None:
     tasks, cost, *arguments = operation.operands
-    kernel, frame = f"ptr {global_name(operation.attributes['callee'].name)}", out.fill_frame(arguments)
+    kernel, frame = f"ptr {out.module.kernel(operation.attributes['callee'].name)}", out.fill_frame(arguments)
     if "tk.on_this_thread" in operation.attributes:
         out.line(f"call void {kernel.removeprefix('ptr ')}({CONTEXT}, {frame}, i64 0, {out.typed(tasks)}, i64 0)")
     else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tensorkiln.codegen.llvm.spelling import aggregate_text, bytes_text, global_name, type_text
 from tensorkiln.codegen.weights import Blob
@@ -29,20 +28,20 @@ def translates(*names: str) -> Callable[[Translator], Translator]:
     return register
 
 
-@dataclass
+@dataclass(frozen=True)
 class Translation:
     text: str
-    blob: Blob
-    signature: Any
     has_variables: bool
 
 
-def translate(module: Operation, target: Target, signature: Any) -> Translation:
-    shared = _ModuleWriter(target)
-    functions = [operation for operation in module.body.operations if operation.name == "func.func"]
-    shared.defined = {function.attributes["sym_name"] for function in functions if function.blocks()}
-    entry = module.attributes["tk.entry"]
-    bodies = [FunctionWriter(shared, function).write(entry) for function in functions if function.blocks()]
+def translate(
+    functions: Sequence[Operation], target: Target, blob: Blob, entry: str, apart: Sequence[Operation] = ()
+) -> Translation:
+    """`apart` are the functions that are compiled apart from the entry, whether or not they are among `functions`."""
+    shared, functions = _ModuleWriter(target, blob), [function for function in functions if function.blocks()]
+    shared.apart = {function.attributes["sym_name"] for function in apart}
+    shared.defined = {function.attributes["sym_name"] for function in functions}
+    bodies = [FunctionWriter(shared, function).write(entry) for function in functions]
     # Without these LLVM splits 512-bit vectors on the CPUs whose tuning prefers narrower ones.
     bits = 8 * target.vector_bytes
     attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" "no-builtins"'
@@ -52,16 +51,27 @@ def translate(module: Operation, target: Target, signature: Any) -> Translation:
         *bodies,
         f"attributes #0 = {{ {attributes} }}",
     ]
-    return Translation("\n".join(lines) + "\n", shared.blob, signature, shared.has_variables)
+    return Translation("\n".join(lines) + "\n", shared.has_variables)
 
 
 class _ModuleWriter:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, blob: Blob) -> None:
         self.target = target
         self.declarations: dict[str, str] = {}
         self.defined: set[str] = set()
-        self.blob = Blob()
+        self.apart: set[str] = set()
+        self.blob = blob
         self.has_variables = False
+
+    def symbol(self, name: str) -> str:
+        """What other objects can see starts with `tk_`, which linking turns into the model's name."""
+        return global_name(f"tk_{name}" if name in self.apart else name)
+
+    def kernel(self, name: str) -> str:
+        """The symbol of a parallel kernel, which is declared if it is in another object."""
+        if name not in self.defined:
+            self.declarations[name] = f"declare hidden void {self.symbol(name)}(ptr, ptr{', i64' * _RANGE_ARGUMENTS})"
+        return self.symbol(name)
 
     def text_constant(self, data: bytes) -> str:
         key = f'[{len(data) + 1} x i8] c"{bytes_text(data)}\\00"'
@@ -113,8 +123,8 @@ class FunctionWriter:
         """The text of a call, with the callee declared if it is not ours. Each argument starts with its type."""
         if name not in self.module.defined:
             types = ", ".join(text[: text.index(">") + 1] if text[0] == "<" else text.split()[0] for text in arguments)
-            self.module.declarations[name] = f"declare {'hidden ' * hidden}{result} {global_name(name)}({types})"
-        return f"call {result} {global_name(name)}({', '.join(arguments)})"
+            self.module.declarations[name] = f"declare {'hidden ' * hidden}{result} {self.module.symbol(name)}({types})"
+        return f"call {result} {self.module.symbol(name)}({', '.join(arguments)})"
 
     def fill_frame(self, values: Sequence[Value]) -> str:
         """Put values in eight-byte slots, for the callee that reads them at once."""
@@ -150,10 +160,12 @@ class FunctionWriter:
         self._translate(body.terminator)
         result = aggregate_text(value.type for value in body.terminator.operands)
         # The entry only makes calls, and optimising one long block costs more than linear time.
-        linkage, effort = ("hidden", "noinline optnone #0") if name == entry else ("internal", "#0")
+        effort = "noinline optnone #0" if name == entry else "#0"
+        linkage = "hidden" if name == entry or name in self.module.apart else "internal"
+        heading = f"{self.module.symbol(name)}({', '.join([CONTEXT, *parameters])})"
         return "\n".join(
             [
-                f"define {linkage} {result} {global_name(name)}({', '.join([CONTEXT, *parameters])}) {effort} {{",
+                f"define {linkage} {result} {heading} {effort} {{",
                 "start:",
                 *(f"  {name} = {text}" for name, text in self.prologue.items()),
                 *filter(None, self._lines),

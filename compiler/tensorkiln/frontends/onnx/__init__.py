@@ -1,5 +1,6 @@
 """The ONNX front end."""
 
+from tensorkiln.frontends.onnx import quick_import as quick_import
 from tensorkiln.frontends.onnx.model import read_onnx
 from tensorkiln.frontends.onnx.schema_functions import expand_function, function_opsets, schema_function
 

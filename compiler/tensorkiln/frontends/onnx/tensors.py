@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, helper
+from onnx import SparseTensorProto, TensorProto
 
 from tensorkiln.diagnostics import InvalidError, LimitError
 from tensorkiln.frontends.onnx.external_data import locate_data
@@ -15,7 +15,20 @@ from tensorkiln.frontends.onnx.types import check_rank, read_dtype
 from tensorkiln.frontends.sources import ModelFile
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.dims import MAX_SIZE
-from tensorkiln.ir.types import BOOL, STRING, DType, Kind, TensorType
+from tensorkiln.ir.types import (
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    F32,
+    F64,
+    INT64,
+    STRING,
+    UINT32,
+    UINT64,
+    DType,
+    Kind,
+    TensorType,
+)
 
 _FIELD_TYPES = {
     "float_data": np.float32,
@@ -115,10 +128,17 @@ def _unpack(data: Array, bits: int) -> Array:
     return fields.ravel()
 
 
+def _field_of(dtype: DType) -> str:
+    """As `onnx.helper.tensor_dtype_to_field`, which would import `ml_dtypes`."""
+    if dtype in (F32, COMPLEX64, F64, COMPLEX128):
+        return "float_data" if dtype in (F32, COMPLEX64) else "double_data"
+    return "int64_data" if dtype is INT64 else "uint64_data" if dtype in (UINT32, UINT64) else "int32_data"
+
+
 def _typed_field_reader(tensor: TensorProto, type: TensorType) -> Callable[[], Array]:
     """An entry holds half a complex number, a byte of 2- or 4-bit elements, or else the bits of one element."""
     dtype, shape = type.dtype, type.static_shape
-    field, count = helper.tensor_dtype_to_field(dtype.onnx), math.prod(shape)
+    field, count = _field_of(dtype), math.prod(shape)
     needed = 2 * count if dtype.kind is Kind.COMPLEX else _packed_bytes(dtype, count) if dtype.bits in (2, 4) else count
     _check_amount(len(getattr(tensor, field)), needed, "values", type)
 

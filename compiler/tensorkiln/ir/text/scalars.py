@@ -7,7 +7,6 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorkiln.diagnostics import InvalidError
@@ -18,9 +17,9 @@ MAX_INTEGER_BITS = 4096
 _INTEGER_NAME = re.compile(r"(si|ui|i)([1-9][0-9]{0,3})")
 _INTEGER_KINDS = {"si": Kind.SIGNED, "ui": Kind.UNSIGNED, "i": Kind.SIGNLESS}
 _OTHER_FLOATS = {
-    "f8E4M3": ml_dtypes.float8_e4m3,
-    "f8E3M4": ml_dtypes.float8_e3m4,
-    "f8E4M3B11FNUZ": ml_dtypes.float8_e4m3b11fnuz,
+    "f8E4M3": "float8_e4m3",
+    "f8E3M4": "float8_e3m4",
+    "f8E4M3B11FNUZ": "float8_e4m3b11fnuz",
 }
 
 
@@ -35,18 +34,18 @@ def scalar_type(name: str) -> DType | None:
 @cache
 def _other_type(name: str) -> DType:
     if name in _OTHER_FLOATS:
-        return DType(name, Kind.FLOAT, 8, np.dtype(_OTHER_FLOATS[name]))
+        return DType(name, Kind.FLOAT, 8, _OTHER_FLOATS[name])
     prefix = name.rstrip("0123456789")
     kind, bits = _INTEGER_KINDS[prefix], int(name[len(prefix) :])
     size = -(-bits // 8)
-    storage = f"{'u' if kind is Kind.UNSIGNED else 'i'}{size}" if size in (1, 2, 4, 8) else f"V{size}"
-    return DType(name, kind, bits, np.dtype(storage))
+    storage = f"{'uint' if kind is Kind.UNSIGNED else 'int'}{8 * size}" if size in (1, 2, 4, 8) else f"V{size}"
+    return DType(name, kind, bits, storage)
 
 
 @cache
 def complex_type(part: DType) -> DType:
     name = f"complex<{part}>"
-    return DTYPES.get(name) or DType(name, Kind.COMPLEX, 2 * part.bits, np.dtype(f"V{2 * part.size}"))
+    return DTYPES.get(name) or DType(name, Kind.COMPLEX, 2 * part.bits, f"V{2 * part.size}")
 
 
 def part_type(dtype: DType) -> DType:

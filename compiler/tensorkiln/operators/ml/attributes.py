@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Array, Elements
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY, DType
+from tensorkiln.ir.types import DType, dtype_of
 from tensorkiln.operators.arguments import check_ranks
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, constant
@@ -49,7 +49,7 @@ def check_range(name: str, values: Array, count: int) -> Array:
 
 
 def table(values: Array, dtype: DType | None = None) -> Tensor:
-    return constant(values, dtype or DTYPE_FROM_NUMPY[values.dtype])
+    return constant(values, dtype or dtype_of(values.dtype))
 
 
 def as_rows(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY, F64, INDEX, INT32, INT64, UINT32, UINT64
+from tensorkiln.ir.types import F64, INDEX, INT32, INT64, UINT32, UINT64, dtype_of
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
@@ -50,7 +50,7 @@ def _by_leaf(votes: Votes, combine: str, dtype: np.dtype[np.generic]) -> tuple[A
     """Where each leaf's votes start, and their targets and weights. Every leaf has one at least, if only a blank."""
     counted = np.flatnonzero(votes.weights != 0) if combine == "add" else np.arange(len(votes.weights))
     silent = np.flatnonzero(np.bincount(votes.leaves[counted], minlength=votes.leaf_count) == 0)
-    blank = np.full(len(silent), identity_of(combine, DTYPE_FROM_NUMPY[dtype]))
+    blank = np.full(len(silent), identity_of(combine, dtype_of(dtype)))
     leaves = np.concatenate([votes.leaves[counted], silent])
     order = np.argsort(leaves, kind="stable")
     targets = np.concatenate([votes.targets[counted], np.zeros_like(silent)])

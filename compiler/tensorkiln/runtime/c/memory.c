@@ -5,19 +5,30 @@
 #include <sys/mman.h>
 #endif
 
-static void *allocate_aligned(size_t bytes) {
-    void *data = NULL;
-    if (posix_memalign(&data, TK_ALIGNMENT, bytes)) return NULL;
+enum { PAGE = 4096, HUGE_PAGE = 2 << 20 };
+
+void tk_prefer_huge_pages(const void *data, size_t bytes) {
 #ifdef __linux__
-    /* Strided walks over large buffers miss the TLB far less on huge pages. */
-    enum { PAGE = 4096, WORTH_HUGE_PAGES = 4 << 20 };
-    if (bytes >= WORTH_HUGE_PAGES)
-        madvise((void *)(((uintptr_t)data + PAGE - 1) & -(uintptr_t)PAGE), bytes - PAGE, MADV_HUGEPAGE);
+    uintptr_t start = ((uintptr_t)data + PAGE - 1) & -(uintptr_t)PAGE, end = ((uintptr_t)data + bytes) & -(uintptr_t)PAGE;
+    if (bytes >= HUGE_PAGE) madvise((void *)start, end - start, MADV_HUGEPAGE);
+#else
+    (void)data, (void)bytes;
 #endif
+}
+
+/* Working memory that is worth a huge page takes whole ones. An output may be allocated anew for each run. */
+static void *allocate_aligned(size_t bytes, bool is_lasting) {
+    void *data = NULL;
+    size_t alignment = TK_ALIGNMENT;
+#ifdef __linux__
+    if (is_lasting && bytes >= HUGE_PAGE / 2) alignment = HUGE_PAGE, bytes = (bytes + HUGE_PAGE - 1) & -alignment;
+#endif
+    if (posix_memalign(&data, alignment, bytes)) return NULL;
+    if (is_lasting || bytes >= 2 * HUGE_PAGE) tk_prefer_huge_pages(data, bytes);
     return data;
 }
 
-static void *grow(tk_context *context, tk_block *block, int64_t bytes, bool keeps_contents) {
+static void *grow(tk_context *context, tk_block *block, int64_t bytes, bool keeps_contents, bool is_lasting) {
     if (block->data && bytes >= 0 && bytes <= block->capacity) return block->data;
     tk_block grown = {NULL, keeps_contents && bytes < 2 * block->capacity ? 2 * block->capacity : bytes};
     if (!keeps_contents) {
@@ -25,8 +36,8 @@ static void *grow(tk_context *context, tk_block *block, int64_t bytes, bool keep
         *block = (tk_block){0};
     }
     /* The spare line keeps an empty block from being null. */
-    if (bytes >= 0 && grown.capacity < PTRDIFF_MAX - TK_ALIGNMENT)
-        grown.data = allocate_aligned((size_t)grown.capacity + TK_ALIGNMENT);
+    if (bytes >= 0 && grown.capacity < PTRDIFF_MAX - 2 * HUGE_PAGE)
+        grown.data = allocate_aligned((size_t)grown.capacity + TK_ALIGNMENT, is_lasting);
     if (!grown.data) {
         tk_report(context, TENSORKILN_OUT_OF_MEMORY, "cannot allocate %llu bytes", (unsigned long long)bytes);
         return NULL;
@@ -49,7 +60,7 @@ static void *grow_slot(tk_context *context, int64_t slot, int64_t bytes, bool ke
         context->slots = slots;
         context->slot_count = count;
     }
-    return grow(context, &context->slots[slot], bytes, keeps_contents);
+    return grow(context, &context->slots[slot], bytes, keeps_contents, true);
 }
 
 void *tk_reserve(tk_context *context, int64_t slot, int64_t bytes) { return grow_slot(context, slot, bytes, false); }
@@ -69,7 +80,7 @@ void *tk_output(tk_context *context, int64_t index, int64_t bytes) {
         return NULL;
     }
     result->is_filled = !output->buffer;
-    void *data = output->buffer ? output->buffer : grow(context, &result->block, bytes, false);
+    void *data = output->buffer ? output->buffer : grow(context, &result->block, bytes, false, false);
     output->tensor.data = data;
     return data;
 }

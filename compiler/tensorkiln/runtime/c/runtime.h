@@ -104,6 +104,8 @@ bool tk_check_cpu(tk_context *context);
 bool tk_check_inputs(tk_context *context);
 bool tk_open_weights(tk_context *context, const char *path);
 void tk_close_weights(tk_context *context);
+/* They spare the TLB, and spread data evenly over the cache. Under a hypervisor that can be a fifth of a run. */
+void tk_prefer_huge_pages(const void *data, size_t bytes);
 void tk_release_memory(tk_context *context);
 void tk_reset_strings(tk_context *context);
 void tk_release_strings(tk_context *context);

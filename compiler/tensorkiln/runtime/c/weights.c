@@ -45,7 +45,7 @@ static bool map_weights(tk_context *context, const char *path) {
     return context->weights != NULL;
 }
 
-bool tk_open_weights(tk_context *context, const char *path) {
+static bool find_weights(tk_context *context, const char *path) {
     context->weights = tk_model.weights;
     if (context->weights) return true;
     if (path) return map_weights(context, path);
@@ -53,6 +53,12 @@ bool tk_open_weights(tk_context *context, const char *path) {
     char beside[4096];
     snprintf(beside, sizeof beside, "%s.weights", dladdr(&tk_model, &library) ? library.dli_fname : "");
     return map_weights(context, beside);
+}
+
+bool tk_open_weights(tk_context *context, const char *path) {
+    if (!find_weights(context, path)) return false;
+    tk_prefer_huge_pages(context->weights, (size_t)tk_model.weights_bytes);
+    return true;
 }
 
 void tk_close_weights(tk_context *context) {

@@ -1,0 +1,76 @@
+"""Makes a module's machine code. LLVM takes as long as the kernel generator, so it works beside it, on a thread."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from tensorkiln.codegen import machine
+from tensorkiln.codegen.llvm import Translation, translate
+from tensorkiln.codegen.weights import Blob
+from tensorkiln.ir.operations import Operation
+from tensorkiln.targets.target import Target
+
+# Enough operations to pay for LLVM's start. Batches go by size and not by time, so that builds repeat.
+_BATCH_OPERATIONS = 1200
+# The thread needs the interpreter between its calls to LLVM, and by default waits 5 ms for it each time.
+_SWITCH_SECONDS = 0.0005
+
+
+class Objects:
+    """A context, in which `offer` takes each kernel as it is generated, and `offer_rest` then the whole module."""
+
+    def __init__(self, target: Target, opt_level: int) -> None:
+        self.blob = Blob()
+        self._target = target
+        self._opt_level = opt_level
+        self._thread = ThreadPoolExecutor(1)
+        self._emitters: list[Callable[[], bytes]] = []
+        self._taken: list[Operation] = []
+        self._waiting: list[Operation] = []
+        self._waiting_operations = 0
+        self._usual_switch = sys.getswitchinterval()
+
+    def __enter__(self) -> Objects:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        if self._usual_switch > _SWITCH_SECONDS:
+            sys.setswitchinterval(self._usual_switch)
+
+    def offer(self, function: Operation) -> None:
+        """`function` is complete, and calls only those offered before it."""
+        self._waiting.append(function)
+        self._waiting_operations += sum(1 for _ in function.walk())
+        if self._waiting_operations >= _BATCH_OPERATIONS:
+            self._taken += self._waiting
+            self._start(self._waiting, entry="")
+            self._waiting, self._waiting_operations = [], 0
+
+    def offer_rest(self, module: Operation) -> None:
+        taken = set(self._taken)
+        self._start(
+            [function for function in _functions(module) if function not in taken], module.attributes["tk.entry"]
+        )
+
+    def collect(self) -> list[bytes]:
+        return [emit() for emit in self._emitters]
+
+    def _start(self, functions: Sequence[Operation], entry: str) -> None:
+        translation = translate(functions, self._target, self.blob, entry, self._taken)
+        emit = partial(machine.emit_object, translation, self._target, self._opt_level)
+        # A small model never starts the thread.
+        self._emitters.append(self._thread.submit(emit).result if self._taken else emit)
+
+
+def translate_whole(module: Operation, target: Target) -> Translation:
+    """As one LLVM module, for dumps."""
+    return translate(_functions(module), target, Blob(), module.attributes["tk.entry"])
+
+
+def _functions(module: Operation) -> list[Operation]:
+    return [operation for operation in module.body.operations if operation.name == "func.func"]

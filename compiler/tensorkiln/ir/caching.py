@@ -1,0 +1,38 @@
+"""Remembers results that depend only on sizes. A model's layers repeat, and so do the questions about their sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import wraps
+from typing import Any, TypeVar, TypeVarTuple
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+_CAPACITY = 20_000
+
+
+def _key(arguments: Iterable[Any]) -> Hashable:
+    """Equal expressions may differ in what is known of their symbols' ranges, so each gives its `fingerprint`."""
+    return tuple(
+        [
+            x if type(x) is int else _key(x) if isinstance(x, (tuple, list)) else getattr(x, "fingerprint", x)
+            for x in arguments
+        ]
+    )
+
+
+def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:
+    """For a pure function of dims and sequences of them."""
+    results: dict[Hashable, Result] = {}
+
+    @wraps(function)
+    def recall(*arguments: *Arguments) -> Result:
+        result = results.get(key := _key(arguments))
+        if result is None:
+            if len(results) >= _CAPACITY:
+                results.clear()
+            result = results[key] = function(*arguments)
+        return result
+
+    return recall
