@@ -7,12 +7,11 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx import ModelProto
-
 from tensorkiln.diagnostics import CompileError, Outcome
 from tensorkiln.driver.building import build_split
 from tensorkiln.driver.splits import Split, read_splits, split_folder, split_output
 from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.frontends.onnx import ModelProto
 
 
 def compile(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.kernels import dots, expansion, tiles
+from tensorkiln.ir.types import INT16
+from tensorkiln.kernels import dots, expansion, sparsity, tiles
 from tensorkiln.kernels.formulas import Formulas, Load
 from tensorkiln.kernels.kernel import Runs
 from tensorkiln.kernels.tiles import typical
@@ -65,7 +66,8 @@ class Blocking:
         self.streams_weights = not self._stays_cached(self.batch.count * self.panel_count * self.panel_size)
         self.slab = self._choose_slab()
         self.slab_count = 1 if self.slab is None else self.depth.count // self.slab
-        self.block_tiles = self._choose_block_tiles()
+        self.block_tiles, self.most_block_tiles = self._choose_block_tiles()
+        self.stretch = self._choose_stretch() if attributes.get("skips_zeros") else None
 
     def _stays_cached(self, elements: Dim) -> bool:
         return typical(elements) * self.dtype.size <= self._target.l2_bytes // 4
@@ -80,7 +82,7 @@ class Blocking:
         most = self._target.l2_bytes // 16 // (self.width * self.dtype.size)
         return next((steps for steps in range(min(most, extent), most // 4, -1) if extent % steps == 0), None)
 
-    def _choose_block_tiles(self) -> Dim:
+    def _choose_block_tiles(self) -> tuple[Dim, int]:
         """Small weights stay cached while a few rows go by. Large ones go by once for as many rows as stay cached."""
         # The windows of a convolution overlap, so its rows take less memory than their depth.
         shared = typical(tensor_type(self.a.tensor).bytes) // max(typical(self.batch.count * self.rows.count), 1)
@@ -93,7 +95,30 @@ class Blocking:
         most = max(min(room // row_bytes, MAX_BLOCK_ROWS) // self.height, least)
         tile_count = dims.ceildiv(self.rows.count, self.height)
         blocks = dims.maximum(dims.maximum(dims.ceildiv(tile_count, most), wanted), 1)
-        return dims.maximum(dims.ceildiv(tile_count, blocks), 1)
+        count = dims.maximum(dims.ceildiv(tile_count, blocks), 1)
+        return count, min(dims.bounds(count)[1], most)
+
+    def _choose_stretch(self) -> int | None:
+        """For skipping zeros. They are found a vector at a time, so the innermost depth must be contiguous."""
+        if (
+            self.rows.count == 0
+            or not self.depth.runs
+            or dims.stride_along(self.a.position, axis_name(self.depth.runs[-1][-1])) != 1
+        ):
+            return None
+        stretch = self.slab or self.depth.extents[-1]
+        if (
+            not isinstance(stretch, int)
+            or stretch % self.lanes
+            or not sparsity.SHORTEST_STRETCH <= stretch <= INT16.highest
+        ):
+            return None
+        return stretch if self.listed_steps <= sparsity.MAX_LISTED_STEPS else None
+
+    @property
+    def listed_steps(self) -> int:
+        """The most steps that the tiles of one block can take."""
+        return self.most_block_tiles * dims.bounds(self.depth.count)[1]
 
     def tile_heights(self) -> list[int]:
         """The full tile, and then what takes up the rows left over."""

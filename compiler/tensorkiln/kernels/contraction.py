@@ -16,6 +16,7 @@ from tensorkiln.kernels.formulas import Load, Lookup
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
 from tensorkiln.kernels.point import Point
 from tensorkiln.kernels.register_tile import RegisterTile
+from tensorkiln.kernels.sparsity import StepLists
 from tensorkiln.kernels.tiles import CACHE_LINE, typical
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
@@ -30,11 +31,16 @@ def generate(kernel: Kernel) -> Work:
     plan = Blocking(kernel.formulas, kernel.target)
     counts = (plan.batch.count, dims.ceildiv(plan.rows.count, plan.block_tiles * plan.height), plan.panel_count)
     block_tiles, *extents = map(kernel.named, (plan.block_tiles, *counts))
+    lists = StepLists.reserve(kernel.build, plan.listed_steps, plan.stretch) if plan.stretch else None
     with kernel.tasks(dims.product(extents)) as number:
         batch, block, panel = map(kernel.named, dims.unflatten_index(number, extents), extents)
         first_row = block * block_tiles * plan.height
         row_count = kernel.named(dims.minimum(plan.rows.count - first_row, block_tiles * plan.height))
-        _Task(kernel, plan, plan.batch.at(batch), panel, first_row, row_count, block_tiles).write()
+        task = _Task(kernel, plan, plan.batch.at(batch), panel, first_row, row_count, block_tiles, lists)
+        if lists is not None:
+            with kernel.build.when(kernel.is_first_task(number) | kernel.build.index(panel).equal(0)):
+                task.list_steps(lists)
+        task.write()
     vectors = dims.minimum(plan.block_tiles * plan.height, plan.rows.count) * (plan.width // plan.lanes)
     return Work(dims.product(counts), vectors * (plan.depth.count + kernel.formulas.cost) // 2)
 
@@ -48,6 +54,7 @@ class _Task:
     first_row: Dim
     row_count: Dim
     block_tiles: Dim
+    lists: StepLists | None
 
     def write(self) -> None:
         """Sums go straight from the registers to a short epilogue. Otherwise, and in a ragged panel, they wait."""
@@ -62,12 +69,28 @@ class _Task:
             for height in plan.tile_heights():
                 with build.loop(left // height) as loop:
                     first = row + loop.index * height
-                    tile = self._register_tile(weights, first, height, loop.index)
+                    tile = self._register_tile(weights, first, height, loop.index, slabs.index)
                     self._deliver(self._sums(tile, first, slabs.index, totals), first, totals, waits)
                 row, left = kernel.named(row + left // height * height), left % height
         if totals is not None:
             with build.when(waits):
                 self._finish(totals)
+
+    def list_steps(self, lists: StepLists) -> None:
+        kernel, plan, stretches = self.kernel, self.plan, self.plan.depth.count // lists.stretch
+        height = plan.tile_heights()[0]
+        with kernel.build.loop(self.row_count // height) as tiles:
+            starts = [self._start_of(tiles.index * height + offset) for offset in range(height)]
+            with kernel.build.loop(stretches) as loop:
+                at = plan.depth.at(loop.index * lists.stretch)
+                positions = [dims.substitute(start, at) for start in starts]
+                lists.after(tiles.index * stretches + loop.index).fill(
+                    kernel.buffers[plan.a.tensor], positions, plan.lanes
+                )
+
+    def _start_of(self, row: Dim) -> Dim:
+        """Where a row of the block lies, in terms of the depth's symbols."""
+        return dims.substitute(self.plan.a.position, self.batch | self.plan.rows_read.at(self.first_row + row))
 
     def _weights(self, slab: Dim) -> Buffer:
         """Where a slab of the panel starts."""
@@ -84,10 +107,16 @@ class _Task:
         at |= {axis_name(self.plan.column_axis): self.panel * self.plan.width + column + lanes.symbol}
         return Point(self.kernel, at, lanes, {} if total is None else {self.kernel.formulas.anchor: total})
 
-    def _register_tile(self, weights: Buffer, first: Dim, height: int, number: Dim) -> RegisterTile:
-        a, places = self.plan.a, (self.plan.rows_read.at(self.first_row + first + offset) for offset in range(height))
-        rows = [dims.substitute(a.position, self.batch | place) for place in places]
-        return RegisterTile(self.plan, self.kernel.buffers[a.tensor], rows, weights, number, self.block_tiles)
+    def _register_tile(self, weights: Buffer, first: Dim, height: int, number: Dim, slab: Dim) -> RegisterTile:
+        rows = [self._start_of(first + offset) for offset in range(height)]
+        lists = None
+        # The short tile at the end of a block is not worth the code.
+        if self.lists is not None and height == self.plan.tile_heights()[0]:
+            before = number * self.plan.depth.count + slab * (self.plan.slab or 0)
+            lists = self.lists.after(before // self.lists.stretch)
+        return RegisterTile(
+            self.plan, self.kernel.buffers[self.plan.a.tensor], rows, weights, number, self.block_tiles, lists
+        )
 
     def _places(self, first: Dim, count: int) -> list[tuple[Dim, int]]:
         """The row and the column of each of a tile's sums."""
@@ -142,12 +171,11 @@ class _Task:
         far = [
             load
             for load in loads
-            if typical(tensor_type(load.tensor).bytes) > kernel.target.l2_bytes
+            if typical(tensor_type(load.tensor).bytes) > kernel.target.l2_bytes // 4
             and read.isdisjoint(dims.symbols_of(load.position))
         ]
         if far:
             with kernel.build.when(dims.equal(slab, plan.slab_count - 1)), kernel.build.loop(plan.height) as loop:
                 for load in far:
                     for column in range(0, plan.width, max(CACHE_LINE // load.dtype.size, plan.lanes)):
-                        point = self._point(first + loop.index, column, Lanes())
-                        kernel.buffers[load.tensor].prefetch(point.place(load.position))
+                        self._point(first + loop.index, column, Lanes()).prefetch(load)

@@ -100,6 +100,9 @@ class Kernel:
         with self.build.loop(count, start=self._begin, stop=self._end) as loop:
             yield loop.index
 
+    def is_first_task(self, task: Dim) -> Register:
+        return self.build.index(task).equal(self._begin)
+
     def named(self, value: Dim, extent: Dim = dims.MAX_SIZE) -> Dim:
         """A short symbol for a long expression that lies in `range(extent)`."""
         return value if isinstance(value, int) or extent == 1 else self.build.symbol(self.build.index(value), extent)

@@ -111,6 +111,9 @@ class Point:
         else:
             buffer.scatter(start, self._build.index(spread), value.splat(lanes.count), lanes.mask)
 
+    def prefetch(self, place: Load, ahead: int = 0) -> None:
+        self._kernel.buffers[place.tensor].prefetch(self._split(place.position)[0] + ahead)
+
     def store_all(self, stores: Sequence[Store] | None = None) -> None:
         """By default, every result of the group. All are computed first, because one may be stored over an operand."""
         for store, value in [

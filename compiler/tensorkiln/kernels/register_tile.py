@@ -11,6 +11,7 @@ from tensorkiln.ir.types import INT32
 from tensorkiln.kernels import dots
 from tensorkiln.kernels.blocking import Blocking
 from tensorkiln.kernels.kernel import along
+from tensorkiln.kernels.sparsity import StepLists
 from tensorkiln.kernels.tiles import CACHE_LINE
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
@@ -34,6 +35,7 @@ class RegisterTile:
     weights: Buffer
     number: Dim
     block_tiles: Dim
+    lists: StepLists | None
 
     def accumulate(self, slab: Dim, sums: Sums) -> Sums:
         depth, steps = self.plan.depth, self.plan.slab
@@ -50,7 +52,22 @@ class RegisterTile:
         if not axes:
             return self._multiply(at, step, sums)
         (run, extent), *inner = axes
-        unroll = self._unroll() if not inner and len(self.rows) == self.plan.height else 1
+        if inner or self.lists is None:
+            return self._every_step(axes, at, origin, step, sums)
+
+        def multiply(position: Dim, sums: Sums) -> Sums:
+            return self._multiply(at | along(run, origin + position), step * extent + position, sums)
+
+        lists = self.lists.after(step)
+        return self.source.build.branch(
+            lists.is_nearly_full(),
+            lambda: self._every_step(axes, at, origin, step, sums),
+            lambda: lists.walk(multiply, sums),
+        )
+
+    def _every_step(self, axes: list[tuple[list[int], Dim]], at: Symbols, origin: Dim, step: Dim, sums: Sums) -> Sums:
+        (run, extent), *inner = axes
+        unroll = self._unroll(extent) if not inner and len(self.rows) == self.plan.height else 1
         while isinstance(extent, int) and extent % unroll:
             unroll -= 1
         for start, trips, count in ((0, extent // unroll, unroll), (extent - extent % unroll, extent % unroll, 1)):
@@ -62,7 +79,9 @@ class RegisterTile:
                 sums = loop.carried
         return sums
 
-    def _unroll(self) -> int:
+    def _unroll(self, extent: Dim) -> int:
+        if isinstance(extent, int) and 0 < extent < _MAX_UNROLL:
+            return extent
         plan = self.plan
         step = plan.height * plan.width // plan.lanes * (1 + (dots.registers_for(plan.instruction) or 0))
         return min(max(_TRIP_INSTRUCTIONS // step, 1), _MAX_UNROLL)

@@ -17,6 +17,8 @@ from tensorkiln.primitives.definitions import axis_name, axis_symbols
 
 Row = Sequence[float]
 
+_ELEMENTS_AHEAD = 64
+
 
 def generate(kernel: Kernel) -> Work:
     formulas = kernel.formulas
@@ -26,6 +28,11 @@ def generate(kernel: Kernel) -> Work:
     places, taps = Runs(shape, range(2, len(shape)), expressions), range(len(matrix[0]))
     run, extent = places.pop()
     width = tiles.lanes_of(element.dtype, kernel.target)
+    # The processor cannot follow as many streams of stores as there are points.
+    large = (
+        x.place for x in formulas.stores if tiles.typical(x.count * x.place.dtype.size) > kernel.target.l2_bytes // 2
+    )
+    scattered = list(large) if len(matrix) == len(taps) else []
 
     with kernel.tasks(places.count) as task:
 
@@ -37,7 +44,10 @@ def generate(kernel: Kernel) -> Work:
             columns = [_apply(matrix, [point(row, column).value(element) for row in taps]) for column in taps]
             for row in range(len(matrix)):
                 for column, value in enumerate(_apply(matrix, [values[row] for values in columns])):
-                    point(row, column, value).store_all()
+                    target = point(row, column, value)
+                    target.store_all()
+                    for place in scattered:
+                        target.prefetch(place, _ELEMENTS_AHEAD)
             return carried
 
         kernel.vector_loop(extent, width, vector)

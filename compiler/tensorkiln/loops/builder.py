@@ -16,7 +16,7 @@ import numpy as np
 
 from tensorkiln.diagnostics import Location
 from tensorkiln.ir import dims
-from tensorkiln.ir.attributes import DenseArray, Elements, Number, SymbolRef
+from tensorkiln.ir.attributes import DenseArray, Elements, Number, SymbolRef, Unit
 from tensorkiln.ir.dims import Atom, Dim, Expr, Monomial, Shape
 from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.ir.types import BOOL, I32, I128, INDEX, DType, MemRefType, Type, VectorType
@@ -228,7 +228,7 @@ class Builder:
         return [Register(self, value, model.dtype, model.lanes) for value, model in zip(values, models, strict=True)]
 
     @contextmanager
-    def _for(self, start: Position, stop: Position, step: int, loop: Loop) -> Iterator[Register]:
+    def _for(self, start: Position, stop: Position, step: int, loop: Loop, **notes: Unit) -> Iterator[Register]:
         initial = loop.carried
         operands = [register.value for register in (*map(self.index, (start, stop, step)), *initial)]
         types = [register.value.type for register in initial]
@@ -236,18 +236,25 @@ class Builder:
             loop.carried = self._as(body.arguments[1:], initial)
             yield Register(self, body.arguments[0], INDEX)
             self.emit("scf.yield", [new.splat(old.lanes).value for new, old in zip(loop.carried, initial, strict=True)])
-        loop.carried = self._as(self.emit("scf.for", operands, types, [body]), initial)
+        loop.carried = self._as(self.emit("scf.for", operands, types, [body], **notes), initial)
 
     @contextmanager
     def loop(
-        self, extent: Dim, carry: Sequence[Register] = (), *, start: Position = 0, stop: Position | None = None
+        self,
+        extent: Dim,
+        carry: Sequence[Register] = (),
+        *,
+        start: Position = 0,
+        stop: Position | None = None,
+        always_runs: bool = False,
     ) -> Iterator[Loop]:
         """A loop over `range(extent)`, or over a part of it, whose index is a symbol."""
         loop = Loop(0, list(carry))
         if extent == 1 and stop is None:
             yield loop
             return
-        with self._for(start, extent if stop is None else stop, 1, loop) as index:
+        notes = {"tk.always_runs": Unit()} if always_runs else {}
+        with self._for(start, extent if stop is None else stop, 1, loop, **notes) as index:
             loop.index = self.symbol(index, extent)
             yield loop
 

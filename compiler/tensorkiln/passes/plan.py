@@ -19,6 +19,7 @@ from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.kernels.calls import FIRST_FREE_SLOT
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.outlining import destination_of
+from tensorkiln.passes.overwriting import overwritable
 from tensorkiln.primitives import symbols
 from tensorkiln.primitives.graph import tensor_type
 
@@ -119,7 +120,8 @@ class _Planner:
             if operation.name in _ALLOCATING:
                 for result in operation.results:
                     if result not in self._storage:
-                        self._storage[result] = self._take(tensor_type(result).bytes)
+                        taken_over = self._take_over(operation, result, dying[operation])
+                        self._storage[result] = taken_over or self._take(tensor_type(result).bytes)
                         dying[last_use.get(result, operation)].append(result)
                 operation.attributes["tk.storage"] = tuple(self._storage[result] for result in operation.results)
             elif operation.name in ("tk.if", "tk.loop"):
@@ -131,6 +133,22 @@ class _Planner:
                 self._plan_scratch(operation)
             for value in dying.pop(operation, ()):
                 self._release(self._storage[value], tensor_type(value).bytes)
+
+    def _take_over(self, operation: Operation, result: Value, dying: list[Value]) -> Storage | None:
+        """The memory of an operand that is not needed again, if the result can be written over it."""
+        type, owners = tensor_type(result), [self._owner(operand) for operand in operation.operands]
+        alike = [
+            operand
+            for operand, owner in zip(operation.operands, owners, strict=True)
+            if owner in dying and owners.count(owner) == 1
+            if tensor_type(operand).count == tensor_type(owner).count == type.count
+            if tensor_type(owner).dtype.size == type.dtype.size
+        ]
+        safe = overwritable(operation) if alike and operation.name == "tk.fused" else []
+        for operand in (operand for operand in alike if operand in safe):
+            dying.remove(self._owner(operand))
+            return self._storage[self._owner(operand)]
+        return None
 
     def _plan_scratch(self, tiles: Operation) -> None:
         """What a tile computes on the way lies in its thread's scratch memory, one tensor after another."""

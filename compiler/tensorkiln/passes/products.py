@@ -54,6 +54,7 @@ class Packer:
 
     target: Target
     instruction: Instruction | None = None
+    skips_zeros: bool = False
 
     @property
     def _group(self) -> int:
@@ -83,7 +84,8 @@ class Packer:
         shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)
         panels = _pad_axis(b, -1, width).at((*shape, group), source)
         if instruction is None:
-            return emit("contract", [a, stored(panels.reshape(shape))], result, batch_rank=batch_rank)
+            sparse = {"skips_zeros": True} if self.skips_zeros else {}
+            return emit("contract", [a, stored(panels.reshape(shape))], result, batch_rank=batch_rank, **sparse)
         words = a.reshape((*a.shape[:-1], depth[-1] // group, group))
         return emit("contract", [words, stored(panels)], result, batch_rank=batch_rank, instruction=instruction.name)
 

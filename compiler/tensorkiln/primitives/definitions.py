@@ -239,11 +239,18 @@ def _transform(x: TensorType, *, matrix: Sequence[Sequence[float]], result: obje
 
 @_primitive("tk.contract")
 def _contract(
-    a: TensorType, panels: TensorType, *, batch_rank: int, instruction: str | None = None, result: TensorType
+    a: TensorType,
+    panels: TensorType,
+    *,
+    batch_rank: int,
+    instruction: str | None = None,
+    skips_zeros: bool = False,
+    result: TensorType,
 ) -> TensorType:
     """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width).
 
-    With an `instruction` the operands are small integers, with one more axis of depth last, a word long.
+    With an `instruction` the operands are small integers, with one more axis of depth last, a word long. With
+    `skips_zeros`, much of `a` is likely to be zero and the panels are finite, so those products need not be taken.
     """
     grouped = int(instruction is not None)
     depth = (*panels.shape[batch_rank + 1 : -1 - grouped], *panels.shape[panels.rank - grouped :])

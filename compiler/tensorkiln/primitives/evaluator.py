@@ -244,7 +244,15 @@ def _transform(x: Array, *, matrix: Sequence[Sequence[float]], result: TensorTyp
 
 
 @evaluates("tk.contract")
-def _contract(a: Array, panels: Array, *, batch_rank: int, instruction: str | None = None, result: TensorType) -> Any:
+def _contract(
+    a: Array,
+    panels: Array,
+    *,
+    batch_rank: int,
+    instruction: str | None = None,
+    skips_zeros: bool = False,
+    result: TensorType,
+) -> Any:
     if instruction is not None:
         a, panels = a.astype(np.int32), panels.astype(np.int32).swapaxes(-1, -2)
     if result.count == 0:

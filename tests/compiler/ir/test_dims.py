@@ -75,3 +75,9 @@ def test_a_slice_to_the_end_is_the_whole_axis():
 def test_broadcasting_with_a_prefix_of_itself_keeps_a_size():
     assert dims.broadcast(dims.minimum(s, 512), s) == s
     assert dims.broadcast(dims.broadcast(b, s), b) == dims.broadcast(s, b)
+
+
+def test_a_remembered_answer_is_not_given_for_another_range_of_the_same_name():
+    assert dims.index_symbol("i0", 4) // 4 == 0
+    assert dims.index_symbol("i0", 8) // 4 != 0
+    assert (dims.less(dims.index_symbol("i0", 4), 4), dims.less(dims.index_symbol("i0", 8), 4) == 1) == (1, False)

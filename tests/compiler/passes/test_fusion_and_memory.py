@@ -83,3 +83,27 @@ def test_a_reshape_that_an_empty_size_makes_ambiguous_is_an_error():
     compiled = checked(text_model(text, constants={"open": [-1]}), random_array(3, 5, 2))
     with pytest.raises(tensorkiln.RunError, match="ambiguous for an empty tensor"):
         compiled.run(random_array(3, 5, 0))
+
+
+def residual_block(addend):
+    text = f"""(float[32, 32] x) => (y) {{
+        a = MatMul(x, w) b = MatMul(a, w) c = MatMul(b, w) {addend} d = Add(c, addend) y = MatMul(d, w) }}"""
+    return text_model(text, constants={"w": random_array(32, 32) / 6})
+
+
+@pytest.mark.parametrize(
+    ("addend", "tensors"),
+    [
+        ("addend = Identity(a)", 2),
+        ("addend = Transpose(a)", 3),
+        ("turned = Transpose(a) addend = Add(a, turned)", 3),
+    ],
+)
+def test_a_sum_is_stored_over_an_addend_that_is_read_only_in_its_own_place(addend, tensors):
+    compiled = checked(residual_block(addend), random_array(32, 32))
+    assert re.findall(r"tk.arena_bytes = (\d+)", compiled.dumps["plan"]) == [str(tensors * 32 * 32 * 4)]
+
+
+def test_the_rows_of_a_product_are_never_stored_over():
+    text = "(float[40, 256] x) => (y) { a = MatMul(x, w) b = MatMul(a, w) c = Add(a, b) y = MatMul(c, w) }"
+    checked(text_model(text, constants={"w": random_array(256, 256) / 16}), random_array(40, 256))

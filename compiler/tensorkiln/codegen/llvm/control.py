@@ -45,7 +45,8 @@ def _for(out: FunctionWriter, operation: Operation) -> None:
     before = _edge(out, [start, *initial])
     first, last = out.names[start], out.names[stop]
     # No pass of LLVM's would fold a test that always holds, and its edge makes the register allocator spill sums.
-    skips = [] if first.isdigit() and last.isdigit() and int(first) < int(last) else [(before[0][1:], before[1])]
+    runs = "tk.always_runs" in operation.attributes or (first.isdigit() and last.isdigit() and int(first) < int(last))
+    skips = [] if runs else [(before[0][1:], before[1])]
     if skips:
         out.line(f"br i1 {out.compute(f'icmp slt {out.typed(start)}, {last}')}, label %{head}, label %{done}")
     else:

@@ -9,9 +9,17 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Elements, SymbolRef
 from tensorkiln.ir.definitions import define
 from tensorkiln.ir.dialects.func import verify_call
-from tensorkiln.ir.dialects.rules import INTEGERS, attribute, check_counts, check_type, same_types
+from tensorkiln.ir.dialects.rules import (
+    INTEGERS,
+    attribute,
+    check_counts,
+    check_type,
+    check_types,
+    same_types,
+    wrong_type,
+)
 from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.types import BOOL, I64, INDEX, MemRefType, Type
+from tensorkiln.ir.types import BOOL, I32, I64, INDEX, MemRefType, Type, VectorType
 
 
 def _signature(
@@ -38,6 +46,24 @@ def _signature(
     return verify
 
 
+def _mask_lanes(operation: Operation, operands: int) -> tuple[int, ...]:
+    check_counts(operation, operands, 1)
+    mask = operation.operands[-1].type
+    if not isinstance(mask, VectorType) or mask.dtype is not BOOL or len(mask.shape) != 1:
+        raise wrong_type("the mask", "a vector of i1", mask)
+    return mask.shape
+
+
+def _verify_compress(operation: Operation) -> None:
+    type = VectorType(I32, _mask_lanes(operation, 2))
+    check_types("the vector and the result", [operation.operands[0], operation.result], [type, type])
+
+
+def _verify_count_lanes(operation: Operation) -> None:
+    _mask_lanes(operation, 1)
+    check_type("the result", operation.result.type, INDEX)
+
+
 # The memory from an element on, as elements of the result's type.
 define("tk.offset", _signature((None, INDEX), (None,)))
 define("tk.address", _signature((None,), (I64,)))
@@ -55,3 +81,6 @@ define("tk.dot", same_types(3, INTEGERS))
 define("tk.assert", _signature((BOOL,), (), or_more=True, message=tuple))
 # A count of tasks, the cycles that one takes, and the arguments that follow a kernel's range of tasks and its worker.
 define("tk.launch", _signature((INDEX, INDEX), (), or_more=True, callee=SymbolRef))
+# The lanes of a vector that a mask picks, moved to its start. The other lanes hold anything.
+define("tk.compress", _verify_compress)
+define("tk.count_lanes", _verify_count_lanes)
