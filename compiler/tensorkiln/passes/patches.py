@@ -15,7 +15,7 @@ from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.ir.types import F32
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.dataflow import Dataflow
+from tensorkiln.passes.dataflow import POOLED_RANK, Dataflow
 from tensorkiln.passes.rewriting import Rule, rewrite
 from tensorkiln.passes.slicing import in_tiles
 from tensorkiln.passes.winograd import TYPICAL_SIDE, Form, convolve_floats, float_form
@@ -40,14 +40,25 @@ def cut_into_patches(module: Operation, context: Context) -> Operation:
             shape = _covered_shape(conv, form, patch)
             if shape != views.shape_of(conv.result) and not _is_same_everywhere(region):
                 region = [conv]
+            convolve, is_exact = partial(convolve_floats, form, target), shape == views.shape_of(conv.result)
+            pool = flow.pool(region[-1].result) if is_exact else []
             # Of two convolutions that are summed, the later takes the sum.
-            ending_at[region[-1]] = partial(_in_patches, region, patch, shape, partial(convolve_floats, form, target))
+            if pool and (pooled := _pooled_patch(patch, views.shape_of(pool[0].result))):
+                ending_at[pool[-1]] = partial(in_tiles, region + pool, pooled, range(POOLED_RANK), convolve)
+            else:
+                ending_at[region[-1]] = partial(_in_patches, region, patch, shape, convolve)
     return rewrite(module, lambda operation, _: ending_at[operation]() if operation in ending_at else None)
 
 
 def _in_patches(region: list[Operation], patch: Shape, shape: Shape, convolve: Rule) -> Tensor:
     covered = in_tiles(region, patch, range(4), convolve, as_shape(shape))
     return covered.at(views.shape_of(region[-1].result), lambda index: index)
+
+
+def _pooled_patch(patch: Shape, split: Shape) -> Shape | None:
+    """What a patch pools to, if it holds whole windows."""
+    (_, rows, columns), (_, _, height, _, width, _) = patch, split
+    return (1, rows // height, 1, columns // width) if rows % height == columns % width == 0 else None
 
 
 def _covered_shape(conv: Operation, form: Form, patch: Shape) -> Shape:

@@ -1,8 +1,8 @@
 """Runs a chain of kernels a tile at a time, where what passes between them is too large for the cache.
 
 Attention becomes, for each head and block of queries: scores, softmax, and the product with the values. An inverted
-bottleneck becomes, for each strip of rows: expansion, depthwise convolution, and projection. The tensors in between
-then exist only a tile at a time, in each thread's scratch memory.
+bottleneck becomes, for each strip of rows: expansion, depthwise convolution, and projection. A convolution and
+its pool go by strips too. What passes between exists only a tile at a time, in each thread's scratch memory.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, entry_function
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.dataflow import Dataflow
+from tensorkiln.passes.dataflow import POOLED_RANK, Dataflow
 from tensorkiln.passes.fold import is_constant
 from tensorkiln.passes.products import stored
 from tensorkiln.passes.rewriting import rewrite
@@ -61,9 +61,12 @@ class _Chains:
         for operation in reversed(self._flow.operations):
             if operation.name in _HEAVY and operation not in taken:
                 epilogue = self._flow.epilogue(operation)
-                if (feeding := self._feeding(operation, epilogue)) and taken.isdisjoint(epilogue):
-                    self.ending_at[epilogue[-1]] = feeding + epilogue
-                    taken.update(feeding + epilogue)
+                region = self._feeding(operation, epilogue) + epilogue
+                if region == epilogue and not _batch_rank(operation) and self._is_worth_including(operation):
+                    region += self._flow.pool(epilogue[-1].result)
+                if region != epilogue and taken.isdisjoint(region[region.index(operation) :]):
+                    self.ending_at[region[-1]] = region
+                    taken.update(region)
 
     def wanted_order(self, last: Operation) -> Sequence[int]:
         """The order of axes in which the result's only user wants it, so that it can be written that way."""
@@ -132,10 +135,9 @@ def _batch_rank(heavy: Operation) -> int:
     return int(heavy.attributes.get("batch_rank", 0))
 
 
-def _choose_rows(region: list[Operation], axis: int, cache: int) -> Dim:
+def _choose_rows(region: list[Operation], axis: int, cache: int, *, is_image: bool) -> Dim:
     """As many rows along `axis` as keep a tile's tensors in half the cache, shared out evenly."""
     shape, heavy = views.shape_of(region[-1].result), [operation for operation in region if operation.name in _HEAVY]
-    is_image = any(operation.name == "tk.conv" for operation in heavy)
     row_bytes = sum(tensor_type(operation.result).bytes for operation in heavy) // dims.product(shape[: axis + 1])
     most = dims.maximum(cache // (2 if is_image else 4) // dims.maximum(row_bytes, 1), 2 if is_image else _MIN_ROWS)
     count = dims.maximum(dims.ceildiv(shape[axis], most), _MIN_STRIPS if is_image else 1)
@@ -147,5 +149,7 @@ def _choose_rows(region: list[Operation], axis: int, cache: int) -> Dim:
 
 def _tile(last: Operation, region: list[Operation], order: Sequence[int], cache: int) -> Tensor:
     type, heavy = tensor_type(last.result), next(x for x in reversed(region) if x.name in _HEAVY)
-    axis = 1 if type.rank == 4 and not _batch_rank(heavy) else max(type.rank - 2, 0)
-    return in_tiles(region, (*(1,) * axis, _choose_rows(region, axis, cache)), order)
+    is_pooled = type.rank == POOLED_RANK > tensor_type(heavy.result).rank
+    axis = 1 if is_pooled or (type.rank == 4 and not _batch_rank(heavy)) else max(type.rank - 2, 0)
+    rows = _choose_rows(region, axis, cache, is_image=is_pooled or any(x.name == "tk.conv" for x in region))
+    return in_tiles(region, (*(1,) * axis, rows), order)
