@@ -107,6 +107,10 @@ class Kernel:
         """A short symbol for a long expression that lies in `range(extent)`."""
         return value if isinstance(value, int) or extent == 1 else self.build.symbol(self.build.index(value), extent)
 
+    def named_axes(self, at: Mapping[str, Dim]) -> dict[str, Dim]:
+        """Divisions are then done here, and not again on each side of every branch."""
+        return {axis: self.named(value) for axis, value in at.items()}
+
     def lanes(self, count: int, valid: Dim | None = None) -> Lanes:
         """A vector's lanes, of which only the first `valid` are in use."""
         if count not in self._lanes:

@@ -48,8 +48,9 @@ def generate(kernel: Kernel, read_axis: int) -> Work:
     run, length = inner.pop()
     counts = (outer.count, inner.count, dims.ceildiv(length, width))
     with kernel.tasks(dims.product(counts)) as task, build.loop(dims.ceildiv(shape[read_axis], width)) as loop:
-        before, after, strip = dims.unflatten_index(task, counts)
-        at, first, start = outer.at(before) | inner.at(after), loop.index * width, strip * width
+        before, after, strip = map(kernel.named, dims.unflatten_index(task, counts), counts)
+        at = kernel.named_axes(outer.at(before) | inner.at(after))
+        first, start = loop.index * width, strip * width
         across, down = kernel.lanes(width, length - start), kernel.lanes(width, shape[read_axis] - first)
         at_first = at | {axis_name(read_axis): first + down.symbol}
         # Past the end, the last line is read again. Its lanes are masked off when they are stored.
