@@ -40,4 +40,5 @@ $(BIN)/python:
 
 .venv/installed-%: requirements/%.txt pyproject.toml | $(BIN)/python
 	$(INSTALL) --quiet -r $< -e .
+	$(BIN)/python -m compileall -q compiler workers service cli
 	touch $@

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import statistics
 import subprocess
 import time
 from collections.abc import Sequence
@@ -20,9 +21,21 @@ class Cost:
     peak_bytes: int
 
 
-def measure(command: Sequence[str | Path]) -> Cost:
-    """The peak is of the processes' resident memory together, mapped files included. Raises if the command fails."""
-    start, peak = time.perf_counter(), 0
+def measure(command: Sequence[str | Path], repeats: int = 3) -> Cost:
+    """The median time, of runs that nothing watches: sampling the memory takes most of a core. Raises on failure."""
+    peak = _peak_bytes(command)
+    return Cost(statistics.median(_seconds(command) for _ in range(repeats)), peak)
+
+
+def _seconds(command: Sequence[str | Path]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True)
+    return time.perf_counter() - start
+
+
+def _peak_bytes(command: Sequence[str | Path]) -> int:
+    """Of the processes' resident memory together, mapped files included."""
+    peak = 0
     with psutil.Popen(command) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError):
@@ -31,7 +44,7 @@ def measure(command: Sequence[str | Path]) -> Cost:
             time.sleep(_SAMPLE_SECONDS)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(time.perf_counter() - start, peak)
+    return peak
 
 
 def _own_peak(process: psutil.Process) -> int:

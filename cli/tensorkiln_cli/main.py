@@ -14,7 +14,7 @@ import typer
 
 from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_INTERRUPTED, EXIT_USAGE, complain
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 class Command(NamedTuple):

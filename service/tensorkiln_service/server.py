@@ -18,6 +18,7 @@ from starlette.formparsers import MultiPartParser
 
 from tensorkiln_service.access import Doorkeeper, is_loopback
 from tensorkiln_service.app import create_app
+from tensorkiln_service.dashboard.rendering import prepare_pages
 from tensorkiln_service.rates import RateLimit
 from tensorkiln_service.webhooks import POLL_SECONDS, deliver_webhooks
 from tensorkiln_workers.deployment import Deployment, open_deployment
@@ -84,6 +85,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
             signal.signal(stop, lambda *_: None)
         # What is loaded by now lives to the end, and looking through it for garbage would stall a request.
         gc.freeze()
+        threading.Thread(target=prepare_pages, name="pages", daemon=True).start()
         _Server(config, on_exit).run([listener])
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 

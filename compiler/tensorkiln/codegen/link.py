@@ -12,20 +12,39 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tensorkiln.codegen.descriptor import WEIGHTS_SECTION, WEIGHTS_SYMBOL, describe_model
-from tensorkiln.codegen.object_files import fill_section, rename_symbols, reserve_section, write_with_section
+from tensorkiln.codegen.object_files import (
+    fill_section,
+    rename_symbols,
+    reserve_section,
+    start_library,
+    write_with_section,
+)
 from tensorkiln.codegen.program import Program
 from tensorkiln.codegen.toolchain import runtime_object, system_files
+from tensorkiln.codegen.weights import HUGE_PAGE
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
 from tensorkiln.targets.zig import assemble_file, run_zig
 
 _ELF_OPTIONS = ("-shared", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr", "--as-needed", "-zdefs", "-znow")
-_WEIGHTS_LAST = f"SECTIONS {{ {WEIGHTS_SECTION} : {{ *({WEIGHTS_SECTION}) }} }} INSERT AFTER .bss"
+# A library with this much in weights spends a little more on room, so that they lie in huge pages.
+_WORTH_HUGE_PAGES = 8 * HUGE_PAGE
 _WASM_OPTIONS = ("--entry=_initialize", "--export-dynamic", "--export=malloc", "--export=free", "--strip-all")
 _WASM_STACK = ("--stack-first", "-zstack-size=8388608")
 
 
-def link_shared(program: Program, output: Path) -> None:
+@contextmanager
+def weights_ahead(program: Program, output: Path) -> Iterator[Path | None]:
+    """A draft of the library with its weights in place, if that is worth making while LLVM is still at work."""
+    if program.platform.object_format != "elf" or program.has_weights_file or program.weights_bytes < _WORTH_HUGE_PAGES:
+        yield None
+        return
+    with _scratch_beside(output) as scratch:
+        start_library(scratch / "draft", program.weights)
+        yield scratch / "draft"
+
+
+def link_shared(program: Program, output: Path, draft: Path | None = None) -> None:
     """Replaces `output` atomically, so that a process which has loaded the old library keeps it."""
     platform = program.platform
     if program.has_weights_file and platform.object_format == "wasm":
@@ -37,11 +56,11 @@ def link_shared(program: Program, output: Path) -> None:
         inputs = _write_objects(program, scratch, digest, is_static=False)
         match platform.object_format:
             case "elf":
-                (scratch / "layout").write_text(_WEIGHTS_LAST)
+                (scratch / "layout").write_text(_weights_last(f"ALIGN({HUGE_PAGE})" if draft else ""))
                 options = ("-znoexecstack", "--threads=1", "--script=layout")
                 run_zig("ld.lld", *_ELF_OPTIONS, *options, *inputs, *system, "-o", library, folder=scratch)
                 if program.weights_bytes and not program.has_weights_file:
-                    fill_section(scratch / library, WEIGHTS_SECTION, program.weights)
+                    fill_section(scratch / library, WEIGHTS_SECTION, program.weights, draft)
             case "macho":
                 options = ("-install_name", f"@rpath/{library}", f"-femit-bin={library}")
                 run_zig(
@@ -72,6 +91,10 @@ def library_files(program: Program, library: Path) -> dict[str, Path]:
     """What `link_shared` wrote, under the names that it ships with."""
     suffixes = ("", WEIGHTS_SUFFIX) if program.has_weights_file else ("",)
     return {program.platform.library_name(program.name) + suffix: Path(f"{library}{suffix}") for suffix in suffixes}
+
+
+def _weights_last(address: str) -> str:
+    return f"SECTIONS {{ {WEIGHTS_SECTION} {address} : {{ *({WEIGHTS_SECTION}) }} }} INSERT AFTER .bss"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,6 @@ _STORED, _NOT_STORED = 1, 8
 # Within the file's header.
 _SEGMENTS_FIELD, _SECTIONS_FIELD = 32, 40
 _SEGMENT = struct.Struct("<IIQQQQQQ")
-_WORTH_HUGE_PAGES = 4 * HUGE_PAGE
 
 Code = bytes | bytearray
 
@@ -57,8 +57,9 @@ def write_with_section(code: bytes, section: str, content: Blob, output: Path) -
     """Writes an ELF object with the blob as one section's content. An assembler would hold that in memory, twice."""
     edited = bytearray(code + bytes(-len(code) % 64))
     struct.pack_into("<QQ", edited, _find_section(code, section) + _EXTENT_FIELD, len(edited), content.size)
-    output.write_bytes(edited)
-    _append(output, content)
+    with output.open("wb") as file:
+        file.write(edited)
+        content.write(file)
 
 
 def reserve_section(code: bytes, section: str, size: int) -> bytes:
@@ -69,8 +70,18 @@ def reserve_section(code: bytes, section: str, size: int) -> bytes:
     return bytes(edited)
 
 
-def fill_section(library: Path, section: str, content: Blob) -> None:
-    """Gives a reserved section its bytes, after linking. It must be the whole of a segment."""
+def start_library(draft: Path, content: Blob) -> None:
+    """Writes a library's weights before its code is known, after a huge page of room for that."""
+    with draft.open("wb") as file:
+        file.seek(HUGE_PAGE)
+        content.write(file)
+
+
+def fill_section(library: Path, section: str, content: Blob, draft: Path | None = None) -> None:
+    """Gives a reserved section its bytes, after linking. It must be the whole of a segment.
+
+    A `draft` from `start_library` becomes the library, unless the code has outgrown its room.
+    """
     code, size = bytearray(library.read_bytes()), content.size
     header, sections = _find_section(code, section), _elf_sections(code)
     address, first = _read(code, "<Q", header + _ADDRESS_FIELD), _read(code, "<Q", _SEGMENTS_FIELD)
@@ -78,21 +89,23 @@ def fill_section(library: Path, section: str, content: Blob) -> None:
     segment = next(at for at in segments if _SEGMENT.unpack_from(code, at)[3:7] == (address, address, 0, size))
     kind, access, *_, page = _SEGMENT.unpack_from(code, segment)
     # The file can be mapped in huge pages only if its offsets keep step with the addresses.
-    code += bytes((address - len(code)) % (HUGE_PAGE if size >= _WORTH_HUGE_PAGES else page))
+    code += bytes((address - len(code)) % (HUGE_PAGE if draft else page))
     _SEGMENT.pack_into(code, segment, kind, access, len(code), address, address, size, size, page)
     struct.pack_into("<I", code, header + _TYPE_FIELD, _STORED)
     struct.pack_into("<Q", code, header + _EXTENT_FIELD, len(code))
     # The section table moves to stay last, which is how the loader knows a file that was cut short.
     padding = bytes(-(len(code) + size) % 8)
     struct.pack_into("<Q", code, _SECTIONS_FIELD, len(code) + size + len(padding))
-    library.write_bytes(code)
-    _append(library, content, padding + code[sections.start : sections.stop])
-
-
-def _append(output: Path, content: Blob, ending: bytes = b"") -> None:
-    with output.open("ab") as file:
-        content.write(file)
-        file.write(ending)
+    is_written = draft is not None and len(code) == HUGE_PAGE
+    if draft and is_written:
+        draft.replace(library)
+    with library.open("r+b" if is_written else "wb") as file:
+        file.write(code)
+        if is_written:
+            file.seek(0, os.SEEK_END)
+        else:
+            content.write(file)
+        file.write(padding + code[sections.start : sections.stop])
 
 
 def _find_section(code: Code, name: str) -> int:

@@ -17,6 +17,8 @@ from tensorkiln.targets.target import Target
 _BATCH_OPERATIONS = 1200
 # The thread needs the interpreter between its calls to LLVM, and by default waits 5 ms for it each time.
 _SWITCH_SECONDS = 0.0005
+# Weights of this size take long enough to write that even a little code is better made beside them.
+_WORTH_A_THREAD = 16 << 20
 
 
 class Objects:
@@ -24,7 +26,7 @@ class Objects:
 
     def __init__(self, target: Target, opt_level: int) -> None:
         self.blob = Blob()
-        self._target = target
+        self.target = target
         self._opt_level = opt_level
         self._thread = ThreadPoolExecutor(1)
         self._emitters: list[Callable[[], bytes]] = []
@@ -61,10 +63,10 @@ class Objects:
         return [emit() for emit in self._emitters]
 
     def _start(self, functions: Sequence[Operation], entry: str) -> None:
-        translation = translate(functions, self._target, self.blob, entry, self._taken)
-        emit = partial(machine.emit_object, translation, self._target, self._opt_level)
-        # A small model never starts the thread.
-        self._emitters.append(self._thread.submit(emit).result if self._taken else emit)
+        translation = translate(functions, self.target, self.blob, entry, self._taken)
+        emit = partial(machine.emit_object, translation, self.target, self._opt_level)
+        is_small = not self._taken and self.blob.size < _WORTH_A_THREAD
+        self._emitters.append(emit if is_small else self._thread.submit(emit).result)
 
 
 def translate_whole(module: Operation, target: Target) -> Translation:

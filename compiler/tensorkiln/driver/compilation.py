@@ -5,13 +5,14 @@ from __future__ import annotations
 import gc
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tensorkiln.codegen import machine
-from tensorkiln.codegen.link import link_shared
+from tensorkiln.codegen.link import link_shared, weights_ahead
 from tensorkiln.codegen.objects import Objects, translate_whole
 from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "Path | ModelProto | Section"
 
-_BACK_END = ("llvm", "codegen", "link")
+_BACK_END = ("llvm", "weights", "codegen", "link")
 STAGES = ("parse", *(step.name for step in (*PASSES, *FUNCTION_PASSES)), *_BACK_END)
 
 
@@ -54,10 +55,9 @@ def compile_model(
     with manager.explaining(), _without_cycle_collection():
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
-        program = _generate(manager, source, name, flags, target)
-        with manager.stage("link"):
-            link_shared(program, output)
-            companions = (shipment or Shipment()).write(program, output, flags)
+        with Objects(target, flags.opt_level) as objects:
+            module = _run_passes(manager, source, name, Context(flags, target, manager.findings, objects.offer))
+            companions = _build(manager, module, objects, output, flags, shipment or Shipment())
     if manager.findings.outcome is Outcome.CRASH and target is not None and manager.current != "parse":
         _dump_before_crash(manager, source, name, flags, target, observer)
     findings = manager.findings
@@ -108,20 +108,26 @@ def _run_passes(manager: PassManager, source: Source, name: str, context: Contex
     return manager.run(module, passes_left(module, context.flags), context)
 
 
-def _generate(manager: PassManager, source: Source, name: str, flags: Flags, target: Target) -> Program:
-    with Objects(target, flags.opt_level) as objects:
-        module = _run_passes(manager, source, name, Context(flags, target, manager.findings, objects.offer))
-        whole = cache(partial(translate_whole, module, target))
-        manager.dump_module("llvm", "before", module)
-        with manager.stage("llvm"):
-            objects.offer_rest(module)
-        manager.dump("llvm", "after", "llvm", lambda: whole().text)
+def _build(
+    manager: PassManager, module: Operation, objects: Objects, output: Path, flags: Flags, shipment: Shipment
+) -> list[Path]:
+    target, signature = objects.target, json.loads(module.attributes["tk.signature"])
+    whole = cache(partial(translate_whole, module, target))
+    manager.dump_module("llvm", "before", module)
+    with manager.stage("llvm"):
+        objects.offer_rest(module)
+    manager.dump("llvm", "after", "llvm", lambda: whole().text)
+    program = Program([], objects.blob, signature, target, flags.name, flags.external_weights)
+    with ExitStack() as scratch:
+        with manager.stage("weights"):
+            draft = scratch.enter_context(weights_ahead(program, output))
         manager.dump("codegen", "before", "llvm", lambda: whole().text)
         with manager.stage("codegen"):
-            code = objects.collect()
+            program = replace(program, objects=objects.collect())
         manager.dump("codegen", "after", "asm", lambda: machine.emit_assembly(whole(), target, flags.opt_level))
-    signature = json.loads(module.attributes["tk.signature"])
-    return Program(code, objects.blob, signature, target, flags.name, flags.external_weights)
+        with manager.stage("link"):
+            link_shared(program, output, draft)
+            return shipment.write(program, output, flags)
 
 
 def _dump_before_crash(

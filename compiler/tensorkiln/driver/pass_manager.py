@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -70,13 +71,16 @@ class PassManager:
         return flags.print_ir_after_all or name in flags.print_ir_after
 
     def run(self, module: Operation, passes: Sequence[Pass], context: Context) -> Operation:
+        verified = None
         for step in passes:
             self.dump_module(step.name, "before", module)
             with self.stage(step.name):
                 module = step.run(module, context)
                 self.findings.raise_errors()
                 module.attributes["tk.stage"] = step.name
-                self._verify(module)
+                if (contents := _contents(module)) != verified:
+                    self._verify(module)
+                verified = contents
             self.dump_module(step.name, "after", module)
         return module
 
@@ -118,6 +122,20 @@ class PassManager:
         command = shlex.join(["tensorkiln", "compile", self._file, "-o", "model.so", *format_flags(self._flags)])
         help = f"this is a fault of the compiler, not of the model; to reproduce it: {command}"
         self.findings.error(Outcome.CRASH, Diagnostic(code, message, location, self.current, notes=notes, help=help))
+
+
+def _contents(module: Operation) -> list[object]:
+    """Equal only if a pass changed nothing, as many do on any one model. Far quicker than verifying it again."""
+    contents: list[object] = []
+    for operation in module.body.walk():
+        contents += (operation, operation.name, *operation.operands, *operation.attributes.items())
+        defined = (
+            chain(operation.results, *(block.arguments for block in operation.blocks()))
+            if operation.regions
+            else operation.results
+        )
+        contents += [(value, value.type) for value in defined]
+    return contents
 
 
 def _innermost_frames(error: BaseException) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import wraps
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -36,3 +36,14 @@ def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments
         return result
 
     return recall
+
+
+class cached_field(Generic[Result]):
+    """As `functools.cached_property`, whose lock, before Python 3.12, costs more than our small fields do."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: object, _: object = None) -> Result:
+        value = owner.__dict__[self._compute.__name__] = self._compute(owner)
+        return value

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from itertools import count
 from typing import TypeAlias
 
-from tensorkiln.ir.caching import remembered
+from tensorkiln.ir.caching import cached_field, remembered
 
 # No address space holds a larger tensor, which lets `min(n, INT64_MAX)` fold to `n`.
 MAX_SIZE = 2**48
@@ -44,16 +43,16 @@ class Expr:
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
 
-    @cached_property
+    @cached_field
     def fingerprint(self) -> str:
         """Equal only for the very same atoms, which `==` tells by their text alone."""
         return repr([(coefficient, *[atom.serial for atom in key]) for key, coefficient in self.terms.items()])
 
-    @cached_property
+    @cached_field
     def symbols(self) -> frozenset[str]:
         return frozenset().union(*(atom.symbols for monomial in self.terms for atom in monomial))
 
-    @cached_property
+    @cached_field
     def bounds(self) -> tuple[int, int]:
         total_low = total_high = 0
         for monomial, coefficient in self.terms.items():
@@ -64,13 +63,13 @@ class Expr:
             total_low, total_high = total_low + low, total_high + high
         return total_low, total_high
 
-    @cached_property
+    @cached_field
     def atom(self) -> Atom | None:
         """The atom that this expression is, if it is nothing more."""
         (monomial, coefficient), *others = self.terms.items()
         return monomial[0] if not others and coefficient == 1 and len(monomial) == 1 else None
 
-    @cached_property
+    @cached_field
     def _text(self) -> str:
         text = ""
         for monomial, coefficient in sorted(self.terms.items(), key=lambda term: (-len(term[0]), term[0])):
@@ -79,7 +78,7 @@ class Expr:
             text += sign + "*".join(factors)
         return text
 
-    @cached_property
+    @cached_field
     def _hash(self) -> int:
         return hash(frozenset(self.terms.items()))
 

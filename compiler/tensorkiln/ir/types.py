@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from tensorkiln.ir.caching import cached_field
 from tensorkiln.ir.dims import Dim, Shape, product, symbols_of
 from tensorkiln.ir.narrow_types import numpy_type
 
@@ -40,11 +41,11 @@ class DType(Type):
     def __repr__(self) -> str:
         return self.name
 
-    @cached_property
+    @cached_field
     def numpy(self) -> np.dtype[Any]:
         return numpy_type(self.numpy_name)
 
-    @cached_property
+    @cached_field
     def size(self) -> int:
         return self.numpy.itemsize
 
@@ -140,7 +141,7 @@ class TensorType(Type):
     def rank(self) -> int:
         return len(self.shape)
 
-    @cached_property
+    @cached_field
     def count(self) -> Dim:
         return product(self.shape)
 
@@ -148,11 +149,11 @@ class TensorType(Type):
     def bytes(self) -> Dim:
         return self.count * self.dtype.size
 
-    @cached_property
+    @cached_field
     def symbols(self) -> frozenset[str]:
         return symbols_of(*self.shape)
 
-    @cached_property
+    @cached_field
     def is_static(self) -> bool:
         return all(isinstance(size, int) for size in self.shape)
 

@@ -57,24 +57,28 @@ class _Task:
     lists: StepLists | None
 
     def write(self) -> None:
-        """Sums go straight from the registers to a short epilogue. Otherwise, and in a ragged panel, they wait."""
+        """Sums go straight from the registers to a short epilogue. Otherwise they wait for a loop.
+
+        So do those of a ragged panel, and of the short tiles at the end, which are not worth their code.
+        """
         kernel, plan, build = self.kernel, self.plan, self.kernel.build
         is_short, valid = kernel.formulas.cost <= _INLINE_EPILOGUE, plan.valid_columns(self.panel)
         waits: Dim = 1 if plan.slab or not is_short else 0 if isinstance(valid, int) else dims.less(valid, plan.width)
         most_rows = min(MAX_BLOCK_ROWS, dims.bounds(plan.rows.count)[1])
-        totals = None if waits == 0 else build.stack(plan.dtype, most_rows * plan.width)
+        heights = plan.tile_heights()
+        totals = None if waits == 0 and len(heights) < 2 else build.stack(plan.dtype, most_rows * plan.width)
         with build.loop(plan.slab_count) as slabs:
             weights, left = self._weights(slabs.index), self.row_count
             row: Dim = 0
-            for height in plan.tile_heights():
+            for height in heights:
                 with build.loop(left // height) as loop:
                     first = row + loop.index * height
                     tile = self._register_tile(weights, first, height, loop.index, slabs.index)
-                    self._deliver(self._sums(tile, first, slabs.index, totals), first, totals, waits)
+                    sums = self._sums(tile, first, slabs.index, totals)
+                    self._deliver(sums, first, totals, waits if height == heights[0] else 1)
                 row, left = kernel.named(row + left // height * height), left % height
         if totals is not None:
-            with build.when(waits):
-                self._finish(totals)
+            self._finish(totals, dims.choose(waits, 0, self.row_count // heights[0] * heights[0]) if heights else 0)
 
     def list_steps(self, lists: StepLists) -> None:
         kernel, plan, stretches = self.kernel, self.plan, self.plan.depth.count // lists.stretch
@@ -153,8 +157,8 @@ class _Task:
 
         self.kernel.build.branch(waits, keep, finish)
 
-    def _finish(self, totals: Buffer) -> None:
-        with self.kernel.build.loop(self.row_count) as loop:
+    def _finish(self, totals: Buffer, first: Dim) -> None:
+        with self.kernel.build.loop(self.row_count, start=first, stop=self.row_count) as loop:
 
             def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
                 total = totals.load(loop.index * self.plan.width + start, lanes.count)

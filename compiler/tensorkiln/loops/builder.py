@@ -156,21 +156,31 @@ class Builder:
         return register
 
     def address(self, memory: Value, position: Position) -> list[Value]:
-        """Memory and an index into it. What the innermost loop does not change is already added to the memory.
+        """Memory and an index into it. Neighbours share one address, and differ by their constant index.
 
-        What is left is then one addressing mode, which spares us LLVM's slow strength reduction.
+        What the innermost loop does not change is added first. The rest is then one addressing mode, which spares us
+        LLVM's slow strength reduction.
         """
-        if isinstance(position, Expr):
-            depths = {key: self._variation(self._term(key, scale))[1] for key, scale in position.terms.items() if key}
-            innermost = max(depths.values())
-            settled = dims.from_terms({key: position.terms[key] for key, depth in depths.items() if depth < innermost})
-            if settled != 0:
-                assert isinstance(memory.type, MemRefType)
-                memory = self.shared(
-                    "tk.offset", [memory, self.index(settled).value], MemRefType(memory.type.dtype), {}
-                )
-                position -= settled
-        return [memory, self.index(position).value]
+        if not isinstance(position, Expr):
+            return [memory, self.index(position).value]
+        assert isinstance(memory.type, MemRefType)
+        displacement = position.terms.get((), 0)
+        key = (memory, position - displacement)
+        base: Value | None = self._written.get(key)
+        if base is None:
+            base, type = memory, MemRefType(memory.type.dtype)
+            for part in self._by_depth(position - displacement):
+                base = self.shared("tk.offset", [base, self.index(part).value], type, {})
+            self._remember(key, base, self._depths[base])
+        return [base, self.index(displacement).value]
+
+    def _by_depth(self, position: Dim) -> list[Dim]:
+        """The terms that the innermost loop does not change, if any, and then the others."""
+        terms = dims.terms_of(position)
+        depths = {key: self._variation(self._term(key, scale))[1] for key, scale in terms.items()}
+        innermost = max(depths.values())
+        settled = dims.from_terms({key: terms[key] for key, depth in depths.items() if depth < innermost})
+        return [position] if settled == 0 else [settled, position - settled]
 
     def _variation(self, register: Register) -> tuple[int, int]:
         """Combining operands in this order lets the part that a loop does not change leave the loop."""

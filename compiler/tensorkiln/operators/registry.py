@@ -79,7 +79,7 @@ class Operator:
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
-_STATED_SCHEMAS: dict[tuple[str, str], OpSchema] = {}
+_STATED_SCHEMAS: dict[tuple[str, str], Callable[[], OpSchema]] = {}
 
 
 def operator(
@@ -105,10 +105,11 @@ def find_operator(domain: str, name: str, opset: int) -> Operator | None:
     return max(versions, key=lambda version: version.since, default=None)
 
 
-def state_schema(schema: OpSchema) -> None:
-    """Add a schema that the `onnx` package lacks."""
-    _STATED_SCHEMAS[schema.domain, schema.name] = schema
+def state_schema(domain: str, name: str, build: Callable[[], OpSchema]) -> None:
+    """Add a schema that the `onnx` package lacks. Building them all would slow every start."""
+    _STATED_SCHEMAS[domain, name] = build
 
 
 def schema_of(domain: str, name: str, opset: int) -> OpSchema | None:
-    return find_schema(domain, name, opset) or _STATED_SCHEMAS.get((domain, name))
+    build = _STATED_SCHEMAS.get((domain, name))
+    return find_schema(domain, name, opset) or (build() if build else None)

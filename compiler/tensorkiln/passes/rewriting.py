@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.primitives import Tensor, symbols
@@ -19,7 +20,7 @@ _SEALED = ("tk.kernel", "tk.fused")
 def rewrite(module: Operation, rule: Rule) -> Operation:
     """`rule` gets a primitive and its operands as they now are, and gives a replacement or None."""
     function = entry_function(module)
-    graph = Graph(Block(), function.location, frozenset(symbols.mentioned(function)))
+    graph = Graph(Block(), function.location, partial(symbols.mentioned, function))
     before = list(function.walk())
     with graph.activate():
         _rewrite_block(function.body, graph, rule, {})

@@ -18,8 +18,8 @@ def can_skip_zeros(a: Tensor, weights: Tensor) -> bool:
     """Zero times an infinity is NaN, so the weights must be known to be finite."""
     if not (a.dtype.is_float and _is_rectified(a.value) and is_constant(weights.value)):
         return False
-    numbers = contents(weights.value)
-    return bool(np.isfinite([numbers.min(initial=0), numbers.max(initial=0)]).all())
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(contents(weights.value).sum()))
 
 
 def _is_rectified(value: Value) -> bool:

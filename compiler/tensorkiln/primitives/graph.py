@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,16 +53,21 @@ def _is_tangled(value: Value) -> bool:
 class Graph:
     """Appends to a block. Equal operations are written once, and views of views become one."""
 
-    def __init__(self, block: Block, location: Location, taken: frozenset[str] = frozenset()) -> None:
+    def __init__(self, block: Block, location: Location, taken: Callable[[], set[str]] = set) -> None:
         self.block = block
         self.location = location
-        self.symbols = set(taken)
+        self._taken = taken
         # The trip numbers of the loops whose bodies are being built, outermost first.
         self.trips: list[Dim] = []
         # While set, a rejection goes straight to whoever is trying something out, and not to the user.
         self.is_trying = False
         self._written: dict[Hashable, Any] = {}
         self._known: dict[Value, Array | None] = {}
+
+    @cached_property
+    def symbols(self) -> set[str]:
+        """The names in use. Most passes make no new one, and so need not gather them."""
+        return self._taken()
 
     @contextmanager
     def activate(self) -> Iterator[Graph]:

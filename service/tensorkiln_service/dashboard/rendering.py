@@ -54,6 +54,14 @@ _TEMPLATES.filters |= formats.FILTERS | {"highlight": highlight_block, "highligh
 _TEMPLATES.globals["asset"] = lambda name: f"{PAGE_ASSETS}/{name}?v={_ASSETS_HASH}"
 
 
+def prepare_pages() -> None:
+    """Compiles the templates and the lexers, for which each page's first visitor would otherwise wait."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+    for language in ("mlir", "llvm", "asm", "bash"):
+        highlight_block("", language)
+
+
 class Page:
     """The request that a template answers."""
 

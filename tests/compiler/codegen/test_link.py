@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tests.support.handwritten import build, build_scaler, mapping, scaler, vector_ports
+from tests.support.models import random_array, text_model
 from tests.support.programs import require
 
 import tensorkiln
 from tensorkiln.codegen import toolchain
 from tensorkiln.codegen.link import link_shared, link_static
+from tensorkiln.codegen.weights import HUGE_PAGE
 from tensorkiln.targets.platforms import PLATFORMS, find_platform
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.targets.zig import ToolError
@@ -91,3 +93,16 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert tensorkiln.load(build_scaler(tmp_path / "model.so", 2)).run([[4]])[0] == [8]
+
+
+@pytest.mark.parametrize("name_length", [1, 3 << 20], ids=["code within its room", "code past its room"])
+def test_large_weights_lie_in_step_with_huge_pages(tmp_path, name_length):
+    weights, x, name = random_array(2048, 2100), random_array(3, 2048), "x" * name_length
+    model = text_model("(float[3, 2048] x) => (y) { y = MatMul(x, w) }", constants={"w": weights})
+    model.graph.input[0].name = model.graph.node[0].input[0] = name
+    tensorkiln.compile(model, tmp_path / "model.so")
+    assert [file.name for file in tmp_path.iterdir()] == ["model.so"]
+    listing = subprocess.check_output([require("readelf"), "-SW", tmp_path / "model.so"], text=True)
+    address, offset = (int(field, 16) for field in re.search(r"\.weights +PROGBITS +(\w+) (\w+)", listing).groups())
+    assert address % HUGE_PAGE == offset % HUGE_PAGE == 0 and (offset == HUGE_PAGE) == (name_length == 1)
+    np.testing.assert_allclose(tensorkiln.load(tmp_path / "model.so").run([x])[0], x @ weights, atol=1e-3)

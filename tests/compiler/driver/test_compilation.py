@@ -33,9 +33,9 @@ def compile_recording(tmp_path, *flags):
 
 def test_every_stage_is_timed_and_dumps_reach_assembly(tmp_path):
     report, dumps = compile_recording(tmp_path, "--print-ir-after-all")
-    stages = ["parse", *(step.name for step in PASSES), "llvm", "codegen", "link"]
+    stages = ["parse", *(step.name for step in PASSES), "llvm", "weights", "codegen", "link"]
     assert [timing.pass_name for timing in report.timings] == stages
-    assert [dump.pass_name for dump in dumps] == stages[:-1]
+    assert [dump.pass_name for dump in dumps] == [*stages[:-3], "codegen"]
     assert [dump.language for dump in dumps[-3:]] == ["mlir", "llvm", "asm"]
 
 

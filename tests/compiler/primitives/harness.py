@@ -18,7 +18,9 @@ from tensorkiln.primitives.graph import Graph
 _ANY = OpSchema.FormalParameter("x", "T", param_option=OpSchema.FormalParameterOption.Variadic, is_homogeneous=False)
 _TYPES = [f"tensor({element_name(dtype)})" for dtype in DTYPE_FROM_ONNX.values()]
 registry.state_schema(
-    OpSchema("Primitives", "test", 1, inputs=[_ANY], outputs=[_ANY], type_constraints=[("T", _TYPES, "")])
+    "test",
+    "Primitives",
+    lambda: OpSchema("Primitives", "test", 1, inputs=[_ANY], outputs=[_ANY], type_constraints=[("T", _TYPES, "")]),
 )
 
 

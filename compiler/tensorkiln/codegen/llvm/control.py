@@ -32,6 +32,9 @@ def _name(out: FunctionWriter, values: Sequence[Value]) -> None:
 
 def _merge(out: FunctionWriter, label: str, values: Sequence[Value], edges: Sequence[Edge]) -> None:
     out.begin(label)
+    if len(edges) == 1:
+        out.names.update(zip(values, edges[0][0], strict=True))
+        return
     _name(out, values)
     for phi in _phis(out, values, edges):
         out.line(phi)

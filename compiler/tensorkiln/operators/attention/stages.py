@@ -15,6 +15,8 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.operators.arguments import check_rank
 from tensorkiln.primitives import Tensor, arange, concat, exp, matmul, maximum, require, sqrt, tanh, where
 
+_LONG_HEAD = 64
+
 
 def split_heads(x: Tensor, heads: Dim | None, what: str) -> Tensor:
     """From (batch, positions, heads * size)."""
@@ -44,10 +46,18 @@ def extend_cache(
 
 
 def _grouped_product(rows: Tensor, shared: Tensor) -> Tensor:
-    """The heads of `rows` that share a head of `shared` become one tall matrix, so that it is read only once."""
+    """Short heads of `rows` that share a head of `shared` become one tall matrix, so that it is read only once.
+
+    Long ones stay apart, which lets their scores be computed a tile at a time.
+    """
     (batch, heads, length, depth), groups = rows.shape, shared.shape[1]
     divides = dims.less(0, groups) * dims.equal(heads % groups, 0)
     require(divides, "the ", heads, " query heads cannot share ", groups, " key heads equally")
+    if isinstance(heads, int) and isinstance(groups, int) and heads and dims.at_most(_LONG_HEAD, length) == 1:
+        repeated = shared.at(
+            (shared.shape[0], heads, *shared.shape[2:]), lambda at: (at[0], at[1] // (heads // groups), *at[2:])
+        )
+        return matmul(rows, repeated)
     tall = rows.reshape((batch, groups, heads // groups * length, depth))
     return matmul(tall, shared).reshape((batch, heads, length, shared.shape[3]))
 

@@ -66,7 +66,7 @@ def contributed(
     It also has those of the standard operator and opset that it is `like`, with their defaults.
     """
 
-    def register(function: Function) -> Function:
+    def schema(function: Callable[..., object]) -> OpSchema:
         inputs, outputs = ([_formal(text) for text in side.split()] for side in signature.split("->"))
         attributes = {
             keyword.name: _attribute(keyword.name, keyword.annotation, keyword.default is keyword.empty)
@@ -77,17 +77,11 @@ def contributed(
         attributes |= get_schema(*like).attributes if like else {}
         types = [(key, [f"tensor({type})" for type in names.split()], "") for key, names in _TYPE_VARIABLES.items()]
         used = [entry for entry in types if any(formal.type_str == entry[0] for formal in inputs + outputs)]
-        state_schema(
-            OpSchema(
-                name,
-                domain,
-                1,
-                inputs=inputs,
-                outputs=outputs,
-                type_constraints=used,
-                attributes=[*attributes.values()],
-            )
-        )
+        listed = [*attributes.values()]
+        return OpSchema(name, domain, 1, inputs=inputs, outputs=outputs, type_constraints=used, attributes=listed)
+
+    def register(function: Function) -> Function:
+        state_schema(domain, name, lambda: schema(function))
         return operator(name, domain=domain, sized_by_data=sized_by_data)(function)
 
     return register
