@@ -18,8 +18,8 @@ from tensorkiln.loops.registers import Register
 
 # A trip of the innermost loop has about this many vector instructions. Longer ones only take longer to compile.
 _TRIP_INSTRUCTIONS, _MAX_UNROLL = 56, 4
-# A single tile has no neighbours to share the prefetching with, and asks this many elements ahead of itself.
-_STREAM_AHEAD = 512
+# A tile that may be alone has no neighbours to share the prefetching with, and asks this many elements ahead.
+_STREAM_AHEAD = 1024
 
 Symbols = dict[str, Dim]
 Sums = list[Register]
@@ -56,7 +56,7 @@ class RegisterTile:
             return self._every_step(axes, at, origin, step, sums)
 
         def multiply(position: Dim, sums: Sums) -> Sums:
-            return self._multiply(at | along(run, origin + position), step * extent + position, sums)
+            return self._multiply(at | along(run, origin + position), step * extent + position, sums, is_skipping=True)
 
         lists = self.lists.after(step)
         return self.source.build.branch(
@@ -86,14 +86,14 @@ class RegisterTile:
         step = plan.height * plan.width // plan.lanes * (1 + (dots.registers_for(plan.instruction) or 0))
         return min(max(_TRIP_INSTRUCTIONS // step, 1), _MAX_UNROLL)
 
-    def _multiply(self, at: Symbols, step: Dim, sums: Sums) -> Sums:
+    def _multiply(self, at: Symbols, step: Dim, sums: Sums, *, is_skipping: bool = False) -> Sums:
         plan = self.plan
         vectors = [
             self.weights.load_in_order(step * plan.width + start, plan.lanes)
             for start in range(0, plan.width, plan.lanes)
         ]
-        if plan.panels and plan.streams_weights and len(self.rows) == plan.height:
-            self._prefetch(step)
+        if plan.panels and plan.streams_weights:
+            self._prefetch(step, is_skipping)
         updated: Sums = []
         for row in self.rows:
             position = dims.substitute(row, at)
@@ -103,12 +103,13 @@ class RegisterTile:
                 updated.append(dots.multiply_add(plan.instruction, spread, vector, sums[len(updated)]))
         return updated
 
-    def _prefetch(self, step: Dim) -> None:
+    def _prefetch(self, step: Dim, is_skipping: bool) -> None:
         """Between them, a block's tiles bring in the next slab, so that its first tile need not wait."""
-        plan = self.plan
-        steps, share = plan.slab or plan.depth.count, dims.ceildiv(plan.width, self.block_tiles)
-        start = steps * plan.width + (self.number * steps + step) * share
-        if plan.is_one_tile:
-            start = step * plan.width + _STREAM_AHEAD
-        for offset in range(0, share if isinstance(share, int) else 1, CACHE_LINE // plan.dtype.size):
-            self.weights.prefetch(start + offset)
+        plan, line = self.plan, CACHE_LINE // self.plan.dtype.size
+        if len(self.rows) == plan.height and not plan.is_one_tile:
+            steps, share = plan.slab or plan.depth.count, dims.ceildiv(plan.width, self.block_tiles)
+            for offset in range(0, share if isinstance(share, int) else 1, line):
+                self.weights.prefetch(steps * plan.width + (self.number * steps + step) * share + offset)
+        elif dims.at_most(plan.rows.count, plan.height) != 0 and not is_skipping:
+            for offset in range(0, plan.width, line):
+                self.weights.prefetch(step * plan.width + _STREAM_AHEAD + offset, is_imminent=True)

@@ -89,9 +89,9 @@ class Buffer:
         operands = [self.build.index(position), offsets, mask, value.convert(self._stored)]
         self.build.emit("vector.scatter", [self.value, *(operand.value for operand in operands)])
 
-    def prefetch(self, position: Position) -> None:
-        """Into the second-level cache. Any position will do: a prefetch never faults."""
-        self.build.emit("tk.prefetch", self.build.address(self.value, position), locality=2)
+    def prefetch(self, position: Position, *, is_imminent: bool = False) -> None:
+        """Into the second-level cache, or the first. Any position will do: a prefetch never faults."""
+        self.build.emit("tk.prefetch", self.build.address(self.value, position), locality=3 if is_imminent else 2)
 
     def offset(self, position: Position, dtype: DType | None = None, shape: Shape = ()) -> Buffer:
         """The memory from `position` on, seen as `dtype`."""
