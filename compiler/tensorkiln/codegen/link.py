@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tensorkiln.codegen.descriptor import WEIGHTS_SECTION, WEIGHTS_SYMBOL, describe_model
@@ -51,7 +51,7 @@ def link_shared(program: Program, output: Path, draft: Path | None = None) -> No
         raise UnsupportedError("unsupported-target", "a WebAssembly module cannot have its weights in a separate file")
     system = system_files(platform)
     library = platform.library_name(program.name)
-    with _scratch_beside(output) as scratch:
+    with nullcontext(draft.parent) if draft else _scratch_beside(output) as scratch:
         digest = _write_weights_file(program, scratch / "weights") if program.has_weights_file else ""
         inputs = _write_objects(program, scratch, digest, is_static=False)
         match platform.object_format:

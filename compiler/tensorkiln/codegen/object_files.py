@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -94,18 +95,24 @@ def fill_section(library: Path, section: str, content: Blob, draft: Path | None 
     struct.pack_into("<I", code, header + _TYPE_FIELD, _STORED)
     struct.pack_into("<Q", code, header + _EXTENT_FIELD, len(code))
     # The section table moves to stay last, which is how the loader knows a file that was cut short.
-    padding = bytes(-(len(code) + size) % 8)
-    struct.pack_into("<Q", code, _SECTIONS_FIELD, len(code) + size + len(padding))
-    is_written = draft is not None and len(code) == HUGE_PAGE
-    if draft and is_written:
+    struct.pack_into("<Q", code, _SECTIONS_FIELD, len(code) + size)
+    ending = code[sections.start : sections.stop]
+    if draft and len(code) == HUGE_PAGE:
+        _complete_draft(draft, code, ending)
+        shutil.copymode(library, draft)
         draft.replace(library)
-    with library.open("r+b" if is_written else "wb") as file:
+        return
+    with library.open("wb") as file:
         file.write(code)
-        if is_written:
-            file.seek(0, os.SEEK_END)
-        else:
-            content.write(file)
-        file.write(padding + code[sections.start : sections.stop])
+        content.write(file)
+        file.write(ending)
+
+
+def _complete_draft(draft: Path, code: Code, ending: Code) -> None:
+    with draft.open("r+b") as file:
+        file.write(code)
+        file.seek(0, os.SEEK_END)
+        file.write(ending)
 
 
 def _find_section(code: Code, name: str) -> int:

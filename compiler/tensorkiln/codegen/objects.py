@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tensorkiln.codegen import machine
+from tensorkiln.codegen import background, machine
 from tensorkiln.codegen.llvm import Translation, translate
 from tensorkiln.codegen.weights import Blob
 from tensorkiln.ir.operations import Operation
@@ -36,11 +36,12 @@ class Objects:
         self._usual_switch = sys.getswitchinterval()
 
     def __enter__(self) -> Objects:
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        sys.setswitchinterval(min(self._usual_switch, _SWITCH_SECONDS))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown(cancel_futures=True)
+        # Of compilations that overlap, only the first has seen the usual interval.
         if self._usual_switch > _SWITCH_SECONDS:
             sys.setswitchinterval(self._usual_switch)
 
@@ -66,7 +67,7 @@ class Objects:
         translation = translate(functions, self.target, self.blob, entry, self._taken)
         emit = partial(machine.emit_object, translation, self.target, self._opt_level)
         is_small = not self._taken and self.blob.size < _WORTH_A_THREAD
-        self._emitters.append(emit if is_small else self._thread.submit(emit).result)
+        self._emitters.append(emit if is_small else background.start(self._thread, emit))
 
 
 def translate_whole(module: Operation, target: Target) -> Translation:

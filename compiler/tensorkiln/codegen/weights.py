@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from tensorkiln.codegen import background
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.types import TensorType
 
@@ -50,7 +51,8 @@ class Blob:
         with ThreadPoolExecutor(2) as threads:
             for constant in self._offsets:
                 pack = partial(_pack, constant)
-                started.append(threads.submit(pack).result if _bytes_of(constant) in _SIZES_PACKED_AHEAD else pack)
+                is_ahead = _bytes_of(constant) in _SIZES_PACKED_AHEAD
+                started.append(background.start(threads, pack) if is_ahead else pack)
                 if len(started) > _TENSORS_AHEAD:
                     yield from _padded(started.popleft()())
             while started:
@@ -60,6 +62,7 @@ class Blob:
 def _pack(constant: Elements) -> Array:
     # An empty constant may still be one of strings, which has no bytes to view.
     array = constant.read()
+    assert array.nbytes == _bytes_of(constant), "a constant of another size would move all those after it"
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.size else np.empty(0, np.uint8)
 
 

@@ -14,12 +14,15 @@ _CAPACITY = 20_000
 
 def _key(arguments: Iterable[Any]) -> Hashable:
     """Equal expressions may differ in what is known of their symbols' ranges, so each gives its `fingerprint`."""
-    return tuple(
-        [
-            x if type(x) is int else _key(x) if isinstance(x, (tuple, list)) else getattr(x, "fingerprint", x)
-            for x in arguments
-        ]
-    )
+    return tuple([x if type(x) is int else _key_of_other(x) for x in arguments])
+
+
+def _key_of_other(argument: Any) -> Hashable:
+    if isinstance(argument, (tuple, list)):
+        return _key(argument)
+    # True equals 1, but is not the same answer.
+    key: Hashable = getattr(argument, "fingerprint", None) or (type(argument).__name__, argument)
+    return key
 
 
 def remembered(function: Callable[[*Arguments], Result]) -> Callable[[*Arguments], Result]:

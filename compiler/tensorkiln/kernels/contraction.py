@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.kernels import expansion
+from tensorkiln.kernels import dots, expansion
 from tensorkiln.kernels.blocking import MAX_BLOCK_ROWS, Blocking
 from tensorkiln.kernels.formulas import Load, Lookup
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
@@ -103,7 +103,9 @@ class _Task:
             assert plan.narrow is not None
             return expansion.expand_slab(self.kernel, plan.narrow, self.panel, slab, plan.width)
         memory = self.kernel.buffers[plan.panels.tensor]
-        batch = memory.offset(dims.substitute(plan.panels.position, self.batch), plan.dtype)
+        batch = memory.offset(
+            dims.substitute(plan.panels.position, self.batch), dots.lane_of_weights(plan.instruction, plan.dtype)
+        )
         return batch.offset(self.panel * plan.panel_size + slab * (plan.slab or 0) * plan.width)
 
     def _point(self, row: Dim, column: Dim, lanes: Lanes, total: Register | None = None) -> Point:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tensorkiln.ir.types import INT8, INT16, UINT8, DType
+from tensorkiln.ir.types import INT8, INT16, INT32, UINT8, DType
 from tensorkiln.loops.registers import Register
 from tensorkiln.targets.target import Target
 
@@ -34,11 +34,14 @@ class Instruction:
 
 
 WORDS = Instruction("pmaddwd", {16: "sse2", 32: "avx2", 64: "avx512bw"}, INT16, INT16, 1, 1)
+# Weights that are stored as bytes, and widened as they are loaded.
+WIDENED_BYTES = replace(WORDS, name="pmovsxbw+pmaddwd", weights=INT8, features={32: "avx2", 64: "avx512bw"})
 # The fastest first.
 INSTRUCTIONS = (
     Instruction("vpdpbusd", {32: "avxvnni", 64: "avx512vnni"}, UINT8, INT8, 0, 4),
     Instruction("sdot", {16: "dotprod"}, INT8, INT8, 0, 4),
     Instruction("pmaddubsw", {16: "ssse3", 32: "avx2", 64: "avx512bw"}, UINT8, INT8, 2, 4 / 3, saturates=True),
+    WIDENED_BYTES,
     WORDS,
 )
 
@@ -47,7 +50,14 @@ def registers_for(instruction: str | None) -> int | None:
     return next((entry.temporaries for entry in INSTRUCTIONS if entry.name == instruction), None)
 
 
+def lane_of_weights(instruction: str | None, sums: DType) -> DType:
+    """The type that one lane's share of a step's weights is loaded as."""
+    return INT16 if instruction == WIDENED_BYTES.name else sums
+
+
 def multiply_add(instruction: str | None, row: Register, weights: Register, total: Register) -> Register:
-    return (
-        row.fma(weights, total) if instruction is None else row.apply("tk.dot", weights, total, instruction=instruction)
-    )
+    if instruction is None:
+        return row.fma(weights, total)
+    if instruction == WIDENED_BYTES.name:
+        instruction, weights = WORDS.name, weights.apply("tk.widen_bytes", result=INT32)
+    return row.apply("tk.dot", weights, total, instruction=instruction)

@@ -39,4 +39,4 @@ def _prefetch(kernel: Kernel, element: Formula, panel: Dim, step: Dim) -> None:
         first, past = (apply_map((load.position,), (panel, at, 0))[0] for at in (step, step + _UNROLL))
         if isinstance(count := past - first, int):
             for offset in range(0, count, CACHE_LINE // load.dtype.size):
-                kernel.buffers[load.tensor].prefetch(first + offset + _BYTES_AHEAD // load.dtype.size)
+                kernel.buffers[load.tensor].prefetch(first + offset + _BYTES_AHEAD // load.dtype.size, is_imminent=True)

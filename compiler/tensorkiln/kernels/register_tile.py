@@ -18,8 +18,8 @@ from tensorkiln.loops.registers import Register
 
 # A trip of the innermost loop has about this many vector instructions. Longer ones only take longer to compile.
 _TRIP_INSTRUCTIONS, _MAX_UNROLL = 56, 4
-# A tile that may be alone has no neighbours to share the prefetching with, and asks this many elements ahead.
-_STREAM_AHEAD = 1024
+# A tile that may be alone has no neighbours to share the prefetching with, and asks this far ahead.
+_LINES_AHEAD = 64
 
 Symbols = dict[str, Dim]
 Sums = list[Register]
@@ -105,11 +105,11 @@ class RegisterTile:
 
     def _prefetch(self, step: Dim, is_skipping: bool) -> None:
         """Between them, a block's tiles bring in the next slab, so that its first tile need not wait."""
-        plan, line = self.plan, CACHE_LINE // self.plan.dtype.size
+        plan, line = self.plan, CACHE_LINE // self.weights.dtype.size
         if len(self.rows) == plan.height and not plan.is_one_tile:
             steps, share = plan.slab or plan.depth.count, dims.ceildiv(plan.width, self.block_tiles)
             for offset in range(0, share if isinstance(share, int) else 1, line):
                 self.weights.prefetch(steps * plan.width + (self.number * steps + step) * share + offset)
         elif dims.at_most(plan.rows.count, plan.height) != 0 and not is_skipping:
             for offset in range(0, plan.width, line):
-                self.weights.prefetch(step * plan.width + _STREAM_AHEAD + offset, is_imminent=True)
+                self.weights.prefetch(step * plan.width + _LINES_AHEAD * line + offset, is_imminent=True)

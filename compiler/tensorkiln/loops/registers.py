@@ -16,6 +16,8 @@ from tensorkiln.ir.types import BOOL, DTYPES, F32, F64, I32, I64, INDEX, DType, 
 if TYPE_CHECKING:
     from tensorkiln.loops.builder import Builder
 
+_HELD_BY_EVERY_INTEGER = frozenset(range(128))
+
 
 @cache
 def machine_dtype(dtype: DType) -> DType:
@@ -190,6 +192,8 @@ class Register:
             return self
         if dtype is BOOL:
             return self.unequal(0)
+        if source.is_integer and dtype.is_integer and self.constant in _HELD_BY_EVERY_INTEGER:
+            return self.build.constant(int(self.constant or 0), dtype, self.lanes)
         if source is INDEX:
             return self.apply("arith.index_cast", result=I64).convert(dtype)
         if dtype is INDEX:

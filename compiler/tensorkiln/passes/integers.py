@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from tensorkiln.ir import dims
-from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.ir.types import F32, INT8, INT16, INT32, UINT8, DType, TensorType
-from tensorkiln.kernels.dots import INSTRUCTIONS, Instruction
+from tensorkiln.kernels.dots import INSTRUCTIONS, WIDENED_BYTES, Instruction
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.products import Packer
 from tensorkiln.passes.rewriting import rewrite
@@ -26,6 +26,8 @@ from tensorkiln.targets.target import Target
 
 # 255 times two such weights is the most that a signed 16-bit sum holds.
 _SAFE_FROM_SATURATION = 64
+# With more rows than this, widening the weights costs more than fetching twice as many bytes.
+_FEW_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,17 @@ class _Quantised:
 
 
 def use_integer_instructions(module: Operation, context: Context) -> Operation:
-    return rewrite(module, partial(_rewrite, context.target))
+    return rewrite(module, partial(_rewrite, context.target, _extends_a_cache(module)))
 
 
-def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+def _extends_a_cache(module: Operation) -> bool:
+    """Whether an output is an input with something appended. Such a decoder mostly runs on one token at a time."""
+    body = entry_function(module).body
+    producers = (views.beneath(output)[0].producer for output in body.terminator.operands)
+    return any(x and x.name == "tk.concat" and views.beneath(x.operands[0])[0] in body.arguments for x in producers)
+
+
+def _rewrite(target: Target, is_decoder: bool, operation: Operation, operands: list[Tensor]) -> Tensor | None:
     if operation.name not in ("tk.matmul", "tk.conv"):
         return None
     (x, w), is_conv = operands, operation.name == "tk.conv"
@@ -67,7 +76,9 @@ def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Te
     if rows is None or weights is None:
         return None
     low, high = weights.range()
-    instruction = _choose(target, low, high)
+    row_count = dims.product(tensor_type(operation.result).shape[:-1])
+    has_few_rows = row_count <= _FEW_ROWS if isinstance(row_count, int) else is_decoder
+    instruction = _choose(target, low, high, has_many_rows=is_conv or not has_few_rows)
     # Integer operators may wrap, but a float product must not.
     largest = dims.product(w.shape[axis] for axis in depth_axes) * max(-low, high) * max(map(abs, rows.range()))
     if instruction is None or (rows.scale is not None and dims.less(largest, 2**31) != 1):
@@ -100,11 +111,11 @@ def _depth_axes(operation: Operation) -> Sequence[int]:
     return range(rank - 1) if operation.name == "tk.conv" else [rank - 2]
 
 
-def _choose(target: Target, low: int, high: int) -> Instruction | None:
+def _choose(target: Target, low: int, high: int, *, has_many_rows: bool) -> Instruction | None:
     for instruction in INSTRUCTIONS:
         fits = instruction.weights.lowest <= low and high <= instruction.weights.highest
         is_exact = not instruction.saturates or max(-low, high) <= _SAFE_FROM_SATURATION
-        if fits and is_exact and instruction.is_on(target):
+        if fits and is_exact and not (has_many_rows and instruction is WIDENED_BYTES) and instruction.is_on(target):
             return instruction
     return None
 

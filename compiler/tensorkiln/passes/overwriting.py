@@ -8,6 +8,7 @@ from tensorkiln.primitives import views
 from tensorkiln.primitives.elementwise import POINTWISE
 
 # Their kernels finish each element of the result once, and at that time read what the epilogue needs for it.
+# A generator whose last tile stepped back over the one before could not be listed here.
 _LEADERS = POINTWISE | {"tk.contract", "tk.conv"}
 
 

@@ -11,7 +11,6 @@ from tensorkiln.passes.context import Context
 from tensorkiln.passes.fold import is_constant
 from tensorkiln.passes.products import Packer, stored, stride_of
 from tensorkiln.passes.rewriting import rewrite
-from tensorkiln.passes.zeros import can_skip_zeros
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.primitives.tensor import emit
@@ -21,24 +20,21 @@ _FEW_ROWS = 4
 
 
 def pack(module: Operation, context: Context) -> Operation:
-    return rewrite(module, partial(_pack, context))
+    return rewrite(module, partial(_pack, Packer(context.target, seeks_zeros=context.flags.opt_level >= 2)))
 
 
-def _pack(context: Context, operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    def packer() -> Packer:
-        return Packer(context.target, skips_zeros=context.flags.opt_level >= 2 and can_skip_zeros(*operands))
-
+def _pack(packer: Packer, operation: Operation, operands: list[Tensor]) -> Tensor | None:
     if operation.name == "tk.matmul":
         a, b = operands
         rows = a.shape[-2] if b.rank > 2 else dims.product(a.shape[:-1])
         return (
             _in_place(a, b)
             if dims.at_most(rows, _FEW_ROWS) == 1 and not is_constant(b.value)
-            else packer().multiply(a, b)
+            else packer.multiply(a, b)
         )
     if operation.name == "tk.conv" and depthwise.suits(operation):
         return emit("conv", [stored(x) for x in operands], tensor_type(operation.result), **operation.attributes)
-    return packer().convolve(operation, *operands) if operation.name == "tk.conv" else None
+    return packer.convolve(operation, *operands) if operation.name == "tk.conv" else None
 
 
 def _in_place(a: Tensor, b: Tensor) -> Tensor:

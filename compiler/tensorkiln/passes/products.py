@@ -15,6 +15,7 @@ from tensorkiln.ir.types import INT32, TensorType
 from tensorkiln.kernels import tiles
 from tensorkiln.kernels.dots import Instruction
 from tensorkiln.passes.narrow_weights import narrow_panels
+from tensorkiln.passes.zeros import can_skip_zeros
 from tensorkiln.primitives import Tensor, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.functions import windows_at
@@ -54,7 +55,7 @@ class Packer:
 
     target: Target
     instruction: Instruction | None = None
-    skips_zeros: bool = False
+    seeks_zeros: bool = False
 
     @property
     def _group(self) -> int:
@@ -84,7 +85,7 @@ class Packer:
         shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)
         panels = _pad_axis(b, -1, width).at((*shape, group), source)
         if instruction is None:
-            sparse = {"skips_zeros": True} if self.skips_zeros else {}
+            sparse = {"skips_zeros": True} if self.seeks_zeros and can_skip_zeros(a, b) else {}
             return emit("contract", [a, stored(panels.reshape(shape))], result, batch_rank=batch_rank, **sparse)
         words = a.reshape((*a.shape[:-1], depth[-1] // group, group))
         return emit("contract", [words, stored(panels)], result, batch_rank=batch_rank, instruction=instruction.name)

@@ -84,7 +84,7 @@ class _Reassociation:
             later, earlier = sorted((x, y), key=lambda operand: -self._source.get(operand.value, -1))
             for product, addend in ((later, earlier), (earlier, later)):
                 if product.value in self._approximate and (factors := self._parts(product, "tk.mul")):
-                    whole = before_storing(factors[0], self._uses) if product is later else None
+                    whole = before_storing(factors[0], self._parts) if product is later else None
                     return (factors[0] if whole is None else whole).apply("fma", factors[1], addend)
         small = _beneath_broadcast(y) if name in ("tk.mul", "tk.div") and x.value in self._approximate else None
         if small is None or (small.array() is not None and not _is_ordinary(small)):

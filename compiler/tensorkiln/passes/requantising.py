@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Callable
 
-from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import F32, INT32
 from tensorkiln.passes.rewriting import known_number, operands_of
 from tensorkiln.primitives import Tensor
 
 
-def before_storing(x: Tensor, uses: Counter[Value]) -> Tensor | None:
-    """The rounded float, if `x` is that quantised and centred again, and nothing else needs the integer."""
-
-    def parts(x: Tensor, primitive: str) -> list[Tensor] | None:
-        return operands_of(x, primitive) if uses[x.value] == 1 else None
-
+def before_storing(x: Tensor, parts: Callable[[Tensor, str], list[Tensor] | None]) -> Tensor | None:
+    """The rounded float, if `x` is that quantised and centred again. `parts` opens what nothing else needs."""
     (centred,) = parts(x, "tk.cast") or [x]
     widened, *zero = parts(centred, "tk.sub") or [centred]
     narrow = parts(widened, "tk.cast") if centred.dtype is INT32 else None

@@ -7,9 +7,9 @@ import numpy as np
 from tensorkiln.ir.operations import Value
 from tensorkiln.passes.fold import contents, is_constant
 from tensorkiln.passes.rewriting import known_number
-from tensorkiln.primitives import Tensor
+from tensorkiln.primitives import Tensor, views
 
-_MAX_STEPS = 16
+_MAX_STEPS = 24
 # A zero in their first operand is, often enough, a zero in the result.
 _KEEP_ZEROS = ("tk.view", "tk.reshape", "tk.copy", "tk.pad", "tk.cast", "tk.min", "tk.concat")
 
@@ -19,7 +19,7 @@ def can_skip_zeros(a: Tensor, weights: Tensor) -> bool:
     if not (a.dtype.is_float and _is_rectified(a.value) and is_constant(weights.value)):
         return False
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(contents(weights.value).sum()))
+        return bool(np.isfinite(contents(views.beneath(weights.value)[0]).sum()))
 
 
 def _is_rectified(value: Value) -> bool:

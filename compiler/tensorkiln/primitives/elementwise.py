@@ -50,6 +50,8 @@ def _decay(x: Array) -> Any:
 def _shift(x: Register, amount: Register, shifted: Callable[[Register, Register], Register]) -> Register:
     """A shift by the width or more moves every bit out, as in NumPy. LLVM leaves it undefined."""
     last = x.dtype.bits - 1
+    if amount.constant is not None and 0 <= amount.constant <= last:
+        return shifted(x, amount) if amount.constant else x.splat(max(x.lanes, amount.lanes))
     in_range = (amount >= 0) & (amount <= last)
     step = shifted(x, in_range.select(amount, last))
     return in_range.select(step, shifted(step, x.like(1)))

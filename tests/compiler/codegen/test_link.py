@@ -102,6 +102,7 @@ def test_large_weights_lie_in_step_with_huge_pages(tmp_path, name_length):
     model.graph.input[0].name = model.graph.node[0].input[0] = name
     tensorkiln.compile(model, tmp_path / "model.so")
     assert [file.name for file in tmp_path.iterdir()] == ["model.so"]
+    assert (tmp_path / "model.so").stat().st_mode == build_scaler(tmp_path / "small.so", 2).stat().st_mode
     listing = subprocess.check_output([require("readelf"), "-SW", tmp_path / "model.so"], text=True)
     address, offset = (int(field, 16) for field in re.search(r"\.weights +PROGBITS +(\w+) (\w+)", listing).groups())
     assert address % HUGE_PAGE == offset % HUGE_PAGE == 0 and (offset == HUGE_PAGE) == (name_length == 1)

@@ -1,5 +1,7 @@
+import subprocess
 import sys
 
+import onnx
 import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs
 from tests.support.models import random_array, text_model
@@ -32,3 +34,14 @@ def test_a_fault_on_the_thread_is_a_crash_of_codegen(tmp_path, monkeypatch):
     with pytest.raises(tensorkiln.CompileError, match="ZeroDivisionError in 'codegen'") as raised:
         tensorkiln.compile(MANY_KERNELS, tmp_path / "model.so")
     assert raised.value.outcome == "crash"
+
+
+def test_a_thread_that_outlives_the_main_one_can_compile(tmp_path):
+    onnx.save(MANY_KERNELS, tmp_path / "model.onnx")
+    script = """
+import threading, tensorkiln
+tensorkiln.compile("model.onnx", "early.so")
+threading.Thread(target=lambda: threading.main_thread().join() or tensorkiln.compile("model.onnx", "late.so")).start()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "late.so").read_bytes() == (tmp_path / "early.so").read_bytes()

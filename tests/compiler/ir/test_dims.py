@@ -81,3 +81,4 @@ def test_a_remembered_answer_is_not_given_for_another_range_of_the_same_name():
     assert dims.index_symbol("i0", 4) // 4 == 0
     assert dims.index_symbol("i0", 8) // 4 != 0
     assert (dims.less(dims.index_symbol("i0", 4), 4), dims.less(dims.index_symbol("i0", 8), 4) == 1) == (1, False)
+    assert dims.maximum(True, 0) == 1 and repr(dims.maximum(1, 0)) == "1"

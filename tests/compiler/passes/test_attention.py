@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tests.support.compiling import REFERENCE, assert_outputs
+from tests.support.compiling import ONNX_RUNTIME, REFERENCE, assert_outputs, rejection_of
 from tests.support.kernels import compile_for
 from tests.support.models import random_array, text_model
 
@@ -39,3 +39,18 @@ def test_gelu_gives_a_product_no_subnormal_operands():
     )
     (y,) = compile_for(None, model).run(np.linspace(-20, 0, 400, dtype=np.float32).reshape(400, 1))
     assert y.any() and np.abs(y[y != 0]).min() > 1e-10
+
+
+@pytest.mark.parametrize(("queries", "tiled"), [(300, 1), (3, 0)])
+def test_long_grouped_queries_are_tiled(queries, tiled):
+    text = f"""(float[1, 6, {queries}, 16] q, float[1, 2, 310, 16] k, float[1, 2, 310, 16] v) => (y) {{
+        y = Attention<is_causal=1>(q, k, v) }}"""
+    model, inputs = text_model(text, opset=23), [random_array(1, 6, queries, 16), *random_array(2, 1, 2, 310, 16)]
+    compiled = compile_for(None, model)
+    assert compiled.count('"tk.tiles"') == tiled
+    assert_outputs(compiled.run(*inputs), ONNX_RUNTIME.run(model, inputs))
+
+
+def test_queries_without_a_key_head_are_refused():
+    text = "(float[1, 2, 3, 4] q, float[1, 0, 3, 4] k) => (y) { y = Attention(q, k, k) }"
+    assert "cannot share 0 key heads" in str(rejection_of(text_model(text, opset=23)))

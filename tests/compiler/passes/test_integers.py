@@ -123,3 +123,21 @@ def test_winograd_is_exact_for_repeated_weights_that_are_transformed_at_run_time
     compiled = compile_for(None, model, "--target-cpu=x86-64-v3")
     assert compiled.count('"tk.transform"') == 3
     np.testing.assert_array_equal(compiled.run(x)[0], REFERENCE.run(model, [x])[0])
+
+
+@needs_features("avx2")
+@pytest.mark.parametrize(
+    ("rows", "outputs", "stays_narrow"),
+    [(1, "y", True), (9, "y", True), (70, "y", False), ("M", "y", False), ("M", "y, cache", True)],
+)
+def test_full_range_weights_stay_bytes_where_rows_are_few(rows, outputs, stays_narrow):
+    weights = random_array(1030, 333, dtype=np.int8)
+    weights[:, 0], weights[:, 1] = 127, -128
+    text = f"""(uint8[{rows}, 1030] a, uint8[P, 1030] past) => ({outputs}) {{
+        y = MatMulInteger(a, w) cache = Concat<axis=0>(past, a) }}"""
+    compiled = compile_for(None, text_model(text, constants={"w": weights}), "--target-cpu=x86-64-v3")
+    assert ("pmovsxbw" in compiled.dumps["fuse"]) == stays_narrow
+    for count in [rows] if rows != "M" else [1, 5, 40]:
+        a = random_array(count, 1030, dtype=np.uint8)
+        a[0] = 255
+        np.testing.assert_array_equal(compiled.run(a, a)[0], a.astype(np.int32) @ weights)

@@ -1,8 +1,13 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs, build
 from tests.support.kernels import compile_for, on_every_vector_unit
 from tests.support.models import random_array, text_model
+
+import tensorkiln
 
 
 def rectified_product(rows, weights):
@@ -66,3 +71,14 @@ def test_doubles_are_skipped_too():
     compiled = compile_for(None, model)
     assert "vector.compress" in compiled.dumps["llvm"]
     assert_outputs(compiled.run(x.astype(np.float64)), [np.maximum(x, 0) @ weights], rtol=1e-12, atol=1e-12)
+
+
+def test_the_longest_lists_fit_the_stack_that_the_manual_asks_for(tmp_path):
+    tensorkiln.compile(rectified_product(252, random_array(4096, 128)), tmp_path / "model.so")
+    script = """
+import threading, numpy, tensorkiln
+threading.stack_size(320 << 10)
+model = tensorkiln.load("model.so", threads=1)
+threading.Thread(target=lambda: print(model.run([numpy.ones((252, 4096), "f")])[0].shape)).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "(252, 128)\n"

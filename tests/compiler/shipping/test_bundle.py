@@ -50,7 +50,7 @@ def test_the_manifest_describes_a_bundle_that_repeats_to_the_byte(tmp_path):
     }
     for name, entry in manifest["files"].items():
         assert entry["sha256"] == hashlib.sha256((first / name).read_bytes()).hexdigest()
-    assert manifest["memory"]["weights_bytes"] == 4
+    assert manifest["memory"]["weights_bytes"] == 64
     assert manifest["signature"]["inputs"][0]["type"]["shape"] == ["n"]
     assert run_example(first) == "out_y has 5 values: 0 0 0 0 0\n"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkiln.codegen.llvm.spelling import type_text
 from tensorkiln.codegen.llvm.writer import FunctionWriter, translates
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir.operations import Operation
@@ -34,3 +35,14 @@ def _dot(out: FunctionWriter, operation: Operation) -> None:
         pairs = out.compute(out.call(halves, f"llvm.x86.{_PMADDUBSW[lanes]}", factors))
         factors = [f"{halves} {pairs}", f"{halves} splat (i16 1)"]
     out.define(operation, f"add {total}, {out.compute(out.call(words, f'llvm.x86.{_PMADDWD[lanes]}', factors))}")
+
+
+@translates("tk.widen_bytes")
+def _widen_bytes(out: FunctionWriter, operation: Operation) -> None:
+    type = operation.result.type
+    assert isinstance(type, VectorType)
+    narrow, wide = (f"<{2 * type.shape[0]} x i{bits}>" for bits in (8, 16))
+    widened = out.compute(
+        f"sext {narrow} {out.compute(f'bitcast {out.typed(operation.operands[0])} to {narrow}')} to {wide}"
+    )
+    out.define(operation, f"bitcast {wide} {widened} to {type_text(type)}")

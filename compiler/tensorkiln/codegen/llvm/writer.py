@@ -45,6 +45,8 @@ def translate(
     # Without these LLVM splits 512-bit vectors on the CPUs whose tuning prefers narrower ones.
     bits = 8 * target.vector_bytes
     attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" "no-builtins"'
+    # A frame of many pages must not step over the guard at the end of a small stack.
+    attributes += ' "probe-stack"="inline-asm"'
     lines = [
         f'target triple = "{target.triple}"',
         *shared.declarations.values(),

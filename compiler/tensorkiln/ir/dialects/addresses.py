@@ -19,7 +19,7 @@ from tensorkiln.ir.dialects.rules import (
     wrong_type,
 )
 from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.types import BOOL, I32, I64, INDEX, MemRefType, Type, VectorType
+from tensorkiln.ir.types import BOOL, I16, I32, I64, INDEX, DType, MemRefType, Type, VectorType
 
 
 def _signature(
@@ -46,22 +46,18 @@ def _signature(
     return verify
 
 
-def _mask_lanes(operation: Operation, operands: int) -> tuple[int, ...]:
-    check_counts(operation, operands, 1)
-    mask = operation.operands[-1].type
-    if not isinstance(mask, VectorType) or mask.dtype is not BOOL or len(mask.shape) != 1:
-        raise wrong_type("the mask", "a vector of i1", mask)
-    return mask.shape
+def _of_vectors(operands: tuple[DType, ...], result: DType) -> Callable[[Operation], None]:
+    """Vectors of one length. A result of `index` is a scalar."""
 
+    def verify(operation: Operation) -> None:
+        check_counts(operation, len(operands), 1)
+        first = operation.operands[0].type
+        if not isinstance(first, VectorType) or len(first.shape) != 1:
+            raise wrong_type("the first operand", "a vector", first)
+        check_types("the operands", operation.operands, [VectorType(dtype, first.shape) for dtype in operands])
+        check_type("the result", operation.result.type, result if result is INDEX else VectorType(result, first.shape))
 
-def _verify_compress(operation: Operation) -> None:
-    type = VectorType(I32, _mask_lanes(operation, 2))
-    check_types("the vector and the result", [operation.operands[0], operation.result], [type, type])
-
-
-def _verify_count_lanes(operation: Operation) -> None:
-    _mask_lanes(operation, 1)
-    check_type("the result", operation.result.type, INDEX)
+    return verify
 
 
 # The memory from an element on, as elements of the result's type.
@@ -82,5 +78,7 @@ define("tk.assert", _signature((BOOL,), (), or_more=True, message=tuple))
 # A count of tasks, the cycles that one takes, and the arguments that follow a kernel's range of tasks and its worker.
 define("tk.launch", _signature((INDEX, INDEX), (), or_more=True, callee=SymbolRef))
 # The lanes of a vector that a mask picks, moved to its start. The other lanes hold anything.
-define("tk.compress", _verify_compress)
-define("tk.count_lanes", _verify_count_lanes)
+define("tk.compress", _of_vectors((I32, BOOL), I32))
+define("tk.count_lanes", _of_vectors((BOOL,), INDEX))
+# Extends the sign of each of the two bytes in a lane.
+define("tk.widen_bytes", _of_vectors((I16,), I32))

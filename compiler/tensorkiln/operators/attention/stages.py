@@ -15,7 +15,8 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.operators.arguments import check_rank
 from tensorkiln.primitives import Tensor, arange, concat, exp, matmul, maximum, require, sqrt, tanh, where
 
-_LONG_HEAD = 64
+# From this many queries on, storing all the scores costs more than packing the shared keys for each head.
+_LONG_HEAD = 256
 
 
 def split_heads(x: Tensor, heads: Dim | None, what: str) -> Tensor:
@@ -51,7 +52,7 @@ def _grouped_product(rows: Tensor, shared: Tensor) -> Tensor:
     Long ones stay apart, which lets their scores be computed a tile at a time.
     """
     (batch, heads, length, depth), groups = rows.shape, shared.shape[1]
-    divides = dims.less(0, groups) * dims.equal(heads % groups, 0)
+    divides = dims.less(0, groups) * dims.equal(dims.mod(heads, groups), 0)
     require(divides, "the ", heads, " query heads cannot share ", groups, " key heads equally")
     if isinstance(heads, int) and isinstance(groups, int) and heads and dims.at_most(_LONG_HEAD, length) == 1:
         repeated = shared.at(
