@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from tensorkiln.ir.operations import Operation
 from tensorkiln.passes.attention import simplify_attention
 from tensorkiln.passes.context import Context
+from tensorkiln.passes.decoding import add_single_token_forms
 from tensorkiln.passes.fold import fold
 from tensorkiln.passes.fuse import fuse
 from tensorkiln.passes.generate import generate
@@ -48,6 +49,7 @@ PASSES = (
     Pass("attention", simplify_attention, level=2),
     Pass("integers", use_integer_instructions, level=1),
     Pass("reassociate", reassociate, level=2),
+    Pass("decoding", add_single_token_forms, level=3),
     Pass("reductions", reshape_reductions, level=2),
     Pass("patches", cut_into_patches, level=3),
     Pass("winograd", use_winograd, level=2),

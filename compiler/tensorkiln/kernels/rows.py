@@ -25,6 +25,7 @@ _TASK_VECTORS = 256
 # Short rows go through each pass together, up to this many rows or elements. One row's sum across its lanes then
 # overlaps the next row's work, and they are all still in the nearest cache for the next pass.
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 8, 2048
+_LONG_RUN = 4 * _BLOCK_ROWS
 
 Symbols = dict[str, Dim]
 Totals = Mapping[Formula, Register]
@@ -84,15 +85,22 @@ class _Rows:
         )
 
     def reduce_along_lanes(self) -> Work:
-        count, fitting = self.outer.count, _BLOCK_ELEMENTS // max(typical(self.inner.count * self.extent), 1)
-        block = max(min(fitting, _BLOCK_ROWS, dims.bounds(count)[1]), 1)
+        fitting = min(_BLOCK_ELEMENTS // max(typical(self.inner.count * self.extent), 1), _BLOCK_ROWS)
+        # A block lies along one run, unless that is short, so that its rows are found without dividing.
+        is_long = bool(self.outer.runs) and typical(self.outer.extents[-1]) >= _LONG_RUN
+        run, count = self.outer.pop() if is_long else ([], self.outer.count)
+        block = max(min(fitting, dims.bounds(count)[1]), 1)
+        counts = (self.outer.count if is_long else 1, dims.ceildiv(count, block))
         saved: dict[Formula, Buffer] = {}
-        with self.kernel.tasks(dims.ceildiv(count, block)) as task:
+        with self.kernel.tasks(dims.product(counts)) as task:
+            line, piece = map(self.kernel.named, dims.unflatten_index(task, counts), counts)
+            start = self.kernel.named_axes(self.outer.at(line)) if is_long else {}
             for stage in [*self.stages, *([None] if self.row_results else [])]:
                 with self.build.loop(
-                    block if count % block == 0 else dims.minimum(count - task * block, block)
+                    block if count % block == 0 else dims.minimum(count - piece * block, block)
                 ) as loop:
-                    at = self.outer.at(task * block + loop.index)
+                    row = piece * block + loop.index
+                    at = start | (along(run, row) if is_long else self.outer.at(row))
                     totals = {reduction: cells[loop.index] for reduction, cells in saved.items()}
                     if stage is None:
                         self._finish(at, Lanes(), totals)
@@ -100,7 +108,7 @@ class _Rows:
                     for reduction, total in self._pass(stage, at, Lanes(), totals).items():
                         saved[reduction] = self.build.stack(reduction.dtype, _BLOCK_ROWS)
                         saved[reduction][loop.index] = total
-        return Work(dims.ceildiv(count, block), block * self.vector_cost * dims.ceildiv(self.extent, self.width))
+        return Work(dims.product(counts), block * self.vector_cost * dims.ceildiv(self.extent, self.width))
 
     def _finish(self, at: Symbols, lanes: Lanes, totals: Totals) -> None:
         Point(self.kernel, at, lanes, totals).store_all(self.row_results)

@@ -1,7 +1,7 @@
 """A softmax that only weights a product, as in attention, needs less care than one that is a result.
 
 Its division moves to the product, which is the smaller. Weights too small to count become zero, because subnormal
-operands slow a product a hundredfold.
+operands slow a product a hundredfold. A scale on cached keys moves to the queries.
 """
 
 from __future__ import annotations
@@ -12,11 +12,13 @@ from functools import partial
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.ir.types import F32
 from tensorkiln.passes.context import Context
-from tensorkiln.passes.rewriting import known_number, operands_of, rewrite
-from tensorkiln.primitives import Tensor, where
+from tensorkiln.passes.rewriting import known_number, operands_of, rewrite, viewed_operands
+from tensorkiln.primitives import Tensor, views, where
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.tensor import emit
+
+_SMALLEST_SCALE = 1e-3
 
 
 def simplify_attention(module: Operation, context: Context) -> Operation:
@@ -24,9 +26,29 @@ def simplify_attention(module: Operation, context: Context) -> Operation:
 
 
 def _rewrite(uses: Counter[Value], operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    if operation.name != "tk.matmul" or operands[0].dtype is not F32 or uses[operands[0].value] > 1:
+    if operation.name != "tk.matmul" or operands[0].dtype is not F32:
         return None
-    probabilities, values = operands
+    scores = _with_scale_on_queries(uses, *operands)
+    return _with_division_last(uses, operation, *operands) if scores is None else scores
+
+
+def _with_scale_on_queries(uses: Counter[Value], queries: Tensor, keys: Tensor) -> Tensor | None:
+    """Keys that were just appended to a cache have no epilogue to be scaled in, and would all be copied for it."""
+    scaled = views.beneath(keys.value)[0]
+    factors = operands_of(Tensor(scaled), "tk.mul")
+    if not factors or uses[scaled] > 1 or not operands_of(Tensor(views.beneath(factors[0].value)[0]), "tk.concat"):
+        return None
+    scale, viewed = known_number(factors[1]), viewed_operands(keys, "tk.mul")
+    if not viewed or scale is None or not _SMALLEST_SCALE <= scale <= 1:
+        return None
+    return emit("matmul", [queries * scale, viewed[0]])
+
+
+def _with_division_last(
+    uses: Counter[Value], operation: Operation, probabilities: Tensor, values: Tensor
+) -> Tensor | None:
+    if uses[probabilities.value] > 1:
+        return None
     unguarded = _beneath_guard(probabilities)
     softmax = probabilities if unguarded is None else unguarded
     if softmax.value.producer is None or (scores := _scores_of(softmax)) is None:

@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from tensorkiln.ir import dims
-from tensorkiln.ir.operations import Operation, entry_function
+from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import F32, INT8, INT16, INT32, UINT8, DType, TensorType
 from tensorkiln.kernels.dots import INSTRUCTIONS, WIDENED_BYTES, Instruction
 from tensorkiln.passes.context import Context
+from tensorkiln.passes.decoding import extends_a_cache
 from tensorkiln.passes.products import Packer
-from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.passes.rewriting import rewrite, viewed_operands
 from tensorkiln.passes.winograd import convolve_bytes
 from tensorkiln.primitives import Tensor, constant, views
 from tensorkiln.primitives.functions import compact
-from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.primitives.tensor import emit
 from tensorkiln.targets.target import Target
 
@@ -54,14 +55,7 @@ class _Quantised:
 
 
 def use_integer_instructions(module: Operation, context: Context) -> Operation:
-    return rewrite(module, partial(_rewrite, context.target, _extends_a_cache(module)))
-
-
-def _extends_a_cache(module: Operation) -> bool:
-    """Whether an output is an input with something appended. Such a decoder mostly runs on one token at a time."""
-    body = entry_function(module).body
-    producers = (views.beneath(output)[0].producer for output in body.terminator.operands)
-    return any(x and x.name == "tk.concat" and views.beneath(x.operands[0])[0] in body.arguments for x in producers)
+    return rewrite(module, partial(_rewrite, context.target, extends_a_cache(module)))
 
 
 def _rewrite(target: Target, is_decoder: bool, operation: Operation, operands: list[Tensor]) -> Tensor | None:
@@ -137,21 +131,6 @@ def _range(x: Tensor, dtype: DType) -> tuple[int, int]:
     )
 
 
-def _operands(x: Tensor, primitive: str) -> list[Tensor] | None:
-    """If `x` is a view of this primitive's result, the same view of each of its operands."""
-    source, chain = views.beneath(x.value)
-    if source.producer is None or source.producer.name != primitive:
-        return None
-    operands = source.producer.operands
-    for view in reversed(chain):
-        shape = views.shape_of(view.result)
-        operands = [
-            active_graph().emit(view.name, [x], TensorType(tensor_type(x).dtype, shape), **view.attributes)
-            for x in operands
-        ]
-    return [Tensor(operand) for operand in operands]
-
-
 def _shared_along(x: Tensor, axes: Iterable[int]) -> Tensor | None:
     """`x` without the axes along which it is only broadcast, if `axes` are among them."""
     small = compact(x)
@@ -162,8 +141,8 @@ def _match(x: Tensor, depth_axes: Iterable[int]) -> _Quantised | None:
     shared: Callable[[Tensor], Tensor | None] = partial(_shared_along, axes=list(depth_axes))
     scale = None
     if x.dtype is F32:
-        factors = _operands(x, "tk.mul")
-        widened = factors and _operands(factors[0], "tk.cast")
+        factors = viewed_operands(x, "tk.mul")
+        widened = factors and viewed_operands(factors[0], "tk.cast")
         if not factors or not widened or (scale := shared(factors[1])) is None:
             return None
         x = widened[0]
@@ -171,8 +150,8 @@ def _match(x: Tensor, depth_axes: Iterable[int]) -> _Quantised | None:
     if INT8.lowest <= low and high <= INT8.highest:
         # Small weights were widened and centred as soon as they were lowered.
         return _Quantised(x.cast(INT8), constant(0, INT32), scale)
-    terms = _operands(x, "tk.sub")
-    narrow = _operands(terms[0] if terms else x, "tk.cast")
+    terms = viewed_operands(x, "tk.sub")
+    narrow = viewed_operands(terms[0] if terms else x, "tk.cast")
     if x.dtype is not INT32 or not narrow or narrow[0].dtype not in (INT8, UINT8):
         return None
     zero = shared(terms[1]) if terms else constant(0, INT32)
@@ -182,7 +161,7 @@ def _match(x: Tensor, depth_axes: Iterable[int]) -> _Quantised | None:
 def _is_a_byte(zero: Tensor, dtype: DType) -> bool:
     """Whether a zero point is within the range of its values' type, as one that an operator gave always is."""
     source = Tensor(views.beneath(zero.value)[0])
-    narrow = _operands(source, "tk.cast")
+    narrow = viewed_operands(source, "tk.cast")
     if narrow is not None:
         return narrow[0].dtype is dtype
     low, high = _range(source, INT32)

@@ -16,7 +16,7 @@ from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.primitives.tensor import emit
 
 # Packing a matrix at run time costs about as much as multiplying this many rows by it where it lies.
-_FEW_ROWS = 4
+FEW_ROWS = 4
 
 
 def pack(module: Operation, context: Context) -> Operation:
@@ -28,9 +28,7 @@ def _pack(packer: Packer, operation: Operation, operands: list[Tensor]) -> Tenso
         a, b = operands
         rows = a.shape[-2] if b.rank > 2 else dims.product(a.shape[:-1])
         return (
-            _in_place(a, b)
-            if dims.at_most(rows, _FEW_ROWS) == 1 and not is_constant(b.value)
-            else packer.multiply(a, b)
+            _in_place(a, b) if dims.at_most(rows, FEW_ROWS) == 1 and not is_constant(b.value) else packer.multiply(a, b)
         )
     if operation.name == "tk.conv" and depthwise.suits(operation):
         return emit("conv", [stored(x) for x in operands], tensor_type(operation.result), **operation.attributes)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
-from tensorkiln.primitives import Tensor, symbols
+from tensorkiln.ir.types import TensorType
+from tensorkiln.primitives import Tensor, symbols, views
 from tensorkiln.primitives.definitions import RULES
 from tensorkiln.primitives.functions import compact
-from tensorkiln.primitives.graph import Graph, tensor_type
+from tensorkiln.primitives.graph import Graph, active_graph, tensor_type
 
 Rule = Callable[[Operation, list[Tensor]], Tensor | None]
 _EFFECTS = ("tk.require", "tk.yield", "func.return")
@@ -50,6 +51,21 @@ def operands_of(x: Tensor, *primitives: str) -> list[Tensor] | None:
     """The operands of `x`, if it is the result of one of these primitives."""
     producer = x.value.producer
     return [Tensor(operand) for operand in producer.operands] if producer and producer.name in primitives else None
+
+
+def viewed_operands(x: Tensor, primitive: str) -> list[Tensor] | None:
+    """If `x` is a view of this primitive's result, the same view of each of its operands."""
+    source, chain = views.beneath(x.value)
+    if source.producer is None or source.producer.name != primitive:
+        return None
+    operands = source.producer.operands
+    for view in reversed(chain):
+        shape = views.shape_of(view.result)
+        operands = [
+            active_graph().emit(view.name, [x], TensorType(tensor_type(x).dtype, shape), **view.attributes)
+            for x in operands
+        ]
+    return [Tensor(operand) for operand in operands]
 
 
 def known_number(x: Tensor) -> float | None:
