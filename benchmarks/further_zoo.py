@@ -130,6 +130,41 @@ def _write_smollm_step(path: Path, inputs: Inputs) -> None:
     _export_call(model, decode, path, inputs, lambda name: {2: "past"} if name.startswith("past") else {})
 
 
+def _smollm_turn(batch: int, tokens: int, past: int) -> Inputs:
+    positions = np.tile(np.arange(past, past + tokens), (batch, 1))
+    seen = {"attention_mask": np.ones((batch, past + tokens), np.int64), "position_ids": positions}
+    return zoo.token_ids(tokens, batch) | seen | _cache("past", 30, (batch, 3, past, 64))
+
+
+def _write_smollm_open(path: Path, inputs: Inputs) -> None:
+    """One graph for the prompt and for each step, as such models are published."""
+    import torch
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(_SMOLLM, dtype=torch.float32)
+    lengths = {"past": {2: "past"}, "attention": {1: "seen"}}
+
+    def decode(ids: Any, mask: Any, positions: Any, *caches: Any) -> Any:
+        cache = _read_cache(caches)
+        return model(ids, mask, positions, cache).logits, *_flatten_cache(cache)
+
+    def open_axes(name: str) -> dict[int, str]:
+        return {0: "batch", **lengths.get(name.partition("_")[0], {1: "tokens"})}
+
+    # The exporter would take a size of 1 to be fixed.
+    _export_call(model, decode, path, _smollm_turn(2, 3, 8), open_axes)
+
+
+def _photograph() -> Inputs:
+    """scikit-learn's sample "china.jpg", by danielbuechele (CC BY 2.0), normalised as for ImageNet."""
+    from sklearn.datasets import load_sample_image
+
+    rows, columns = (np.linspace(start, start + 426, 224).astype(int) for start in (0, 106))
+    pixels = load_sample_image("china.jpg")[rows][:, columns] / 255
+    normalised = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    return {"pixel_values": np.ascontiguousarray(normalised.transpose(2, 0, 1)[None], np.float32)}
+
+
 def _write_classifier(estimator: Any, path: Path, inputs: Inputs) -> None:
     from skl2onnx import to_onnx
     from sklearn.datasets import make_classification
@@ -199,8 +234,8 @@ def _quantise_gpt2(path: Path, inputs: Inputs) -> None:
     _save_with({"MatMulNBits"}, quantiser.model, path)
 
 
-def _copy_minilm(path: Path, inputs: Inputs) -> None:
-    shutil.copyfile(_source("minilm", path), path)
+def _copy(name: str, path: Path, inputs: Inputs) -> None:
+    shutil.copyfile(_source(name, path), path)
 
 
 _rows = partial(_normal, X=(1000, 32))
@@ -212,9 +247,11 @@ RECIPES = {
     "t5_encoder": Recipe(_write_t5_encoder, partial(zoo.token_ids, 40)),
     "t5_decoder": Recipe(_write_t5_decoder, _t5_step),
     "smollm_step": Recipe(_write_smollm_step, lambda: zoo.token_ids(1) | _cache("past", 30, (1, 3, 128, 64))),
+    "smollm_open": Recipe(_write_smollm_open, partial(_smollm_turn, 1, 1, 512)),
+    "resnet50_photo": Recipe(partial(_copy, "resnet50"), _photograph),
     "sklearn_pipeline": Recipe(_write_pipeline, _rows),
     "forest": Recipe(_write_forest, _rows),
-    "minilm_batch16": Recipe(_copy_minilm, partial(zoo.sentences, 16)),
+    "minilm_batch16": Recipe(partial(_copy, "minilm"), partial(zoo.sentences, 16)),
     "minilm_optimised": Recipe(_optimise_minilm, zoo.sentences),
     "distilgpt2_4bit": Recipe(_quantise_gpt2, partial(zoo.token_ids, 64)),
     "kokoro": Recipe(kokoro.write, kokoro.phonemes),
