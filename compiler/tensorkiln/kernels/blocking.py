@@ -83,7 +83,10 @@ class Blocking:
         return next((steps for steps in range(min(most, extent), most // 4, -1) if extent % steps == 0), None)
 
     def _choose_block_tiles(self) -> tuple[Dim, int]:
-        """Small weights stay cached while a few rows go by. Large ones go by once for as many rows as stay cached."""
+        """Small weights stay cached while a few rows go by. Large ones go by once for as many rows as stay cached.
+
+        Gives the tiles in a block, and a bound for that.
+        """
         # The windows of a convolution overlap, so its rows take less memory than their depth.
         shared = typical(tensor_type(self.a.tensor).bytes) // max(typical(self.batch.count * self.rows.count), 1)
         row_bytes = max(min(shared, typical(self.depth.count) * self.dtype.size), 1)
@@ -100,20 +103,13 @@ class Blocking:
 
     def _choose_stretch(self) -> int | None:
         """For skipping zeros. They are found a vector at a time, so the innermost depth must be contiguous."""
-        if (
-            self.rows.count == 0
-            or not self.depth.runs
-            or dims.stride_along(self.a.position, axis_name(self.depth.runs[-1][-1])) != 1
-        ):
+        if self.rows.count == 0 or not self.depth.runs or self.listed_steps > sparsity.MAX_LISTED_STEPS:
             return None
         stretch = self.slab or self.depth.extents[-1]
-        if (
-            not isinstance(stretch, int)
-            or stretch % self.lanes
-            or not sparsity.SHORTEST_STRETCH <= stretch <= INT16.highest
-        ):
+        is_contiguous = dims.stride_along(self.a.position, axis_name(self.depth.runs[-1][-1])) == 1
+        if not is_contiguous or not isinstance(stretch, int) or stretch % self.lanes:
             return None
-        return stretch if self.listed_steps <= sparsity.MAX_LISTED_STEPS else None
+        return stretch if sparsity.SHORTEST_STRETCH <= stretch <= INT16.highest else None
 
     @property
     def listed_steps(self) -> int:

@@ -103,9 +103,8 @@ class _Task:
             assert plan.narrow is not None
             return expansion.expand_slab(self.kernel, plan.narrow, self.panel, slab, plan.width)
         memory = self.kernel.buffers[plan.panels.tensor]
-        batch = memory.offset(
-            dims.substitute(plan.panels.position, self.batch), dots.lane_of_weights(plan.instruction, plan.dtype)
-        )
+        lane = dots.lane_of_weights(plan.instruction, plan.dtype)
+        batch = memory.offset(dims.substitute(plan.panels.position, self.batch), lane)
         return batch.offset(self.panel * plan.panel_size + slab * (plan.slab or 0) * plan.width)
 
     def _point(self, row: Dim, column: Dim, lanes: Lanes, total: Register | None = None) -> Point:

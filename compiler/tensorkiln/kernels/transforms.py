@@ -29,9 +29,8 @@ def generate(kernel: Kernel) -> Work:
     run, extent = places.pop()
     width = tiles.lanes_of(element.dtype, kernel.target)
     # The processor cannot follow as many streams of stores as there are points.
-    large = (
-        x.place for x in formulas.stores if tiles.typical(x.count * x.place.dtype.size) > kernel.target.l2_bytes // 2
-    )
+    room = kernel.target.l2_bytes // 2
+    large = (x.place for x in formulas.stores if tiles.typical(x.count * x.place.dtype.size) > room)
     scattered = list(large) if len(matrix) == len(taps) else []
 
     with kernel.tasks(places.count) as task:

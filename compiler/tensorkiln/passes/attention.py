@@ -18,6 +18,7 @@ from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.tensor import emit
 
+# Attention divides by the root of a size. A smaller scale, moved, might make the queries subnormal.
 _SMALLEST_SCALE = 1e-3
 
 
