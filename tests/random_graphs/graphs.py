@@ -73,6 +73,25 @@ def _bottleneck(d):
     _hide_intermediates(d)
 
 
+def _rectified_block(d):
+    """A residual block. Its biases silence some channels altogether, as training does."""
+    x = _image(d, d.random.choice((32, 48, 64, 96)), 1, 20)
+    inner = d.add("Relu", d.add("Add", x, d.fresh([x.shape[1], 1, 1], low=-6, high=2, constant=1)))
+    taps, stride = d.random.choice(((1, 1), (1, 2), (3, 2)))
+    shortcut = _convolve(d, inner, d.random.choice(LARGE), 1, strides=[stride] * 2)
+    deep = _convolve(d, inner, shortcut.shape[1], taps, pads=[taps // 2] * 4, strides=[stride] * 2)
+    d.add("Add", shortcut, deep, rounds=True)
+    _hide_intermediates(d)
+
+
+def _pooled_convolution(d):
+    x = d.fresh([1, d.random.choice((1, 3, 17)), *(4 * d.random.randint(16, 19) for _ in "hw")], constant=0)
+    x = d.add("Relu", _convolve(d, x, d.random.choice((33, 47)), 3, pads=[1] * 4))
+    window = [d.random.choice((2, 4)) for _ in "hw"]
+    d.add(d.random.choice(("MaxPool", "AveragePool")), x, kernel_shape=window, strides=window, rounds=True)
+    _hide_intermediates(d)
+
+
 def _long_attention(d):
     length = varying(d, lambda: d.random.randint(260, 400))
     d.values.append(d.fresh([d.random.randint(1, 3), length, d.random.choice(SMALL)], constant=0))
@@ -110,4 +129,5 @@ def _three_by_three_of_bytes(d):
 _OPENINGS = {
     **{_bare_input: 20, _three_by_threes: 1.5, _bottleneck: 1, _long_attention: 1},
     **{_quantised: 3, _three_by_three_of_bytes: 0.4, _large_three_by_three: 0.2},
+    **{_rectified_block: 2, _pooled_convolution: 0.4},
 }

@@ -25,6 +25,7 @@ def reached_by(module, has_pool):
         is_shared = tasks > 1 and tasks * cost >= _SHARED_CYCLES and "tk.on_this_thread" not in launch.attributes
         cases = {
             "all": True,
+            "zeros skipped": any(operation.name == "tk.compress" for operation in operations),
             "partial vector": is_masked,
             "partial vector on two threads": is_masked and is_shared and has_pool,
             "partial tile": len({len(loop.results) for loop in operations if _accumulates(loop)}) > 1,
@@ -36,6 +37,7 @@ def missed(reached):
     """What a run should have reached and did not. Scatter always takes one thread."""
     wanted = {(kernel, "partial vector" + " on two threads" * (kernel != "scatter")) for kernel in _KERNELS}
     wanted |= {(kernel, "partial tile") for kernel in _WITH_REGISTER_TILES}
+    wanted.add(("contraction", "zeros skipped"))
     return sorted(case for case in wanted if not reached[case])
 
 

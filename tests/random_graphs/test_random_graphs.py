@@ -4,7 +4,7 @@ from tests.random_graphs.reach import missed
 from tests.random_graphs.trial import run_trials, runnable_cpus
 
 # Later seeds that are the first to reach some kernel's hard case, as `python -m tests.random_graphs` prints them.
-_FIRST_TO_REACH = (49, 63, 86, 113)
+_FIRST_TO_REACH = (52, 66, 87, 229)
 
 
 def test_a_slice_of_random_graphs_matches_the_oracles_and_reaches_every_kernel():

@@ -13,8 +13,8 @@ from tests.support.compiling import ONNX_RUNTIME, REFERENCE, assert_matches_orac
 from tests.support.models import node_model, random_array
 
 import tensorkiln
+from tensorkiln.codegen.objects import Objects
 from tensorkiln.diagnostics.rendering import render_text
-from tensorkiln.driver import compilation
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.children import Death, Stage, announce, map_in_children
 from tensorkiln.triage.comparison import compare
@@ -81,10 +81,10 @@ def _threads():
 def _compile(model, flags):
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(compilation, "translate", wraps=compilation.translate) as spy,
+        mock.patch.object(Objects, "offer_rest", autospec=True, side_effect=Objects.offer_rest) as spy,
     ):
         tensorkiln.compile(model, Path(folder, "model.so"), flags=flags)
-        return tensorkiln.load(Path(folder, "model.so"), threads=2), spy.call_args.args[0]
+        return tensorkiln.load(Path(folder, "model.so"), threads=2), spy.call_args.args[1]
 
 
 def _mismatches(compiled, inputs, outputs):
