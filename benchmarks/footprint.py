@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -46,13 +45,14 @@ def _load_and_memory(program: str, model: Path, inputs: Path) -> list[str]:
 
 def _share_of_peak(source: Path, library: Path, feeds: dict[str, np.typing.NDArray[np.generic]]) -> float:
     tensorkiln.compile(source, library, ["--profile"])
-    model, shares = tensorkiln.load(library, 1), []
+    model, seconds, peaks = tensorkiln.load(library, 1), [], []
     model.run(feeds)
     operations = sum(kernel.operations for kernel in model.profile())
-    for _ in range(3):
-        seconds = min(alternate({"run": partial(model.run, feeds)}, 1)["run"])
-        shares.append(operations / seconds / measure_limits(1).operations)
-    return statistics.median(shares)
+    # The peak is that of the machine's best moment, so the model gets as many chances.
+    for _ in range(4):
+        seconds += alternate({"run": partial(model.run, feeds)}, 3)["run"]
+        peaks.append(measure_limits(1).operations)
+    return operations / min(seconds) / max(peaks)
 
 
 def _against_static(source: Path, library: Path, feeds: dict[str, np.typing.NDArray[np.generic]]) -> float:

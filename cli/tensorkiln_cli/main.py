@@ -49,6 +49,9 @@ def main() -> None:
         sys.exit(EXIT_INTERRUPTED)
     except Exception as error:
         sys.exit(_explain(error))
+    finally:
+        # Python would look through everything once more as it exits.
+        gc.freeze()
 
 
 def build_app(wanted: list[str]) -> typer.Typer:

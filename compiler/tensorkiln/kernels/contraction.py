@@ -25,6 +25,8 @@ from tensorkiln.primitives.graph import tensor_type
 
 # An epilogue of more instructions than this runs in a loop of its own, rather than once for each accumulator.
 _INLINE_EPILOGUE = 12
+# Fewer rows than this take as long, since their weights come no faster from the second-level cache.
+_ROWS_TO_HIDE_LOADS = 4
 
 
 def generate(kernel: Kernel) -> Work:
@@ -41,7 +43,8 @@ def generate(kernel: Kernel) -> Work:
             with kernel.build.when(kernel.is_first_task(number) | kernel.build.index(panel).equal(0)):
                 task.list_steps(lists)
         task.write()
-    vectors = dims.minimum(plan.block_tiles * plan.height, plan.rows.count) * (plan.width // plan.lanes)
+    rows = dims.maximum(dims.minimum(plan.block_tiles * plan.height, plan.rows.count), _ROWS_TO_HIDE_LOADS)
+    vectors = rows * (plan.width // plan.lanes)
     return Work(dims.product(counts), vectors * (plan.depth.count + kernel.formulas.cost) // 2)
 
 

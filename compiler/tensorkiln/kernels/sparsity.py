@@ -13,7 +13,7 @@ from functools import reduce
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import DTYPES, INDEX, INT16, INT32
 from tensorkiln.loops.builder import Builder
-from tensorkiln.loops.memory import Buffer, Variable
+from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 
 Sums = list[Register]
@@ -34,13 +34,16 @@ class StepLists:
 
     steps: Buffer
     counts: Buffer
-    unseen: Variable
+    unseen: Buffer
     stretch: int
     first: Dim = 0
 
     @staticmethod
     def reserve(build: Builder, steps: int, stretch: int) -> StepLists:
-        return StepLists(build.stack(INT16, steps), build.stack(INT16, steps // stretch), build.variable(0), stretch)
+        # Not a `Variable`, for which LLVM would run a further pass over every kernel.
+        counts = build.stack(INT16, steps // stretch + 1)
+        counts[0] = 0
+        return StepLists(build.stack(INT16, steps), counts.offset(1), counts, stretch)
 
     def after(self, stretches: Dim) -> StepLists:
         return replace(self, first=self.first + stretches)
@@ -48,10 +51,10 @@ class StepLists:
     def fill(self, source: Buffer, rows: Sequence[Dim], lanes: int) -> None:
         """Lists the first stretch, which starts at the positions `rows`."""
         self.counts[self.first] = self.stretch
-        self.unseen.value -= 1
-        with source.build.when(self.unseen.value < 0):
+        self.unseen[0] -= 1
+        with source.build.when(self.unseen[0] < 0):
             self._list(source, rows, lanes)
-            self.unseen.value = self.is_nearly_full().convert(INDEX) * _UNSEEN
+            self.unseen[0] = self.is_nearly_full().convert(INT16) * _UNSEEN
 
     def _list(self, source: Buffer, rows: Sequence[Dim], lanes: int) -> None:
         """Step 0 is listed if no other is."""

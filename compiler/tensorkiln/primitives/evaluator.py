@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from tensorkiln.primitives.definitions import axis_name
 from tensorkiln.primitives.elementwise import COMBINERS, ELEMENTWISE, REDUCERS
 
 _EVALUATORS: dict[str, Callable[..., Any]] = {name: row.evaluate for name, row in ELEMENTWISE.items()}
-_EVALUATORS.update({"tk.select": np.where, "tk.copy": np.array})
+_EVALUATORS.update({"tk.select": np.where, "tk.copy": partial(np.array, order="C")})
 _TAKES_RESULT: set[str] = set()
 
 

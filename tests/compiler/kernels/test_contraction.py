@@ -1,4 +1,5 @@
 import numpy as np
+import psutil
 import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs
 from tests.support.kernels import compile_for, on_every_vector_unit
@@ -69,3 +70,10 @@ def test_results_do_not_depend_on_the_number_of_threads():
     model, x = text_model(text, constants={"w": random_array(200, 500)}), random_array(300, 200)
     one, three = (compile_for(None, model, threads=threads).run(x)[0] for threads in (1, 3))
     np.testing.assert_array_equal(one, three)
+
+
+def test_one_row_by_a_megabyte_of_weights_is_shared_between_threads():
+    model = text_model("(float[1, 256] x) => (y) { y = MatMul(x, w) }", constants={"w": random_array(256, 1024)})
+    compiled, before = compile_for(None, model), {thread.id for thread in psutil.Process().threads()}
+    compiled.run(random_array(1, 256))
+    assert {thread.id for thread in psutil.Process().threads()} - before
