@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import BF16, STRING, Kind, dtype_of
-from tensorkiln.triage.values import Datum, describe
+from tensorkiln.triage.values import IGNORED, Datum, describe
 
 MismatchKind = Literal["type", "shape", "nan", "value"]
 
@@ -24,6 +24,7 @@ class Tolerance(BaseModel):
     """An element may be off by `atol + rtol * |expected| + of_largest * max|expected|`. Integers are exact.
 
     With `cosine`, floats and 8-bit integers that miss this still pass if the whole outputs are that similar.
+    A type's threshold is all that an element of that type may be off by, in place of the rest.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -32,6 +33,10 @@ class Tolerance(BaseModel):
     atol: float = Field(default=1e-5, ge=0)
     of_largest: float = Field(default=0, ge=0)
     cosine: float | None = Field(default=None, gt=0, le=1)
+    f16_threshold: float | None = Field(default=None, ge=0)
+    bf16_threshold: float | None = Field(default=None, ge=0)
+    f32_threshold: float | None = Field(default=None, ge=0)
+    f64_threshold: float | None = Field(default=None, ge=0)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class OutputCheck:
     error: float = 0.0
     largest: float = 0.0
     cosine: float | None = None
+    is_telling: bool = True
 
 
 def compare_outputs(
@@ -55,6 +61,8 @@ def compare_outputs(
 
 
 def compare(name: str, actual: Datum, expected: Datum, tolerance: Tolerance) -> OutputCheck:
+    if expected is IGNORED:
+        return OutputCheck(name, message="ignored", is_telling=False)
     if isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
         checks = [compare(name, one, other, tolerance) for one, other in zip(actual, expected, strict=True)]
         for position, check in enumerate(checks):
@@ -97,6 +105,8 @@ def _compare_arrays(name: str, actual: Array, expected: Array, tolerance: Tolera
         if unlike.any():
             return _describe_wrong(check, "nan", unlike, actual, expected)
         is_exact = dtype.is_integer or dtype.kind is Kind.BOOL
+        if (threshold := getattr(tolerance, f"{dtype}_threshold", None)) is not None:
+            return _describe_wrong(check, "value", errors > threshold, actual, expected, errors)
         may_be_similar = not is_exact or dtype.bits == 8
         if tolerance.cosine and may_be_similar and cosine is not None and cosine >= tolerance.cosine:
             return check

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.archives import path_within
 from tensorkiln.ir.operations import Operation, entry_function
-from tensorkiln.ir.types import Type, UnknownType
+from tensorkiln.ir.types import DType, Type, UnknownType
 from tensorkiln.triage.values import DataError, Datum, parse_value, read_file
 
 _IO_FLAGS = "run_module_io_flags.txt"
@@ -44,11 +44,16 @@ class Interface:
 
 @dataclass(frozen=True)
 class DataSet:
-    """`outputs` is None where only inputs are given, and an oracle has to say what is right."""
+    """`outputs` is None where only inputs are given, and an oracle has to say what is right.
+
+    An output that is `values.IGNORED` is not checked. `thresholds` are IREE's: how far an element of an output of that
+    type (F16, BF16, F32 or F64) may be off, absolutely.
+    """
 
     name: str
     inputs: list[Datum]
     outputs: list[Datum] | None
+    thresholds: Mapping[DType, float] = field(default_factory=dict)
 
 
 def has_data(folder: Path) -> bool:

@@ -130,6 +130,9 @@ class _Check:
         self._subject, self._data = subject, data
         self._names = Interface.of(subject.module).output_names
         self._tolerance = choose_tolerance(subject.module, subject.flags, stated, is_recorded=data.outputs is not None)
+        if stated is None and subject.flags.validate_atol is None and subject.flags.validate_rtol is None:
+            thresholds = {f"{dtype}_threshold": threshold for dtype, threshold in data.thresholds.items()}
+            self._tolerance = self._tolerance.model_copy(update=thresholds)
         self._ours: list[Datum] | RunError
         try:
             self._ours = run(as_compiled(data.inputs, subject.flags))
@@ -194,6 +197,8 @@ class _Check:
             for position, check in enumerate(checks)
             if check.kind
         )
+        if not any(check.is_telling for check in checks):
+            return _undecided("inconclusive", "not-validated", f"{source} ignores every output", self._subject)
         if not diagnostics:
             return Validation("matched", Outcome.OK, source, tuple(checks))
         return Validation("mismatch", Outcome.MISMATCH, source, tuple(checks), diagnostics, evidence=evidence)

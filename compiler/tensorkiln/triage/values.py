@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import shlex
+from enum import Enum
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -38,6 +39,15 @@ _DTYPE_NAMES = {
     "string": STRING,
 }
 _MAX_FILLED_BYTES = 4 << 30
+
+
+class Ignored(Enum):
+    """Stands for an expected output that is not to be checked. It is an enumeration so that it survives pickling."""
+
+    IGNORED = "(ignored)"
+
+
+IGNORED = Ignored.IGNORED
 
 
 class DataError(ValueError):

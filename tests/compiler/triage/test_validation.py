@@ -11,10 +11,13 @@ import tensorkiln
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags, parse_flags
+from tensorkiln.ir.types import F16, F32
 from tensorkiln.triage import validation
+from tensorkiln.triage.datasets import DataSet
 from tensorkiln.triage.oracles import ONNX_RUNTIME, REFERENCE
 from tensorkiln.triage.seeding import seeded_inputs
 from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.values import IGNORED
 
 EMBEDDING = text_model(
     """(int64[batch, length] ids, int64[batch, length] attention_mask, float[batch, 1, 1] scale) => (y) {
@@ -105,3 +108,20 @@ def test_without_qemu_a_foreign_library_is_reported_as_not_run(validate, monkeyp
     result = validate(NEGATE, "--target-triple=aarch64-linux-gnu")
     assert (result.status, result.outcome) == ("not-run", Outcome.OK)
     assert "qemu-aarch64" in result.diagnostics[0].message
+
+
+@pytest.mark.parametrize(
+    ("error", "thresholds", "status"),
+    [(5e-4, {F32: 1e-6}, "mismatch"), (0.1, {F32: 0.2}, "matched"), (0.1, {F16: 0.2}, "mismatch")],
+)
+def test_a_threshold_holds_for_outputs_of_its_type(validate, error, thresholds, status):
+    x = np.float32([1, 20, 300])
+    assert validate(NEGATE, data=DataSet("data", [x], [np.float32(error) - x], thresholds)).status == status
+
+
+@pytest.mark.parametrize(
+    ("outputs", "status"), [([IGNORED, X], "matched"), ([IGNORED, -X], "mismatch"), ([IGNORED] * 2, "inconclusive")]
+)
+def test_ignored_outputs_are_not_checked_and_alone_match_nothing(validate, outputs, status):
+    model = "(float[3] x) => (y, z) { y = Neg(x) z = Identity(x) }"
+    assert validate(model, data=DataSet("data", [X], outputs)).status == status
