@@ -29,7 +29,7 @@ openapi: .venv/installed-product
 # Pins what pyproject.toml asks for. `make lock ARGS=--upgrade` also moves to the newest versions.
 lock: | $(BIN)/uv
 	$(PIN) $(ARGS) pyproject.toml --all-extras --group dev -o requirements/dev.txt
-	$(PIN) $(ARGS) pyproject.toml -c requirements/dev.txt -o requirements/product.txt
+	$(PIN) $(ARGS) pyproject.toml --all-extras -c requirements/dev.txt -o requirements/product.txt
 	$(PIN) $(ARGS) --group benchmark -c requirements/dev.txt -o requirements/benchmark.txt
 
 $(BIN)/uv:
