@@ -110,7 +110,9 @@ class Client:
         self._ask("POST", f"/v1/jobs/{job['id']}/cancel")
 
     def read_text(self, file: Mapping[str, Any]) -> str:
-        return self._persist(lambda: self._http.get(file["url"]).text)
+        response = self._persist(lambda: self._http.get(file["url"]))
+        _check_arrival(file, hashlib.sha256(response.content).hexdigest())
+        return response.text
 
     def download(self, file: Mapping[str, Any], path: Path) -> None:
         """Replaces `path` whole, so that a process that has the old file loaded is not disturbed."""
@@ -123,10 +125,7 @@ class Client:
                     output.write(chunk)
                     digest.update(chunk)
                     self._on_progress(f"MiB of {path.name}", output.tell() >> 20, file["size"] >> 20)
-            if digest.hexdigest() != file["sha256"]:
-                raise UnreachableError(
-                    f"{file['name']} arrived damaged: its SHA-256 is not the one that the job states"
-                )
+            _check_arrival(file, digest.hexdigest())
 
         try:
             self._persist(fetch)
@@ -191,6 +190,11 @@ class Client:
                 waited += pause
             except json.JSONDecodeError:
                 raise UnreachableError(f"{self._server} does not answer as a Tensorkiln service does") from None
+
+
+def _check_arrival(file: Mapping[str, Any], sha256: str) -> None:
+    if sha256 != file["sha256"]:
+        raise UnreachableError(f"{file['name']} arrived damaged: its SHA-256 is not the one that the job states")
 
 
 def _hash_of(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Sending a blob, whole or in part. Its hash is its ETag."""
+"""Sending a blob, whole or in part, once it has been checked. Its hash is its ETag."""
 
 from __future__ import annotations
 
@@ -38,8 +38,12 @@ def send_blob(
         headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{content.size}"
     if filename is not None:
         headers["Content-Disposition"] = f'attachment; filename="{filename}"'
-    body = () if request.method == "HEAD" else blobs.read(project, content.sha256, span)
-    return StreamingResponse(body, 206 if span else 200, headers, media_type)
+    if request.method == "HEAD":
+        blobs.verify(project, content.sha256)
+        return StreamingResponse((), 200, headers, media_type)
+    return StreamingResponse(
+        blobs.read(project, content.sha256, span, filename), 206 if span else 200, headers, media_type
+    )
 
 
 def _wanted_span(request: Request, etag: str, size: int) -> range | None:

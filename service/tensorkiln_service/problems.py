@@ -27,6 +27,7 @@ EXPLAINED = (refusals.RefusalError, HTTPException, RequestValidationError, Clien
 _STATUSES = {
     refusals.BadRequestError: 400,
     refusals.NotFoundError: 404,
+    refusals.DamagedBlobError: 500,
     refusals.ConflictError: 409,
     refusals.QueueFullError: 429,
     refusals.DiskFullError: 507,

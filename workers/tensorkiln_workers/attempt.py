@@ -17,7 +17,7 @@ from tensorkiln_workers.jobs.loans import lend_library
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.kinds.kind import JobFolder
 from tensorkiln_workers.records import Progress, Result
-from tensorkiln_workers.refusals import DiskFullError, NotFoundError
+from tensorkiln_workers.refusals import BadBlobError, DamagedBlobError, DiskFullError, NotFoundError
 from tensorkiln_workers.sandbox.failures import Failures
 from tensorkiln_workers.sandbox.launcher import Launcher
 from tensorkiln_workers.sandbox.messages import Limits, Order
@@ -47,6 +47,8 @@ class Attempt:
                 folder = JobFolder(Path(root))
                 result = Supervisor(self._prepare(folder), self._announce, on_tick).run(launcher)
                 return Ending.of(result, compiler_build(), self._store_outputs(result, folder))
+        except DamagedBlobError as error:
+            result = Result.failure(Outcome.CRASH, "blob-damaged", str(error), self.job.name)
         except NotFoundError as error:
             result = Result.failure(Outcome.CRASH, "blob-lost", str(error), self.job.name)
         except (DiskFullError, OSError) as error:
@@ -61,10 +63,20 @@ class Attempt:
         kind.prepare(kind.request_type.model_validate(job.request))
         folder.outputs.mkdir()
         folder.temporary.mkdir()
-        for file in job.files_in(FileRole.INPUT):
-            self._deployment.blobs.download(job.project, file.sha256, folder.inputs / file.name)
+        self._fetch_inputs(folder)
         lend_library(self._deployment, job, folder)
         return Order(kind=job.kind, request=job.request, name=job.name, folder=folder.root, limits=self._limits)
+
+    def _fetch_inputs(self, folder: JobFolder) -> None:
+        """Goes on past a bad one, so that a single new submission is asked for all of them."""
+        faults = []
+        for file in self.job.files_in(FileRole.INPUT):
+            try:
+                self._deployment.blobs.download(self.job.project, file.sha256, folder.inputs / file.name, file.name)
+            except BadBlobError as error:
+                faults.append(error)
+        if faults:
+            raise faults[0]
 
     def _announce(self, steps: Sequence[Progress]) -> None:
         news = [step.model_dump() for step in steps]

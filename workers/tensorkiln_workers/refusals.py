@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+_REMEDY = "submit the job again with its files, which restores it"
+
 
 class RefusalError(Exception):
     pass
@@ -13,6 +15,20 @@ class BadRequestError(RefusalError):
 
 class NotFoundError(RefusalError):
     pass
+
+
+class BadBlobError(RefusalError):
+    """The blob store cannot give a file as it was stored. The next upload of its content restores it."""
+
+
+class LostBlobError(BadBlobError, NotFoundError):
+    def __init__(self, sha256: str, name: str | None) -> None:
+        super().__init__(f"the blob store has lost {_describe_blob(sha256, name)}; {_REMEDY}")
+
+
+class DamagedBlobError(BadBlobError):
+    def __init__(self, sha256: str, name: str | None) -> None:
+        super().__init__(f"{_describe_blob(sha256, name)} is damaged in the blob store: its SHA-256 differs; {_REMEDY}")
 
 
 class ConflictError(RefusalError):
@@ -30,3 +46,7 @@ class UnavailableError(RefusalError):
 class DiskFullError(UnavailableError):
     def __init__(self) -> None:
         super().__init__("the service's disk is full; nothing was stored, and what it held before is intact")
+
+
+def _describe_blob(sha256: str, name: str | None) -> str:
+    return f"the file {name!r}" if name else f"the file {sha256}"

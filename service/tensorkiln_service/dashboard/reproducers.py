@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.triage.measurements import Blame
 from tensorkiln_service.schemas import Job
+from tensorkiln_workers.refusals import BadBlobError
 from tensorkiln_workers.store.blobs import BlobStore
 from tensorkiln_workers.store.run_tables import Group, Run
 
@@ -27,7 +28,10 @@ class ReducedText:
 def read_reduced(reduction: Job | None, blobs: BlobStore, project: str) -> ReducedText | None:
     for file in reduction.artifacts if reduction and reduction.reproducer else ():
         if file.name == "model.mlir":
-            start = b"".join(blobs.read(project, file.sha256, range(min(file.size, _MAX_TEXT_BYTES))))
+            try:
+                start = b"".join(blobs.read(project, file.sha256, range(_MAX_TEXT_BYTES), file.name))
+            except BadBlobError:
+                return None  # The rest of the page is still of use, and the file's link says what is wrong.
             return ReducedText(start.decode(errors="replace").rstrip(), file.size <= _MAX_TEXT_BYTES)
     return None
 

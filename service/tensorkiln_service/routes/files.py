@@ -13,7 +13,7 @@ from tensorkiln_service.downloads import BINARY, TEXT, download_responses, send_
 from tensorkiln_service.parameters import Deployed, JobId, Sha256
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.jobs.queries import find_file
-from tensorkiln_workers.refusals import BadRequestError
+from tensorkiln_workers.refusals import BadRequestError, DamagedBlobError, NotFoundError
 from tensorkiln_workers.store.blobs import Content
 from tensorkiln_workers.store.tables import FileRole
 from tensorkiln_workers.texts import Sha256Text
@@ -44,6 +44,14 @@ def get_dump(job_id: JobId, name: str, request: Request, project: Reader, deploy
 
 
 @router.head("/v1/blobs/{sha256}", include_in_schema=False)
+def find_blob(sha256: Sha256, request: Request, project: Reader, deployment: Deployed) -> Response:
+    try:
+        return get_blob(sha256, request, project, deployment)
+    except DamagedBlobError as error:
+        # So that a client which asks before it uploads sends the file again.
+        raise NotFoundError(str(error)) from error
+
+
 @router.get("/v1/blobs/{sha256}", responses=download_responses(BINARY))
 def get_blob(sha256: Sha256, request: Request, project: Reader, deployment: Deployed) -> Response:
     """Any file of the project, by its hash. HEAD tells whether the service has it."""

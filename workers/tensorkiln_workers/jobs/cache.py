@@ -19,7 +19,7 @@ _NEVER_CACHED = (Outcome.LIMIT, Outcome.CRASH)
 def reusable_jobs(project: str) -> Select[Job]:
     """Newest first."""
     ours = select(Job).filter_by(project=project, state=JobState.DONE, build=compiler_build(), reported=False)
-    return ours.where(Job.outcome.not_in(_NEVER_CACHED)).order_by(Job.id.desc())
+    return ours.where(Job.outcome.not_in(_NEVER_CACHED), Job.has_its_outputs()).order_by(Job.id.desc())
 
 
 def answer_from_cache(session: Session, job: Job) -> None:

@@ -6,7 +6,7 @@ from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.jobs.cache import reusable_jobs
 from tensorkiln_workers.kinds.kind import JobFolder
 from tensorkiln_workers.records import Result
-from tensorkiln_workers.refusals import NotFoundError
+from tensorkiln_workers.refusals import BadBlobError
 from tensorkiln_workers.store.tables import FileRole, Job
 
 
@@ -23,6 +23,6 @@ def lend_library(deployment: Deployment, job: Job, folder: JobFolder) -> None:
     try:
         for file in files:
             deployment.blobs.download(job.project, file.sha256, folder.outputs / file.name)
-    except NotFoundError:
+    except BadBlobError:
         return  # The lender has gone since, and the job compiles for itself.
     folder.loan.write_text(result.model_dump_json(), encoding="utf-8")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -13,12 +14,12 @@ from sqlalchemy.orm import Session
 
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
-from tensorkiln_workers.jobs.cache import answer_from_cache
+from tensorkiln_workers.jobs.cache import answer_from_cache, reusable_jobs
 from tensorkiln_workers.jobs.inputs import InputFile, is_test_data
 from tensorkiln_workers.jobs.queries import WHOLE_JOB
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.records import Request
-from tensorkiln_workers.refusals import ConflictError, QueueFullError
+from tensorkiln_workers.refusals import BadBlobError, ConflictError, QueueFullError
 from tensorkiln_workers.settings import Settings
 from tensorkiln_workers.store.blobs import stored_sizes
 from tensorkiln_workers.store.tables import FileRole, Job, JobFile, JobState, Label, new_id
@@ -73,6 +74,8 @@ class Submission:
 
 
 def submit(deployment: Deployment, project: str, submission: Submission) -> Job:
+    if submission.use_cache:
+        _check_cached_outputs(deployment, project, submission.cache_key)
     with deployment.database.writing(project) as session:
         job = _find_repeat(session, project, submission)
         if job is not None:
@@ -130,6 +133,16 @@ def check_queue_depth(session: Session, project: str, limit: int, coming: int = 
     queued = select(func.count()).select_from(Job).filter_by(state=JobState.QUEUED, project=project)
     if session.scalars(queued).one() + coming > limit:
         raise QueueFullError(f"a project may have {limit} jobs queued (TENSORKILN_MAX_QUEUED_JOBS)")
+
+
+def _check_cached_outputs(deployment: Deployment, project: str, cache_key: str) -> None:
+    """The cache passes over a result with a file that fails. Reading takes time, so the project is not locked yet."""
+    with deployment.database.reading() as session:
+        source = session.scalar(reusable_jobs(project).filter_by(cache_key=cache_key).limit(1))
+        hashes = {file.sha256 for file in source.files if file.role != FileRole.INPUT} if source else set()
+    for sha256 in hashes:
+        with suppress(BadBlobError):
+            deployment.blobs.verify(project, sha256)
 
 
 def _find_repeat(session: Session, project: str, submission: Submission) -> Job | None:

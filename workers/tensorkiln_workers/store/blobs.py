@@ -1,10 +1,15 @@
-"""Content-addressed files in a folder or a bucket. Each project has its own, so none learns what another holds."""
+"""Content-addressed files in a folder or a bucket. Each project has its own, so none learns what another holds.
+
+Every fetch checks the hash. A blob that fails counts as not stored, until an upload or a job writes it again.
+"""
 
 from __future__ import annotations
 
 import errno
 import hashlib
+import logging
 import os
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -17,12 +22,23 @@ from obstore.store import LocalStore, S3Store
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from tensorkiln_workers.refusals import DiskFullError, NotFoundError, UnavailableError
+from tensorkiln_workers.refusals import (
+    BadBlobError,
+    DamagedBlobError,
+    DiskFullError,
+    LostBlobError,
+    NotFoundError,
+    UnavailableError,
+)
 from tensorkiln_workers.settings import Settings
 from tensorkiln_workers.store.database import Database, in_batches
 from tensorkiln_workers.store.tables import Blob, now
 
+log = logging.getLogger(__name__)
+
 _READ_CHUNK_BYTES = 2**20
+# Up to this much waits in memory while its blob is checked. More is fetched a second time.
+_HELD_BYTES = 2**23
 # Each part in flight holds 5 MB.
 _PARTS_IN_FLIGHT = 2
 _REMOVALS_PER_TRANSACTION = 100
@@ -46,13 +62,14 @@ class BlobStore:
         self._objects = _open_objects(settings)
 
     def put(self, project: str, files: Sequence[Path | BinaryIO]) -> list[Content]:
-        """Stores the files. A row must come to name each within the grace period, or it is collected."""
+        """Stores the files, over any damaged copy. A row must come to name each within the grace period, or it is collected."""
         contents = [Content.of(file) for file in files]
         if not contents:
             return []
         with self._database.writing(project) as session:
             stored = {blob.sha256 for blob in _reserve(session, project, contents) if blob.stored}
-        absent = {content: file for content, file in zip(contents, files, strict=True) if content.sha256 not in stored}
+        whole = {sha256 for sha256 in stored if self.is_whole(project, sha256)}
+        absent = {content: file for content, file in zip(contents, files, strict=True) if content.sha256 not in whole}
         for content, file in absent.items():
             self._write(_key(project, content.sha256), file)
         if absent:
@@ -73,22 +90,31 @@ class BlobStore:
             stored = {found for batch in batches for found in session.scalars(touch.where(Blob.sha256.in_(batch)))}
         return [sha256 for sha256 in dict.fromkeys(hashes) if sha256 not in stored]
 
-    def read(self, project: str, sha256: str, span: range | None = None) -> Iterator[bytes]:
-        """Opens the blob at once, so that a failure comes before the first byte is sent."""
-        with _explained_failures():
-            key = _key(project, sha256)
-            opened = self._objects.get(key, options={"range": (span.start, span.stop)} if span else None)
+    def read(self, project: str, sha256: str, span: range | None = None, name: str | None = None) -> Iterator[bytes]:
+        """Checks the whole blob at once, so that a failure comes before the first byte. `name` is for its message."""
+        held: list[bytes] = []
+        size = 0
+        for piece in self._fetch(project, sha256, span, name):
+            size += len(piece)
+            if size <= _HELD_BYTES:
+                held.append(piece)
+        return iter(held) if size <= _HELD_BYTES else self._fetch(project, sha256, span, name)
 
-        def chunks() -> Iterator[bytes]:
-            with _explained_failures():
-                yield from map(bytes, opened.stream(_READ_CHUNK_BYTES))
-
-        return chunks()
-
-    def download(self, project: str, sha256: str, path: Path) -> None:
+    def download(self, project: str, sha256: str, path: Path, name: str | None = None) -> None:
+        """After a failure, `path` holds nothing of use."""
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
-            file.writelines(self.read(project, sha256))
+            file.writelines(self._fetch(project, sha256, None, name))
+
+    def verify(self, project: str, sha256: str, name: str | None = None) -> None:
+        deque(self._fetch(project, sha256, None, name), maxlen=0)
+
+    def is_whole(self, project: str, sha256: str) -> bool:
+        try:
+            self.verify(project, sha256)
+        except BadBlobError:
+            return False
+        return True
 
     def check(self) -> None:
         with _explained_failures():
@@ -114,6 +140,32 @@ class BlobStore:
                 if len(blobs) < _REMOVALS_PER_TRANSACTION:
                     break
 
+    def _fetch(self, project: str, sha256: str, span: range | None, name: str | None) -> Iterator[bytes]:
+        """Holds the last piece back until the hash is known, so that nobody gets all of a damaged file."""
+        digest, position, last = hashlib.sha256(), 0, b""
+        with _explained_failures():
+            try:
+                for chunk in map(bytes, self._objects.get(_key(project, sha256)).stream(_READ_CHUNK_BYTES)):
+                    digest.update(chunk)
+                    piece = chunk[max(span.start - position, 0) : max(span.stop - position, 0)] if span else chunk
+                    position += len(chunk)
+                    if piece:
+                        yield last
+                        last = piece
+            except FileNotFoundError as error:
+                self._strike_off(project, sha256, "lost")
+                raise LostBlobError(sha256, name) from error
+        if digest.hexdigest() != sha256:
+            self._strike_off(project, sha256, "damaged")
+            raise DamagedBlobError(sha256, name)
+        yield last
+
+    def _strike_off(self, project: str, sha256: str, fault: str) -> None:
+        """Clients are then asked to send it, and the cache passes over the jobs that made it."""
+        log.error("a blob is %s", fault, extra={"project": project, "sha256": sha256})
+        with self._database.writing(project) as session:
+            session.execute(update(Blob).filter_by(project=project, sha256=sha256).values(stored=False))
+
     def _write(self, key: str, source: Path | BinaryIO) -> None:
         with _opened(source) as file, _explained_failures():
             self._objects.put(key, file, max_concurrency=_PARTS_IN_FLIGHT)
@@ -129,7 +181,8 @@ class BlobStore:
 
 
 def stored_sizes(session: Session, project: str, hashes: Collection[str]) -> dict[str, int]:
-    stored = select(Blob.sha256, Blob.size).filter_by(project=project, stored=True)
+    """A blob that failed a check counts while a job names it: the next fetch finds it restored, or says why not."""
+    stored = select(Blob.sha256, Blob.size).filter_by(project=project).where(Blob.stored | ~Blob.is_unreferenced())
     batches = in_batches(set(hashes))
     sizes = {
         sha256: size for batch in batches for sha256, size in session.execute(stored.where(Blob.sha256.in_(batch)))
@@ -184,5 +237,5 @@ def _explained_failures() -> Iterator[None]:
         if os.strerror(errno.ENOSPC) in str(error):
             raise DiskFullError from error
         if isinstance(error, FileNotFoundError):
-            raise NotFoundError("the blob store has lost a file that the database lists") from error
+            raise NotFoundError("the blob store has lost its folder or its bucket") from error
         raise UnavailableError("the blob store cannot be reached") from error

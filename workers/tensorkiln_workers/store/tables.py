@@ -121,7 +121,10 @@ class SignIn(Row):
 
 
 class Blob(Row):
-    """`stored` is false while the object is being written or removed, so that no crash leaves an object unlisted."""
+    """`stored` is false while the object is being written or removed, so that no crash leaves an object unlisted.
+
+    It is also false from when the object is found lost or damaged until it is written again.
+    """
 
     __tablename__ = "blobs"
 
@@ -135,7 +138,7 @@ class Blob(Row):
 class Job(Row):
     """`request` and `result` are documents whose form belongs to the job's kind.
 
-    Jobs with one `library_key` differ only in how they validate. A `reported` job ran on a client's machine.
+    Jobs with one `library_key` share a model file and its flags. A `reported` job ran on a client's machine.
     """
 
     __tablename__ = "jobs"
@@ -188,6 +191,12 @@ class Job(Row):
     @property
     def has_ended(self) -> bool:
         return self.state in ENDED_STATES
+
+    @classmethod
+    def has_its_outputs(cls) -> ColumnElement[bool]:
+        """None has been found lost or damaged."""
+        of_job = (JobFile.job_id == cls.id, JobFile.role != FileRole.INPUT)
+        return ~exists().where(*of_job, Blob.project == JobFile.project, Blob.sha256 == JobFile.sha256, ~Blob.stored)
 
     def files_in(self, role: FileRole) -> list[JobFile]:
         return [file for file in self.files if file.role == role]

@@ -1,0 +1,176 @@
+"""Files that change in the blob store, in a folder and in S3."""
+
+import hashlib
+from contextlib import ExitStack
+
+import numpy as np
+import onnx
+import pytest
+from obstore.store import LocalStore, S3Store
+from tests.support.cases import write_case
+from tests.support.models import text_model
+from tests.support.services import WAIT, Worker, adder, assert_problem, run_command, serving
+from tests.support.stores import wait_until
+
+import tensorkiln
+from tensorkiln_cli.client import Client, UnreachableError
+
+
+class Service:
+    def __init__(self, server, objects):
+        self.url, self.api, self._objects = server.url, server.api, objects
+
+    def spoil(self, file, change):
+        """`change` gives the new content, or None to remove the file."""
+        key = f"default/{file['sha256'][:2]}/{file['sha256']}"
+        content = change(bytes(self._objects.get(key).bytes()))
+        self._objects.delete(key) if content is None else self._objects.put(key, content)
+
+    def gives_whole(self, file):
+        return hashlib.sha256(self.api.download(file)).hexdigest() == file["sha256"]
+
+
+def flipped(content):
+    return content[:-1] + bytes([content[-1] ^ 1])
+
+
+def cut(content):
+    return content[:1000]
+
+
+def removed(content):
+    return None
+
+
+@pytest.fixture(scope="module", params=["folder", "s3"])
+def service(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("damage")
+    with ExitStack() as stack:
+        if request.param == "folder":
+            server = stack.enter_context(serving(folder, concurrency=1))
+            yield Service(server, LocalStore(server.data / "blobs"))
+            return
+        environment = request.getfixturevalue("stores").new_deployment()
+        server = stack.enter_context(serving(folder / "api", environment))
+        stack.enter_context(Worker(folder / "worker", environment))
+        wait_until(lambda: server.api.get("/v1/workers").json()["items"])
+        access = {name.lower(): value for name, value in environment.items() if name.startswith("AWS_")}
+        options = {"config": access, "client_options": {"allow_http": True}}
+        yield Service(server, S3Store.from_url(environment["TENSORKILN_BLOB_URL"], **options))
+
+
+def write_weighted(folder, weights):
+    """A model that adds two files of weights to its input."""
+    folder.mkdir(exist_ok=True)
+    constants = {"a": np.full(4, weights, np.float32), "b": np.full(4, weights + 0.5, np.float32)}
+    model = text_model("(float[4] x) => (float[4] y) { h = Add(x, a) y = Add(h, b) }", constants=constants)
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0)
+    return folder / "m.onnx"
+
+
+def submit_weighted(api, model, **fields):
+    files = [("data", (name, model.with_name(name).read_bytes())) for name in "ab"]
+    return api.compile(model.read_bytes(), model.name, files=files, **fields)
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "weights"), [(flipped, "blob-damaged", 1), (removed, "blob-lost", 2)], ids=["flipped", "removed"]
+)
+def test_bad_inputs_end_their_job_and_the_next_submission_restores_them(service, tmp_path, change, code, weights):
+    model = write_weighted(tmp_path, weights)
+    first = submit_weighted(service.api, model)
+    for file in first["inputs"][1:]:
+        service.spoil(file, change)
+    for _ in range(2):
+        job = service.api.post(f"/v1/jobs/{first['id']}/retry", json={"flags": "--validate"}, headers=WAIT).json()
+        assert (job["outcome"], job["cached"], job["artifacts"], job["validation"]) == ("crash", False, [], None)
+        assert [(found["code"], "'a'" in found["message"]) for found in job["diagnostics"]] == [(code, True)]
+    # This client sends only what the service says that it lacks.
+    ended = run_command("submit", model, "--validate", cwd=tmp_path, TENSORKILN_SERVER=service.url)
+    assert ended.returncode == 0, ended.stderr
+    assert (tensorkiln.load(tmp_path / "m.so").run([np.zeros(4, np.float32)])[0] == 2 * weights + 0.5).all()
+
+
+def test_an_upload_restores_a_file_whose_damage_nobody_has_met(service, tmp_path):
+    model = write_weighted(tmp_path, 3)
+    first = submit_weighted(service.api, model)
+    service.spoil(first["inputs"][1], flipped)
+    again = submit_weighted(service.api, model, cache="false")
+    assert (again["outcome"], again["artifacts"][0]["sha256"]) == ("ok", first["artifacts"][0]["sha256"])
+
+
+@pytest.mark.parametrize("fields", [{"flags": "--validate"}, {}, {"cache": "false"}], ids=["loan", "cache", "anew"])
+@pytest.mark.parametrize("change", [cut, flipped, removed])
+def test_a_bad_library_is_compiled_again_and_put_back(service, request, change, fields):
+    model = adder(int(hashlib.sha256(request.node.name.encode()).hexdigest()[:5], 16))
+    [library] = service.api.compile(model)["artifacts"]
+    service.spoil(library, change)
+    job = service.api.compile(model, **fields)
+    assert (job["outcome"], job["cached"], job["library_cached"]) == ("ok", False, False)
+    assert service.gives_whole(job["artifacts"][0])
+    assert service.gives_whole(library)
+    assert service.api.compile(model)["cached"]
+
+
+def test_a_loan_is_dropped_whole_if_its_weights_file_is_damaged(service):
+    flags = "--external-weights"
+    text = "(float[64] x) => (float[64] y) { y = Add(x, w) }"
+    model = text_model(text, constants={"w": np.arange(64, dtype=np.float32)}).SerializeToString()
+    _, weights = service.api.compile(model, flags=flags)["artifacts"]
+    service.spoil(weights, lambda content: b"\1" + content[1:])
+    job = service.api.compile(model, flags=f"{flags} --validate")
+    assert (job["library_cached"], job["validation"]["status"]) == (False, "matched")
+    assert service.gives_whole(weights)
+
+
+@pytest.mark.parametrize("size", [100, 20_000_000], ids=["held in memory", "streamed"])
+def test_no_part_of_a_damaged_file_is_served(service, size):
+    api, content = service.api, np.random.default_rng(size).bytes(size)
+    file = {"sha256": hashlib.sha256(content).hexdigest()}
+    url = f"/v1/blobs/{file['sha256']}"
+    for headers in ({}, {"Range": "bytes=0-9"}, None):
+        api.put(url, content=content).raise_for_status()
+        assert api.get(url).content == content
+        assert api.get(url, headers={"Range": f"bytes=7-{size - 9}"}).content == content[7:-8]
+        service.spoil(file, flipped)
+        if headers is None:
+            assert api.head(url).status_code == 404
+        else:
+            assert_problem(api.get(url, headers=headers), 500, "is damaged")
+        assert api.post("/v1/blobs/missing", json={"items": [file["sha256"]]}).json()["items"] == [file["sha256"]]
+
+
+def test_a_damaged_artifact_or_dump_reaches_no_download_and_no_page(service):
+    job = service.api.compile(adder(-1), flags="--print-ir-after=parse")
+    page = f"/jobs/{job['id']}/passes"
+    assert "onnx.Add" in service.api.get(page).text
+    service.spoil(job["artifacts"][0], cut)
+    service.spoil(job["dumps"][0], lambda content: content.replace(b"onnx.Add", b"onnx.Sub"))
+    assert_problem(service.api.get(job["artifacts"][0]["url"]), 500, "'libmodel.so' is damaged")
+    assert service.api.head(job["artifacts"][0]["url"]).status_code == 500
+    assert_problem(service.api.get(job["dumps"][0]["url"]), 500, "is damaged")
+    shown = service.api.get(page, headers={"Accept": "text/html"})
+    assert (shown.status_code, "is damaged" in shown.text, "onnx.Sub" in shown.text) == (500, True, False)
+
+
+def test_a_run_fails_on_damaged_test_data_and_passes_when_it_is_sent_again(service, tmp_path):
+    x = np.float32([5, 6, 7])
+    output = write_case(tmp_path / "suite" / "case", inputs=[x], outputs=[-x]) / "test_data_set_0" / "output_0.pb"
+    command = ("test", tmp_path / "suite", "--server", service.url, "--no-cache")
+    assert run_command(*command).returncode == 0
+    service.spoil({"sha256": hashlib.sha256(output.read_bytes()).hexdigest()}, flipped)
+    failed = run_command(*command)
+    assert failed.returncode != 0
+    assert "'test_data_set_0/output_0.pb' is damaged" in " ".join((failed.stdout + failed.stderr).split())
+    assert run_command(*command).returncode == 0
+
+
+def test_the_client_keeps_nothing_that_is_not_what_the_job_states(api, tmp_path):
+    job = api.compile(adder(-2), flags="--print-ir-after=parse")
+    library, dump = job["artifacts"][0], job["dumps"][0]
+    client = Client(str(api.base_url), None)
+    with pytest.raises(UnreachableError, match="arrived damaged"):
+        client.download(library | {"url": dump["url"]}, tmp_path / "model.so")
+    with pytest.raises(UnreachableError, match="arrived damaged"):
+        client.read_text(dump | {"url": library["url"]})
+    assert list(tmp_path.iterdir()) == []
