@@ -91,6 +91,18 @@ class Reproducer(Record):
     blame: Blame | None
 
 
+class Recipe(Record):
+    """What a library was made from, and what the compiler said of it. Files go by their names among the job's inputs.
+
+    `file` is the one that was compiled. `other_files` are all that were read besides the job's first input.
+    """
+
+    flags: tuple[str, ...]
+    file: str
+    other_files: tuple[str, ...]
+    warnings: tuple[Diagnostic, ...]
+
+
 class Result(Record):
     """Stored for good, so a new field needs a default."""
 
@@ -107,8 +119,8 @@ class Result(Record):
     validation: ValidationSummary | None = None
     measurements: tuple[Measurement, ...] = ()
     reproducer: Reproducer | None = None
-    # The flags of its one library, where another job may use that, and whether it came from another job itself.
-    library_flags: tuple[str, ...] | None = None
+    # That of its one library, where another job may use that, and whether it came from another job itself.
+    recipe: Recipe | None = None
     library_cached: bool = False
 
     @staticmethod

@@ -52,16 +52,18 @@ def compile_model(
     observer, target = observer or Observer(), None
     manager = PassManager(name, flags, observer, STAGES)
     companions: list[Path] = []
+    files_read: set[Path] = set()
     with manager.explaining(), _without_cycle_collection():
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
         with Objects(target, flags.opt_level) as objects:
-            module = _run_passes(manager, source, name, Context(flags, target, manager.findings, objects.offer))
+            context = Context(flags, target, manager.findings, objects.offer)
+            module = _run_passes(manager, source, name, context, files_read)
             companions = _build(manager, module, objects, output, flags, shipment or Shipment())
     if manager.findings.outcome is Outcome.CRASH and target is not None and manager.current != "parse":
         _dump_before_crash(manager, source, name, flags, target, observer)
-    findings = manager.findings
-    return Report(findings.outcome, tuple(findings.diagnostics), tuple(manager.timings), target, tuple(companions))
+    outcome, diagnostics = manager.findings.outcome, tuple(manager.findings.diagnostics)
+    return Report(outcome, diagnostics, tuple(manager.timings), target, tuple(companions), frozenset(files_read))
 
 
 def passes_after(stage: object, flags: Flags) -> Sequence[Pass]:
@@ -96,15 +98,12 @@ def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> No
         )
 
 
-def _read(manager: PassManager, source: Source, name: str, flags: Flags) -> Operation:
+def _run_passes(
+    manager: PassManager, source: Source, name: str, context: Context, files_read: set[Path] | None = None
+) -> Operation:
     with manager.stage("parse"):
-        module = read_model(source, name, flags, manager.findings)
+        module = read_model(source, name, context.flags, manager.findings, files_read)
     manager.dump_module("parse", "after", module)
-    return module
-
-
-def _run_passes(manager: PassManager, source: Source, name: str, context: Context) -> Operation:
-    module = _read(manager, source, name, context.flags)
     return manager.run(module, passes_left(module, context.flags), context)
 
 

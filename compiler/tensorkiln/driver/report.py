@@ -40,6 +40,8 @@ class Report:
     target: Target | None
     # The files written beside the library: its weights, a bundle's archive, a wheel.
     companions: tuple[Path, ...] = ()
+    # All that the library was made from besides its source. What lies in an archive is part of that source.
+    files_read: frozenset[Path] = frozenset()
 
 
 class Observer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,10 +17,16 @@ if TYPE_CHECKING:
     from tensorkiln.ir.operations import Operation
 
 
-def read_model(source: Path | ModelProto | Section, name: str, flags: Flags, findings: Findings) -> Operation:
+def read_model(
+    source: Path | ModelProto | Section,
+    name: str,
+    flags: Flags,
+    findings: Findings,
+    files_read: set[Path] | None = None,
+) -> Operation:
     """Reads a model, or a folder or archive that holds one. `name` is its file name in diagnostics.
 
-    Errors go to `findings`, and are then raised as a `CompileError`.
+    Errors go to `findings`, and are then raised as a `CompileError`. `files_read` gets the files that the model names.
     """
     from tensorkiln.frontends.onnx import read_onnx
 
@@ -29,6 +36,8 @@ def read_model(source: Path | ModelProto | Section, name: str, flags: Flags, fin
         if not isinstance(source, Path):
             return read_onnx(source, name, findings)
         file = find_model(source, name)
+        if files_read is not None:
+            file = replace(file, files_read=files_read)
         name = file.name
         if file.suffix == ".mlir":
             return _read_mlir(Section(file.read_text()), name, flags, findings)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from tensorkiln.diagnostics import InvalidError
@@ -21,17 +21,25 @@ _MODEL_SUFFIXES = ({".onnx"}, {".mlir"}, ONNX_TEXT_FORMATS.keys() - {".json"})
 
 @dataclass(frozen=True)
 class ModelFile:
-    """External data may lie anywhere under `root`. `unpacked` keeps an archive's files for as long as this lives."""
+    """External data may lie anywhere under `root`. `unpacked` keeps an archive's files for as long as this lives.
+
+    `files_read` gathers the other files that the model depends on, but for those that came in its archive.
+    """
 
     path: Path
     name: str
     root: Path
     unpacked: Unpacked | None = None
+    files_read: set[Path] = field(default_factory=set, compare=False, repr=False)
 
     @property
     def suffix(self) -> str:
         """A service stores an upload under its hash, so the name that it came with counts first."""
         return (PurePath(self.name).suffix or self.path.suffix).lower()
+
+    def depend_on(self, path: Path) -> None:
+        if self.unpacked is None:
+            self.files_read.add(path)
 
     def read_text(self) -> str:
         reject_foreign_file(self.path)

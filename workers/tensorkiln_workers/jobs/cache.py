@@ -51,16 +51,16 @@ def _copy_result(session: Session, source: Job, job: Job) -> None:
         for file in source.files
         if file.role != FileRole.INPUT
     ]
-    result = _renamed(source.result, source.name, job.name)
+    result = renamed(source.result, source.name, job.name)
     finish(session, job, Ending(source.outcome, result, source.build, files), cached=True)
 
 
-def _renamed(document: Any, old: str, new: str) -> Any:
+def renamed(document: Any, old: str, new: str) -> Any:
     """The result, with its locations in the model under the name that this job gave it."""
     if isinstance(document, list):
-        return [_renamed(item, old, new) for item in document]
+        return [renamed(item, old, new) for item in document]
     if isinstance(document, dict):
         return {
-            key: new if (key, value) == ("file", old) else _renamed(value, old, new) for key, value in document.items()
+            key: new if (key, value) == ("file", old) else renamed(value, old, new) for key, value in document.items()
         }
     return document

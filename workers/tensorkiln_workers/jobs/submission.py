@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.jobs.cache import answer_from_cache, reusable_jobs
-from tensorkiln_workers.jobs.inputs import InputFile, is_test_data
+from tensorkiln_workers.jobs.inputs import InputFile
 from tensorkiln_workers.jobs.queries import WHOLE_JOB
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.records import Request
@@ -62,10 +62,9 @@ class Submission:
 
     @property
     def library_key(self) -> str | None:
-        model, *others = self.inputs
-        identity = KINDS[self.kind].library_identity(self.request, model.name)
-        parts = [model, *(file for file in others if not is_test_data(file.name))]
-        return None if identity is None else digest(identity, model.name, _contents(parts))
+        """Which other files count is known only once the compiler has read them: see `loans`."""
+        identity = KINDS[self.kind].library_identity(self.request, self.inputs[0].name)
+        return None if identity is None else digest(identity, _contents(self.inputs[:1]))
 
     @property
     def whole_digest(self) -> str:

@@ -33,8 +33,12 @@ class JobFolder:
 
     @property
     def loan(self) -> Path:
-        """The result of an earlier job, whose library is then in `outputs` already."""
+        """The result of an earlier job, whose library is then in `lent_files`."""
         return self.temporary / "loan.json"
+
+    @property
+    def lent_files(self) -> Path:
+        return self.temporary / "loan"
 
 
 @dataclass
@@ -50,6 +54,10 @@ class Workspace:
     @property
     def model(self) -> Path:
         return self.folder.inputs / self.name
+
+    @property
+    def has_dumps(self) -> bool:
+        return self._dumps > 0
 
     def follow_stages(self) -> None:
         """Validation, blame and reduction then show as progress, and a death is charged to the one that it came in."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tensorkiln.diagnostics import Outcome, Severity
+from tensorkiln.diagnostics import Outcome
 from tensorkiln.driver.building import ship_split
 from tensorkiln.driver.report import Dump, Observer, PassTime, Report
 from tensorkiln.driver.splits import Split, read_splits, split_output
@@ -17,7 +18,7 @@ from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.compile import LIBRARY, VALIDATION_FLAGS
 from tensorkiln_workers.kinds.excerpts import excerpts_of
 from tensorkiln_workers.kinds.kind import Workspace
-from tensorkiln_workers.records import Machine, Progress, Request, Result, Timing
+from tensorkiln_workers.records import Machine, Progress, Recipe, Request, Result, Timing
 
 
 class Workbench(Bench):
@@ -39,8 +40,7 @@ class Workbench(Bench):
         workspace, made = self._workspace, self._made
         number = split.number if self._split_count > 1 else None
         self.library = split_output(workspace.folder.outputs / LIBRARY, split, self._split_count)
-        lendable = _library_flags(split.flags) if number is None else None
-        borrowed = self._borrow(split, lendable)
+        borrowed = self._borrow(split) if number is None else None
         observer = _Reporter(workspace, number)
         report = borrowed or ship_split(split, self.library, observer, test_data=workspace.model.parent)
         is_made = report.outcome is Outcome.OK
@@ -51,7 +51,7 @@ class Workbench(Bench):
             target=made.target or (Machine.of(report.target) if report.target else None),
             timings=(*made.timings, *timings),
             artifacts=tuple(dict.fromkeys([*made.artifacts, *files])),
-            library_flags=lendable if is_made else None,
+            recipe=self._recipe(split, report) if is_made and number is None else None,
             library_cached=borrowed is not None,
         )
         return report
@@ -66,27 +66,45 @@ class Workbench(Bench):
         }
         return result.model_copy(update=made | shown)
 
-    def _borrow(self, split: Split, wanted: tuple[str, ...] | None) -> Report | None:
-        """Only here are the flags whole, with those of a RUN line and of `case.toml`."""
+    def _recipe(self, split: Split, report: Report) -> Recipe | None:
+        """None where the library serves no other job: a bundle holds its test data, and dumps are not lent."""
+        file, read = self._input_name(split.source), {self._input_name(path) for path in report.files_read}
+        if split.flags.emit_bundle or self._workspace.has_dumps or file is None or None in read:
+            return None
+        others = tuple(sorted(filter(None, read | ({file} - {self._workspace.name}))))
+        return Recipe(flags=_library_flags(split.flags), file=file, other_files=others, warnings=report.diagnostics)
+
+    def _input_name(self, source: object) -> str | None:
+        """None for anything but an uploaded file, since the worker knows the contents of those alone."""
+        inputs = self._workspace.folder.inputs
+        if isinstance(source, Path) and source.is_relative_to(inputs) and source.is_file():
+            return source.relative_to(inputs).as_posix()
+        return None
+
+    def _borrow(self, split: Split) -> Report | None:
+        """Only here are the flags whole, with those of a RUN line and of `case.toml`, which also picks the model."""
         folder = self._workspace.folder
-        if wanted is None or not folder.loan.exists():
+        if split.refusal is not None or not folder.loan.exists():
             return None
         lender = Result.model_validate_json(folder.loan.read_bytes())
-        if lender.library_flags != wanted or lender.dumps:
+        recipe, wanted = lender.recipe, (self._input_name(split.source), _library_flags(split.flags))
+        if recipe is None or (recipe.file, recipe.flags) != wanted:
             return None
-        warnings = (found for found in lender.diagnostics if found.severity is Severity.WARNING)
+        folder.loan.unlink()
+        for name in lender.artifacts:
+            shutil.move(folder.lent_files / name, folder.outputs / name)
         return Report(
             Outcome.OK,
-            tuple(found for found in warnings if found.stage != "validate"),
+            recipe.warnings,
             tuple(PassTime(time.pass_name, time.seconds) for time in lender.timings),
             resolve_target(split.flags.target_triple, split.flags.target_cpu, split.flags.target_features),
             tuple(folder.outputs / name for name in lender.artifacts if name != LIBRARY),
+            frozenset(folder.inputs / name for name in recipe.other_files),
         )
 
 
-def _library_flags(flags: Flags) -> tuple[str, ...] | None:
-    """A bundle holds its test data, so it serves no other job."""
-    return None if flags.emit_bundle else tuple(format_flags(Flags(**flags.model_dump(exclude=VALIDATION_FLAGS))))
+def _library_flags(flags: Flags) -> tuple[str, ...]:
+    return tuple(format_flags(Flags(**flags.model_dump(exclude=VALIDATION_FLAGS))))
 
 
 @dataclass

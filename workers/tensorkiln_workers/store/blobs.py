@@ -62,7 +62,7 @@ class BlobStore:
         self._objects = _open_objects(settings)
 
     def put(self, project: str, files: Sequence[Path | BinaryIO]) -> list[Content]:
-        """Stores the files, over any damaged copy. A row must come to name each within the grace period, or it is collected."""
+        """Stores the files, over any damaged copy. One that no row names within the grace period is collected."""
         contents = [Content.of(file) for file in files]
         if not contents:
             return []

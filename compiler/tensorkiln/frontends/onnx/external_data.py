@@ -57,6 +57,7 @@ def locate_data(tensor: TensorProto, needed: int, model: ModelFile | None) -> Fi
 def _find_file(location: str, model: ModelFile) -> Path:
     try:
         path = path_within(model.root, location, model.path.parent.relative_to(model.root).as_posix())
+        model.depend_on(path)
         if path.is_file():
             return path
     except InvalidError as error:
