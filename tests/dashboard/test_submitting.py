@@ -57,6 +57,16 @@ def test_an_upload_is_watched_to_its_end_and_its_library_downloaded(tab, server)
     assert tensorkiln.load(download.value.path()).run([np.zeros(4, np.float32)])[0].tolist() == [7] * 4
 
 
+def test_the_form_gives_a_wheel_its_version(tab, server):
+    tab.goto("/submit")
+    tab.locator("[type=file]").set_input_files(upload("adder.onnx", adder(8)))
+    tab.get_by_label("Command line").fill("--emit-wheel")
+    tab.get_by_label("--model-version").fill("1.2.0")
+    press(tab, "Compile")
+    expect(badge(tab)).to_have_text("ok")
+    assert shown_job(tab, server)["artifacts"][-1]["name"].startswith("model-1.2.0-")
+
+
 def test_a_running_job_shows_its_pass_and_its_worker_and_can_be_cancelled(tab, server):
     job = server.api.submit(slow_model(), "slow.onnx")
     tab.goto(f"/jobs/{job['id']}")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 _RESERVED_NAMES = re.compile(
     r"(?i:c|m|dl|rt|system|selftest)|(tk|tensorkiln|pthread)(_.*)?|timer|sem|memfd|epoll|thrd|mtx|cnd|tss"
 )
+_MAX_VERSION_LENGTH = 64
 
 
 class Flags(BaseModel):
@@ -31,6 +32,10 @@ class Flags(BaseModel):
     entry: str | None = Field(default=None, description="The function to compile, where the input holds several.")
     name: str = Field(
         default="model", description="The model's name, which starts each symbol and names a bundle's files."
+    )
+    model_version: str | None = Field(
+        default=None,
+        description="The version of the wheel, the CMake package and the manifest. By default each model has its own.",
     )
     external_weights: bool = Field(
         default=False, description="Put the weights in a file beside the library, however small."
@@ -66,6 +71,24 @@ class Flags(BaseModel):
         if _RESERVED_NAMES.fullmatch(name):
             raise ValueError("its library or its symbols would clash with the system's or the runtime's")
         return name
+
+    @field_validator("model_version")
+    @classmethod
+    def _normalise_version(cls, text: str | None) -> str | None:
+        """As pip spells it, which leaves only digits, small letters, dots and a plus for file names and CMake."""
+        if text is None:
+            return None
+        from packaging.version import InvalidVersion, Version
+
+        if not text.isascii() or len(text) > _MAX_VERSION_LENGTH:
+            raise ValueError(f"it must be up to {_MAX_VERSION_LENGTH} ASCII characters, such as 1.2.0")
+        try:
+            version = Version(text)
+        except InvalidVersion:
+            raise ValueError("it must be a version that pip reads, such as 1.2.0, 2.0rc1 or 1.2+nightly.5") from None
+        if version.epoch:
+            raise ValueError("CMake knows no epochs, so leave out the part up to '!'")
+        return str(version)
 
     def overridden_by(self, other: Flags) -> Flags:
         """These flags, but for those that were given explicitly in `other`. Shapes are merged by input."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
+from tensorkiln.shipping.versions import derive_version
 
 if TYPE_CHECKING:
     from tensorkiln.codegen.program import Program
@@ -35,14 +36,18 @@ class Shipment:
     def write(self, program: Program, library: Path, flags: Flags) -> list[Path]:
         """Returns the files that now stand beside the library."""
         companions = [Path(f"{library}{WEIGHTS_SUFFIX}")] if program.has_weights_file else []
-        if self.bundle is not None or flags.emit_bundle:
+        wants_bundle = self.bundle is not None or flags.emit_bundle
+        if not (wants_bundle or flags.emit_wheel):
+            return companions
+        version = flags.model_version or derive_version(library)
+        if wants_bundle:
             from tensorkiln.shipping.bundle import write_bundle
 
             archive = library.with_suffix(ARCHIVE_SUFFIX) if flags.emit_bundle else None
-            write_bundle(program, library, self.read_self_test(), folder=self.bundle, archive=archive)
+            write_bundle(program, library, version, self.read_self_test(), folder=self.bundle, archive=archive)
             companions += [archive] if archive else []
         if flags.emit_wheel:
             from tensorkiln.shipping.wheel import write_wheel
 
-            companions.append(write_wheel(program, library, library.parent))
+            companions.append(write_wheel(program, library, version, library.parent))
         return companions

@@ -7,9 +7,11 @@ import json
 import shutil
 import tarfile
 import tempfile
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from packaging.version import Version
 
 from tensorkiln.codegen.descriptor import complete_signature
 from tensorkiln.codegen.link import library_files, link_static
@@ -22,7 +24,13 @@ from tensorkiln.shipping.sources import render
 
 
 def write_bundle(
-    program: Program, library: Path, self_test: SelfTest | None, *, folder: Path | None, archive: Path | None = None
+    program: Program,
+    library: Path,
+    version: str,
+    self_test: SelfTest | None,
+    *,
+    folder: Path | None,
+    archive: Path | None = None,
 ) -> None:
     """Replaces the bundle's files only once all of them are made, and leaves other files in `folder` alone."""
     if folder is not None:
@@ -31,9 +39,11 @@ def write_bundle(
         draft = Path(draft_name)
         for name, source in library_files(program, library).items():
             shutil.copy(source, draft / name)
-        write_sources = _write_javascript_files if program.platform.object_format == "wasm" else _write_c_files
-        write_sources(program, draft, self_test)
-        (draft / "manifest.json").write_text(json.dumps(_manifest(program, draft), indent=2) + "\n")
+        if program.platform.object_format == "wasm":
+            _write_javascript_files(program, draft, self_test)
+        else:
+            _write_c_files(program, version, draft, self_test)
+        (draft / "manifest.json").write_text(json.dumps(_manifest(program, version, draft), indent=2) + "\n")
         files = sorted(draft.iterdir())
         if archive is not None:
             _write_archive(files, program.name, archive)
@@ -52,7 +62,7 @@ def _write_archive(files: list[Path], top_folder: str, archive: Path) -> None:
                 tar.addfile(entry, content)
 
 
-def _write_c_files(program: Program, folder: Path, self_test: SelfTest | None) -> None:
+def _write_c_files(program: Program, version: str, folder: Path, self_test: SelfTest | None) -> None:
     name, platform = program.name, program.platform
     link_static(program, folder / platform.library_name(name), folder / f"lib{name}.a")
     known_inputs = flat_arrays(program, "inputs", self_test.data_sets[0][0]) if self_test else []
@@ -60,6 +70,7 @@ def _write_c_files(program: Program, folder: Path, self_test: SelfTest | None) -
         f"{name}.h": header_source(program),
         "example.c": example_source(program, [array.shape for array in known_inputs]),
         f"{name}Config.cmake": render("config.cmake", name=name, platform=platform),
+        f"{name}ConfigVersion.cmake": render("config_version.cmake", version=Version(version)),
     }
     for file, text in sources.items():
         (folder / file).write_text(text, newline="\n")
@@ -73,12 +84,13 @@ def _write_javascript_files(program: Program, folder: Path, self_test: SelfTest 
         write_script(program, self_test, folder)
 
 
-def _manifest(program: Program, folder: Path) -> dict[str, Any]:
+def _manifest(program: Program, version: str, folder: Path) -> dict[str, Any]:
     target = program.target
     signature = complete_signature(program.signature)
     return {
         "name": program.name,
-        "compiler": f"tensorkiln {version('tensorkiln')}",
+        "version": version,
+        "compiler": f"tensorkiln {metadata.version('tensorkiln')}",
         "abi_version": ABI_VERSION,
         "target": {"triple": target.triple, "cpu": target.cpu, "features": target.enabled_features},
         "memory": {"weights_bytes": program.weights_bytes, **signature.pop("memory", {})},

@@ -12,30 +12,29 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorkiln import runtime
 from tensorkiln.codegen.link import library_files
 from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.runtime.signature import flatten
 from tensorkiln.shipping.sources import render
+from tensorkiln.shipping.versions import loader_sources, remove_replaced_wheels
 
-_VERSION = "1.0"
 _WHEEL_FIELDS = "Wheel-Version: 1.0\nGenerator: tensorkiln\nRoot-Is-Purelib: false\nTag: {tag}\n"
 
 
-def write_wheel(program: Program, library: Path, folder: Path) -> Path:
+def write_wheel(program: Program, library: Path, version: str, folder: Path) -> Path:
     name, platform = program.name, program.platform
     if platform.wheel_tag is None:
         raise UnsupportedError("unsupported-target", f"there are no wheels for the target {platform.triple}")
     if keyword.iskeyword(name) or name in {*sys.stdlib_module_names, "numpy", "ml_dtypes"}:
         raise UnsupportedError("reserved-name", f"Python cannot import a model named '{name}'", help="change --name")
     tag = f"py3-none-{platform.wheel_tag}"
-    distribution = f"{name.lower()}-{_VERSION}"
+    distribution = f"{name.lower()}-{version}"
     files: dict[str, Path | str] = {
-        f"{name}/__init__.py": render("package.py", name=name, library=platform.library_name(name)),
+        f"{name}/__init__.py": render("package.py", name=name, version=version, library=platform.library_name(name)),
         **{f"{name}/{file}": source for file, source in library_files(program, library).items()},
-        **{f"{name}/_runtime/{source.name}": source for source in sorted(Path(runtime.__file__).parent.glob("*.py"))},
-        f"{distribution}.dist-info/METADATA": _metadata(program),
+        **{f"{name}/_runtime/{source.name}": source for source in loader_sources()},
+        f"{distribution}.dist-info/METADATA": _metadata(program, version),
         f"{distribution}.dist-info/WHEEL": _WHEEL_FIELDS.format(tag=tag),
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -44,16 +43,17 @@ def write_wheel(program: Program, library: Path, folder: Path) -> Path:
         records = [_add(archive, path, content) for path, content in files.items()]
         record_path = f"{distribution}.dist-info/RECORD"
         _add(archive, record_path, "".join(records) + f"{record_path},,\n")
+    remove_replaced_wheels(wheel)
     return wheel
 
 
-def _metadata(program: Program) -> str:
+def _metadata(program: Program, version: str) -> str:
     dtypes = {tensor["dtype"] for _, tensor in flatten(program.signature["inputs"] + program.signature["outputs"])}
     needs_ml_dtypes = not all(dtype == "string" or hasattr(np, dtype) for dtype in dtypes)
     fields = [
         "Metadata-Version: 2.1",
         f"Name: {program.name}",
-        f"Version: {_VERSION}",
+        f"Version: {version}",
         f"Summary: A model that Tensorkiln compiled for {program.target.cpu}",
         "Requires-Python: >=3.11",
         "Requires-Dist: numpy",

@@ -18,7 +18,7 @@ from tensorkiln_workers.refusals import BadRequestError
 _SECTIONS = {
     "Target": ("target-", "opt-"),
     "Model": (),
-    "Output": ("name", "emit-", "external-"),
+    "Output": ("name", "model-version", "emit-", "external-"),
     "Validation and profile": ("validate", "profile"),
     "Dumps and timing": ("print-", "time-"),
 }

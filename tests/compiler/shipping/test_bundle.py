@@ -21,7 +21,7 @@ X = np.arange(5, dtype=np.float32)
 def ship(model, folder, *data_sets):
     library = folder.with_suffix(".so")
     link_shared(model, library)
-    write_bundle(model, library, SelfTest(data_sets, Tolerance()) if data_sets else None, folder=folder)
+    write_bundle(model, library, "1.0", SelfTest(data_sets, Tolerance()) if data_sets else None, folder=folder)
     return folder
 
 
@@ -46,6 +46,7 @@ def test_the_manifest_describes_a_bundle_that_repeats_to_the_byte(tmp_path):
         "model.h",
         "example.c",
         "modelConfig.cmake",
+        "modelConfigVersion.cmake",
         "selftest",
     }
     for name, entry in manifest["files"].items():

@@ -63,7 +63,7 @@ def test_wrong_calls_and_taken_outputs_are_clean_too(tmp_path, kind):
     for name, factor in {"twice": 2, "thrice": 3}.items():
         program = scaler(tmp_path, factor, name=name, target=resolve_target(None, CPU))
         link_shared(program, tmp_path / f"{name}.so")
-        write_bundle(program, tmp_path / f"{name}.so", None, folder=tmp_path / name)
+        write_bundle(program, tmp_path / f"{name}.so", "1.0", None, folder=tmp_path / name)
     assert output_under_valgrind(tmp_path, "two_models.c", ["twice", "thrice"], kind) == "fine\n"
 
 

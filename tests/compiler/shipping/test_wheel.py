@@ -15,7 +15,7 @@ from tensorkiln.shipping.wheel import write_wheel
 def make_wheel(folder, **options):
     program = scaler(folder, 3, **options)
     link_shared(program, folder / "model.so")
-    return write_wheel(program, folder / "model.so", folder / "dist")
+    return write_wheel(program, folder / "model.so", "1.0", folder / "dist")
 
 
 @pytest.mark.parametrize("external_weights", [False, True])

@@ -15,6 +15,15 @@ from tensorkiln_workers.views import KernelProfile
 
 LIBRARY = "libmodel.so"
 VALIDATION_FLAGS = {name for name in Flags.model_fields if name.startswith("validate")}
+# Stored keys tie a retry to the failure that it fixes, and a repeated request to its job. So that they outlast an
+# upgrade, any flag but these counts only where it differs from its default.
+_FIRST_FLAGS = {
+    *("opt_level", "input_shape", "demote_f64_to_f32", "entry", "name", "external_weights", "emit_bundle"),
+    *("emit_wheel", "print_ir_before", "print_ir_after", "print_ir_before_all", "print_ir_after_all"),
+    *("print_op_generic", "print_weights", "print_locations", "profile", "time_passes"),
+    *("validate", "validate_seed", "validate_rtol", "validate_atol"),
+}
+_DEFAULTS = Flags().model_dump(mode="json")
 _USED_BY_JOBS = ("tensorkiln_workers.kinds.workbench", "tensorkiln_workers.kinds.profiling")
 
 
@@ -27,6 +36,7 @@ class Compile(Kind[Request]):
         if request.target is None:
             return request.flags, request.host.model_dump()
         values = flags.model_dump(mode="json", exclude={"target_triple", "target_cpu", "target_features"})
+        values = {name: value for name, value in values.items() if name in _FIRST_FLAGS or value != _DEFAULTS[name]}
         # A RUN line supplies the flags that were not given, so for MLIR a stated default differs from silence.
         given = () if model_name.lower().endswith(".onnx") else request.flags
         return values, given, request.target.model_dump()
