@@ -61,6 +61,7 @@ def test_the_form_gives_a_wheel_its_version(tab, server):
     tab.goto("/submit")
     tab.locator("[type=file]").set_input_files(upload("adder.onnx", adder(8)))
     tab.get_by_label("Command line").fill("--emit-wheel")
+    tab.locator("summary", has_text="Output").click()
     tab.get_by_label("--model-version").fill("1.2.0")
     press(tab, "Compile")
     expect(badge(tab)).to_have_text("ok")
