@@ -8,12 +8,17 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import platformdirs
 
+from tensorkiln.targets import platforms, zig
+
+# They hold the options and the environment of every call of the toolchain.
+_TOOLCHAIN_SOURCES = (Path(platforms.__file__), Path(zig.__file__))
 _private_folders: dict[str, Path] = {}
 
 
@@ -24,33 +29,43 @@ def cache_folder() -> Path:
 @cache
 def recipe_digest(*sources: Path) -> str:
     """Changes with the toolchain and with the files, so that a name which holds it is never stale."""
-    digest = hashlib.sha256(version("ziglang").encode())
-    for source in sorted(sources):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    return _digest_of([*_TOOLCHAIN_SOURCES, *sorted(sources)], version("ziglang"))[:16]
 
 
 def built_once(name: str, build: Callable[[Path], Iterable[Path]]) -> Path:
-    """A folder with the files that `build` returns. It is given a scratch folder to make them in."""
-    folder = cache_folder() / name
-    if folder.is_dir():
-        return folder
+    """A folder with the files that `build` returns. It is given a scratch folder to make them in.
+
+    They become part of every library, so they are checked at each use, and built again if one is lost or damaged.
+    """
+    folder, seal = cache_folder() / name, cache_folder() / f"{name}.sha256"
+    with suppress(OSError):
+        if seal.read_bytes() == _digest_of(sorted(folder.iterdir())).encode():
+            return folder
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder.parent))
     except OSError:
         return _built_privately(name, build)
     try:
         _fill(draft, build)
-        draft.chmod(0o755)
-        draft.rename(folder)
-    except OSError:
-        # Of several processes that build at once, the first to finish wins.
-        if not folder.is_dir():
-            raise
+        files = sorted(draft.iterdir())
+        (draft / seal.name).write_text(_digest_of(files))
+        for stray in {path.name for path in folder.iterdir()} - {file.name for file in files}:
+            (folder / stray).unlink(missing_ok=True)
+        # Each file is replaced whole, so processes that build at once do not disturb one that links.
+        for file in files:
+            file.replace(folder / file.name)
+        (draft / seal.name).replace(seal)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return folder
+
+
+def _digest_of(files: Iterable[Path], salt: str = "") -> str:
+    digest = hashlib.sha256(salt.encode())
+    for file in files:
+        digest.update(os.fsencode(file.name) + b"\0" + hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()
 
 
 def _built_privately(name: str, build: Callable[[Path], Iterable[Path]]) -> Path:
