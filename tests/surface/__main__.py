@@ -1,4 +1,4 @@
-"""Records the public surface, after a deliberate addition: python -m tests.surface"""
+"""Records the public surface, after a deliberate change: python -m tests.surface"""
 
 from tests.surface.listing import RECORD, list_surface
 
