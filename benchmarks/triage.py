@@ -11,6 +11,7 @@ from typing import Any
 
 from tensorkiln.driver.splits import read_splits
 from tensorkiln.flags import Flags
+from tensorkiln.triage.cases import open_case
 from tensorkiln.triage.reduction import reduce
 from tensorkiln.triage.specimens import Specimen
 from tensorkiln.triage.subjects import Subject
@@ -69,7 +70,7 @@ def main() -> int:
         for plant, stage, op in _FAULTS[name]:
             start = time.monotonic()
             with plant():
-                found = reduce(read_splits(model, Flags())[0], folder=model.parent)
+                found = reduce(read_splits(model, Flags())[0], case=open_case(model))
             assert found.blame is not None and found.specimen.data is not None
             seconds, nodes = time.monotonic() - start, len(found.specimen.nodes)
             is_right = found.blame.stage == stage and found.blame.node.node in _first_spoilt(model, op) and nodes <= 3

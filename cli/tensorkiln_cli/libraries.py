@@ -20,6 +20,10 @@ BundleOption = Annotated[
     Path | None,
     typer.Option(file_okay=False, help="Also write both libraries, a header, an example and a manifest here."),
 ]
+TestDataOption = Annotated[
+    Path | None,
+    typer.Option(exists=True, help="Validate against this folder or archive. With --validate alone, MODEL's own."),
+]
 DumpFolderOption = Annotated[
     Path | None, typer.Option(file_okay=False, help="Write each dump to a file here, not to standard error.")
 ]

@@ -19,9 +19,10 @@ from tensorkiln.triage.reports import Results
 from tensorkiln.triage.results import CaseResult, Verdict
 from tensorkiln_cli.client import Client, Document, OnProgress, RefusedError
 from tensorkiln_cli.progress import progress
-from tensorkiln_cli.remote import case_files, connected
+from tensorkiln_cli.remote import connected
 from tensorkiln_cli.reporting import say
 from tensorkiln_cli.testing import Ending, Suite
+from tensorkiln_cli.uploads import case_files
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.runs.suites import RunOptions, SuiteCase, describe_run
 
@@ -85,7 +86,7 @@ def _follow(client: Client, run: Document, on_progress: OnProgress) -> Document:
     """The run, once it has ended. An interruption cancels it."""
     try:
         while run["state"] == "running":
-            failed = sum(run["counts"][verdict] for verdict in Verdict if not verdict.is_good)
+            failed = sum(run["counts"].get(verdict, 0) for verdict in Verdict if not verdict.is_good)
             on_progress(f"{failed} failed" if failed else "", run["cases"] - run["pending"], run["cases"])
             run = client.get(f"/v1/runs/{run['id']}", wait=1)
     except KeyboardInterrupt:

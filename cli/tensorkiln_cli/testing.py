@@ -96,7 +96,7 @@ class Suite:
         return {"passed": 0, "failed": EXIT_FAILED}.get(ending.verdict, EXIT_FAULT)
 
     def write_reports(self, ending: Ending) -> None:
-        places = {case.name: case.folder or case.model for case in self.cases if case.unpacked is None}
+        places = {case.name: case.folder or case.model for case in self.cases if not case.came_in_archive(case.model)}
 
         def place(name: str) -> str:
             return os.path.relpath(places[name]) if name in places else name
@@ -105,13 +105,13 @@ class Suite:
             path.write_bytes(render_report(format, ending.results, ending.verdict, ending.about, place))
 
     def _is_shown(self, result: CaseResult) -> bool:
-        return self.verbose or not result.verdict.is_good
+        return self.verbose or result.is_unchecked or not result.verdict.is_good
 
 
 def _show_changes(results: Results) -> None:
     """What the comparison with the baseline adds to the verdicts."""
     for result in results.items:
-        if result.change in (Change.NEW_FAILURE, Change.FAILING_DIFFERENTLY, Change.FIXED):
+        if result.change in (Change.NEW_FAILURE, Change.FAILING_DIFFERENTLY, Change.NO_LONGER_CHECKED, Change.FIXED):
             print(printable(f"{in_words(result.change)}: {result.title}"))
         for mark in result.marks:
             print(printable(f"{mark}: {result.title}: {explain(mark, result)}"))

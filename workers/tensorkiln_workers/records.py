@@ -132,10 +132,18 @@ class Result(Record):
             measurements=tuple(measurements),
         )
 
+    @property
+    def is_unchecked(self) -> bool:
+        """In any part, and whether or not that was allowed."""
+        return any(part.is_unchecked for part in self.parts())
+
     def parts(self) -> Sequence[Measurement]:
         """Each thing that passed or failed on its own: the splits, or else the whole."""
-        splits = [Measurement(split=it.number, outcome=it.outcome, diagnostics=it.diagnostics) for it in self.splits]
-        return self.measurements or splits or [Measurement(outcome=self.outcome, diagnostics=self.diagnostics)]
+        parts: list[tuple[int | None, Result | SplitResult]] = [(it.number, it) for it in self.splits]
+        return self.measurements or [
+            Measurement(split=number, outcome=it.outcome, diagnostics=it.diagnostics, validation=it.validation)
+            for number, it in parts or [(None, self)]
+        ]
 
     @staticmethod
     def failure(

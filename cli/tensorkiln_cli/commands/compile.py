@@ -5,14 +5,21 @@ from __future__ import annotations
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.flags import Flags
 from tensorkiln_cli.compiler_flags import read_flags
-from tensorkiln_cli.libraries import BundleOption, DumpFolderOption, ModelArgument, OutputOption, prepare_output
+from tensorkiln_cli.libraries import (
+    BundleOption,
+    DumpFolderOption,
+    ModelArgument,
+    OutputOption,
+    TestDataOption,
+    prepare_output,
+)
 from tensorkiln_cli.progress import progress
 from tensorkiln_cli.reporting import (
     DiagnosticsFormat,
@@ -26,6 +33,7 @@ from tensorkiln_cli.reporting import (
 
 if TYPE_CHECKING:
     from tensorkiln.driver.splits import Split
+    from tensorkiln.triage.cases import Case
 
 
 def command(
@@ -35,20 +43,17 @@ def command(
     bundle: BundleOption = None,
     diagnostics_format: DiagnosticsFormatOption = DiagnosticsFormat.TEXT,
     dump_dir: DumpFolderOption = None,
-    test_data: Annotated[
-        Path | None,
-        typer.Option(
-            exists=True, file_okay=False, help="Validate against this case folder. With --validate alone, MODEL's own."
-        ),
-    ] = None,
+    test_data: TestDataOption = None,
 ) -> None:
     """Compile a model to a native library."""
     flags = read_flags(context.args)
     if test_data:
         flags = flags.overridden_by(Flags(validate=True))
-    from tensorkiln.driver.splits import read_splits, split_folder, split_output
+    from tensorkiln.driver.splits import split_folder, split_output
+    from tensorkiln.triage.cases import open_case
 
-    splits = read_splits(model, flags)
+    case = open_case(model, test_data)
+    splits = case.splits(flags)
     outcomes: list[Outcome] = []
     diagnostics: list[Diagnostic] = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,19 +61,21 @@ def command(
         for split in splits:
             dumps, bundled = (split_folder(folder, split, len(splits)) for folder in (dump_dir, bundle))
             library = split_output(kept or Path(scratch, "model.so"), split, len(splits))
-            outcome, found = _supervise(split, model, library, dumps, test_data, bundled)
+            outcome, found = _supervise(split, model, library, dumps, case, bundled)
             outcomes.append(outcome)
             diagnostics += found
-    show_diagnostics(diagnostics, diagnostics_format, model)
+    show_diagnostics(diagnostics, diagnostics_format, case.model)
     if len(splits) > 1:
         for split, outcome in zip(splits, outcomes, strict=True):
-            made = split_output(kept, split, len(splits)) if kept and outcome is Outcome.OK else None
+            made = (
+                split_output(kept, split, len(splits)) if kept and outcome in (Outcome.OK, Outcome.UNCHECKED) else None
+            )
             show_split(split.number, split.line, outcome, made)
     raise typer.Exit(max(map(exit_status, outcomes)))
 
 
 def _supervise(
-    split: Split, model: Path, output: Path, dump_dir: Path | None, data: Path | None, bundle: Path | None
+    split: Split, model: Path, output: Path, dump_dir: Path | None, case: Case, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic]]:
     """Compiles in a child process, so that even a signal inside LLVM ends as a diagnostic."""
     from tensorkiln.triage.children import Death, Stage, call_in_child
@@ -80,7 +87,7 @@ def _supervise(
             shown.update(stage.name, stage.position, stage.total)
 
         is_dumping = wants_dumps(split.flags) and dump_dir is None
-        work = partial(_compile, split, output, dump_dir, data, bundle)
+        work = partial(_compile, split, output, dump_dir, case, bundle)
         result = call_in_child(work, watch=None if is_dumping else watch)
     if isinstance(result, Death):
         return result.outcome, [result.at(Location(model.name))]
@@ -91,12 +98,12 @@ def _supervise(
 
 
 def _compile(
-    split: Split, output: Path, dump_dir: Path | None, data: Path | None, bundle: Path | None
+    split: Split, output: Path, dump_dir: Path | None, case: Case, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic], list[str]]:
     from tensorkiln.driver.building import build_split
     from tensorkiln_cli.dumps import DumpWriter
 
-    build = build_split(split, output, DumpWriter(split.flags, dump_dir, output), bundle=bundle, test_data=data)
+    build = build_split(split, output, DumpWriter(split.flags, dump_dir, output), bundle=bundle, case=case)
     summary = timing_table(build.report.timings) if split.flags.time_passes else []
     summary += build.validation.summarise().describe() if build.validation else []
     return build.outcome, list(build.diagnostics), summary

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tensorkiln.diagnostics import Diagnostic, Location
+from tensorkiln.diagnostics import Diagnostic, Location, RejectionError
 from tensorkiln.flags.parsing import UsageError
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.progress import progress
@@ -16,6 +16,7 @@ from tensorkiln_cli.reporting import EXIT_FAILED, DiagnosticsFormat, complain, e
 
 if TYPE_CHECKING:
     from tensorkiln.driver.splits import Split
+    from tensorkiln.triage.cases import Case
     from tensorkiln.triage.outside_checks import OutsideCheck
 
 _MODEL_SUFFIXES = (".onnx", ".mlir")
@@ -29,7 +30,7 @@ def command(
         typer.Option("-o", "--output", help="A folder for the small case, or an .onnx or .mlir file for its model."),
     ],
     test_data: Annotated[
-        Path | None, typer.Option(exists=True, file_okay=False, help="The case folder, if it is not MODEL's own.")
+        Path | None, typer.Option(exists=True, help="The case folder or its archive, if it is not MODEL's own.")
     ] = None,
     check: Annotated[
         str | None, typer.Option(help="Keep this command's failure instead of ours. {} stands for the model.")
@@ -40,25 +41,22 @@ def command(
 ) -> None:
     """Shrink a failing model to a few nodes and small sizes, keeping its failure."""
     flags = read_flags(context.args)
-    from tensorkiln.driver.splits import read_splits
-    from tensorkiln.triage.cases import case_folder_of, find_cases
+    from tensorkiln.triage.cases import open_case
     from tensorkiln.triage.children import Death, call_in_child
     from tensorkiln.triage.outside_checks import OutsideCheck
-    from tensorkiln.triage.settings import read_case_settings
 
-    if model.is_dir():
-        case, *others = find_cases([model])
-        if others:
-            raise UsageError(f"'{model}' holds {len(others) + 1} cases; give one")
-        model = case.model.with_name(read_case_settings(case.model.parent).model or case.model.name)
+    case = open_case(model, test_data)
+    try:
+        case.flags_under(flags)
+    except RejectionError as rejection:
+        raise UsageError(f"{model}: {rejection.message}") from None
+    model = case.model
     _check_output(output, model)
-    folder = test_data or case_folder_of(model)
-    settings = read_case_settings(folder)
-    splits = read_splits(model, settings.parse_flags().flags.overridden_by(flags))
+    splits = case.splits(flags)
     if split > len(splits):
         raise UsageError(f"--split is {split}, but the file has {len(splits)}")
     outside = OutsideCheck(check, timeout) if check is not None else None
-    work = partial(_reduce, splits[split - 1], output, folder, outside, seconds, timeout)
+    work = partial(_reduce, splits[split - 1], output, case, outside, seconds, timeout)
     with progress(f"Reducing {model.name}") as shown:
         result = call_in_child(work, watch=lambda stage: shown.update(stage.name))
     if isinstance(result, Death):
@@ -87,16 +85,16 @@ def _check_output(output: Path, model: Path) -> None:
 
 
 def _reduce(
-    split: Split, output: Path, folder: Path | None, check: OutsideCheck | None, seconds: float, timeout: float
+    split: Split, output: Path, case: Case, check: OutsideCheck | None, seconds: float, timeout: float
 ) -> tuple[bool, str, tuple[Diagnostic, ...]] | UsageError:
     from tensorkiln.triage.reduction import NotReducibleError, reduce, reduce_outside
     from tensorkiln.triage.reproducers import reproducing_command, write_reproducer
 
     try:
         if check is None:
-            reduction = reduce(split, folder=folder, seconds=seconds, timeout=timeout)
+            reduction = reduce(split, case=case, seconds=seconds, timeout=timeout)
         else:
-            reduction = reduce_outside(split, check, folder=folder, seconds=seconds)
+            reduction = reduce_outside(split, check, case=case, seconds=seconds)
     except NotReducibleError as error:
         return False, str(error), error.diagnostics
     except UsageError as error:

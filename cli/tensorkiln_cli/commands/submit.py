@@ -20,9 +20,16 @@ from tensorkiln.shipping.versions import remove_replaced_wheels
 from tensorkiln.triage.measurements import ValidationSummary
 from tensorkiln_cli.client import Client, Job, RefusedError
 from tensorkiln_cli.compiler_flags import read_flags
-from tensorkiln_cli.libraries import BundleOption, DumpFolderOption, ModelArgument, OutputOption, prepare_output
+from tensorkiln_cli.libraries import (
+    BundleOption,
+    DumpFolderOption,
+    ModelArgument,
+    OutputOption,
+    TestDataOption,
+    prepare_output,
+)
 from tensorkiln_cli.progress import progress
-from tensorkiln_cli.remote import ServerOption, TokenOption, connected, files_of, host_fields
+from tensorkiln_cli.remote import ServerOption, TokenOption, connected, host_fields
 from tensorkiln_cli.reporting import (
     EXIT_FAULT,
     DiagnosticsFormat,
@@ -34,6 +41,7 @@ from tensorkiln_cli.reporting import (
     show_split,
     timing_table,
 )
+from tensorkiln_cli.uploads import job_files
 
 
 def command(
@@ -45,17 +53,23 @@ def command(
     bundle: BundleOption = None,
     diagnostics_format: DiagnosticsFormatOption = DiagnosticsFormat.TEXT,
     dump_dir: DumpFolderOption = None,
+    test_data: TestDataOption = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="To find the job by.")] = None,
     bulk: Annotated[bool, typer.Option("--bulk", help="Let interactive jobs go first.")] = False,
     cache: Annotated[bool, typer.Option(help="Take the result of an equal job, if there is one.")] = True,
 ) -> None:
     """Compile a model on a service, for this machine."""
     flags = read_flags(context.args)
+    if test_data:
+        flags = flags.overridden_by(Flags(validate=True))
     library = prepare_output(model, output)
     choices = {"priority": "bulk" if bulk else "interactive", "cache": str(cache), **host_fields(flags)}
     asked = flags.overridden_by(Flags(emit_bundle=True)) if bundle else flags
-    files = files_of(model) | (_test_data_of(model) if asked.emit_bundle or asked.validate_ else {})
-    with progress(f"Compiling {model.name}") as shown, connected(server, token, shown.update) as client:
+    with (
+        job_files(model, test_data, asked) as files,
+        progress(f"Compiling {model.name}") as shown,
+        connected(server, token, shown.update) as client,
+    ):
         job = _wait(client, client.submit(files, format_flags(asked), label=label or [], **choices))
         for artifact in job["artifacts"]:
             is_bundle = artifact["name"].endswith(ARCHIVE_SUFFIX)
@@ -96,20 +110,6 @@ def _path_of(artifact: str, library: Path) -> Path:
     if artifact.endswith(".whl"):
         return library.with_name(artifact)
     return library.with_name(library.stem + "".join(Path(artifact).suffixes).replace(".so", library.suffix, 1))
-
-
-def _test_data_of(model: Path) -> dict[str, Path]:
-    """For validation and the self-test. A link is left out, since it could name any file on this machine."""
-    from tensorkiln.frontends.archives import visible_files
-    from tensorkiln.triage.cases import own_case_folder
-    from tensorkiln_workers.jobs.inputs import is_test_data
-
-    if (folder := own_case_folder(model)) is None:
-        return {}
-    folder = folder.resolve()
-    found = {path.relative_to(folder).as_posix(): path for path in visible_files(folder) if path.resolve() == path}
-    # IREE's layout may give its files any names.
-    return {name: path for name, path in found.items() if is_test_data(name) or path.suffix in (".bin", ".npy")}
 
 
 def _download_bundle(client: Client, artifact: dict[str, Any], folder: Path) -> None:

@@ -12,6 +12,7 @@ class Outcome(StrEnum):
     INVALID = "invalid"
     UNSUPPORTED = "unsupported"
     MISMATCH = "mismatch"
+    UNCHECKED = "unchecked"
     LIMIT = "limit"
     CRASH = "crash"
 
@@ -116,7 +117,15 @@ class LimitError(RejectionError):
 
 
 # When errors of several kinds meet, the outcome is the one that the user must deal with first.
-_PRECEDENCE = (Outcome.OK, Outcome.MISMATCH, Outcome.UNSUPPORTED, Outcome.LIMIT, Outcome.INVALID, Outcome.CRASH)
+_PRECEDENCE = (
+    Outcome.OK,
+    Outcome.UNCHECKED,
+    Outcome.MISMATCH,
+    Outcome.UNSUPPORTED,
+    Outcome.LIMIT,
+    Outcome.INVALID,
+    Outcome.CRASH,
+)
 
 
 @dataclass

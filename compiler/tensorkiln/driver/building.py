@@ -16,6 +16,7 @@ from tensorkiln.driver.splits import Split, compile_split
 from tensorkiln.shipping import SelfTest, Shipment
 
 if TYPE_CHECKING:
+    from tensorkiln.triage.cases import Case
     from tensorkiln.triage.validation import Validation
 
 
@@ -41,35 +42,29 @@ def build_split(
     observer: Observer | None = None,
     *,
     bundle: Path | None = None,
-    test_data: Path | None = None,
+    case: Case | None = None,
 ) -> Build:
-    """`test_data` is a case folder, by default the model's own, for the bundle's self-test and for `--validate`."""
-    report = ship_split(split, library, observer, bundle=bundle, test_data=test_data)
-    return validate_build(report, split, library, test_data)
+    """`case` has the data for the bundle's self-test and for `--validate`."""
+    report = ship_split(split, library, observer, bundle=bundle, case=case)
+    return validate_build(report, split, library, case)
 
 
 def ship_split(
-    split: Split, library: Path, observer: Observer | None, *, bundle: Path | None = None, test_data: Path | None = None
+    split: Split, library: Path, observer: Observer | None, *, bundle: Path | None = None, case: Case | None = None
 ) -> Report:
-    return compile_split(split, library, observer, Shipment(bundle, partial(_read_self_test, split, test_data)))
+    return compile_split(split, library, observer, Shipment(bundle, partial(_read_self_test, split, case)))
 
 
-def validate_build(report: Report, split: Split, library: Path, test_data: Path | None) -> Build:
+def validate_build(report: Report, split: Split, library: Path, case: Case | None) -> Build:
     if report.outcome is not Outcome.OK or not split.flags.validate_:
         return Build(report)
     from tensorkiln.triage.case_validation import validate_case
     from tensorkiln.triage.subjects import Subject
 
-    return Build(report, validate_case(Subject.of_split(split), library, test_data or _own_test_data(split)))
+    return Build(report, validate_case(Subject.of_split(split), library, case))
 
 
-def _read_self_test(split: Split, test_data: Path | None) -> SelfTest | None:
+def _read_self_test(split: Split, case: Case | None) -> SelfTest | None:
     from tensorkiln.triage.self_tests import read_self_test
 
-    return read_self_test(split, test_data or _own_test_data(split))
-
-
-def _own_test_data(split: Split) -> Path | None:
-    from tensorkiln.triage.cases import own_case_folder
-
-    return own_case_folder(split.source) if isinstance(split.source, Path) else None
+    return read_self_test(split, case) if case else None

@@ -31,8 +31,9 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from tensorkiln.frontends.sections import Section
+    from tensorkiln.frontends.sources import ModelFile
 
-Source: TypeAlias = "Path | ModelProto | Section"
+Source: TypeAlias = "Path | ModelFile | ModelProto | Section"
 
 _BACK_END = ("llvm", "weights", "codegen", "link")
 STAGES = ("parse", *(step.name for step in (*PASSES, *FUNCTION_PASSES)), *_BACK_END)

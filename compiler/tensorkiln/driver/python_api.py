@@ -9,9 +9,10 @@ from pathlib import Path
 
 from tensorkiln.diagnostics import CompileError, Outcome
 from tensorkiln.driver.building import build_split
-from tensorkiln.driver.splits import Split, read_splits, split_folder, split_output
+from tensorkiln.driver.splits import split_folder, split_output
 from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.frontends.onnx import ModelProto
+from tensorkiln.triage.cases import open_case
 
 
 def compile(
@@ -24,9 +25,9 @@ def compile(
 ) -> None:
     """Compiles a model to the shared library `output`, with the command line's flags. Raises `CompileError`.
 
-    `bundle` is a folder to write the bundle into. `test_data` is a case folder, by default the model's own, for the
-    bundle's self-test and for `--validate`. Each `// -----` split of an MLIR file gets its own library: `model.1.so`,
-    `model.2.so` and so on.
+    `bundle` is a folder to write the bundle into. `test_data` is a case folder or an archive of one, by default the
+    model's own, for the bundle's self-test and for `--validate`. Each `// -----` split of an MLIR file gets its own
+    library: `model.1.so`, `model.2.so` and so on.
     """
     parsed = parse_flags(flags)
     for warning in parsed.warnings:
@@ -34,15 +35,17 @@ def compile(
     data = None if test_data is None else Path(test_data).resolve(strict=True)
     folder = None if bundle is None else Path(bundle)
     if isinstance(model, ModelProto):
-        splits = [Split(model, "model.onnx", parsed.flags)]
+        case = open_case(None, data)
+        splits = case.splits(parsed.flags, model)
     else:
-        splits = read_splits(Path(model), parsed.flags)
+        case = open_case(Path(model), data)
+        splits = case.splits(parsed.flags)
     builds = [
         build_split(
             split,
             split_output(Path(output), split, len(splits)),
             bundle=split_folder(folder, split, len(splits)),
-            test_data=data,
+            case=case,
         )
         for split in splits
     ]

@@ -13,7 +13,7 @@ from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import RunLine, UsageError, parse_run_line
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.sections import Section
-from tensorkiln.frontends.sources import find_model
+from tensorkiln.frontends.sources import ModelFile, find_model
 from tensorkiln.ir.operations import Operation
 from tensorkiln.shipping import Shipment
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Split:
     """`section` is None where the source is not MLIR text. `refusal` is why the split cannot even be started."""
 
-    source: Path | ModelProto
+    source: Path | ModelFile | ModelProto
     name: str
     flags: Flags
     number: int = 1

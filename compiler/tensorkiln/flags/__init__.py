@@ -62,6 +62,9 @@ class Flags(BaseModel):
     validate_atol: float | None = Field(
         default=None, ge=0, allow_inf_nan=False, description="The absolute error allowed."
     )
+    allow_unchecked: bool = Field(
+        default=False, description="Only warn where validation cannot run the library, or cannot say what is right."
+    )
 
     @field_validator("name")
     @classmethod

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Findings, InvalidError, Location, RejectionError
 from tensorkiln.frontends.sections import Section
-from tensorkiln.frontends.sources import find_model
+from tensorkiln.frontends.sources import ModelFile, find_model
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def read_model(
-    source: Path | ModelProto | Section,
+    source: Path | ModelFile | ModelProto | Section,
     name: str,
     flags: Flags,
     findings: Findings,
@@ -33,7 +33,7 @@ def read_model(
     try:
         if isinstance(source, Section):
             return _read_mlir(source, name, flags, findings)
-        if not isinstance(source, Path):
+        if not isinstance(source, Path | ModelFile):
             return read_onnx(source, name, findings)
         file = find_model(source, name)
         if files_read is not None:

@@ -13,6 +13,8 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -28,16 +30,41 @@ MAX_COMPRESSION_RATIO = 200
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _COMPRESSED_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\x00")
 # zipfile raises RuntimeError for a password, and its subclass NotImplementedError for an unknown method.
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+
+
+@dataclass
+class Allowance:
+    """What an archive may unpack to, together with any inside it. `scratch` is where temporary folders go."""
+
+    bytes: int
+    scratch: Path | None = None
+    _bytes_used: int = 0
+    _files_used: int = 0
+
+    @staticmethod
+    def of(archive: Path, ceiling: int | None = None, scratch: Path | None = None) -> Allowance:
+        ceiling = ceiling or int(os.environ.get("TENSORKILN_MAX_UNPACKED_BYTES") or MAX_UNPACKED_BYTES)
+        return Allowance(
+            min(ceiling, max(FREELY_UNPACKED_BYTES, archive.stat().st_size * MAX_COMPRESSION_RATIO)), scratch
+        )
+
+    def spend(self, size: int) -> None:
+        self._bytes_used, self._files_used = self._bytes_used + size, self._files_used + 1
+        if self._files_used > MAX_FILES:
+            raise LimitError("archive-limit", f"the archive holds more than {MAX_FILES:,} files")
+        if self._bytes_used > self.bytes:
+            raise LimitError("archive-limit", f"the archive unpacks to more than its limit of {self.bytes >> 20:,} MiB")
 
 
 class Unpacked:
     """An archive's files in a temporary folder, which goes when this object does."""
 
-    def __init__(self, archive: Path) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="tensorkiln-"))
+    def __init__(self, archive: Path, allowance: Allowance | None = None) -> None:
+        self.archive, self.allowance = archive, allowance or Allowance.of(archive)
+        self.folder = Path(tempfile.mkdtemp(prefix="tensorkiln-", dir=self.allowance.scratch))
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-        unpack(archive, self.folder)
+        unpack(archive, self.folder, self.allowance)
 
 
 def is_archive(path: Path) -> bool:
@@ -45,24 +72,34 @@ def is_archive(path: Path) -> bool:
     return head.startswith(_ZIP_MAGIC + _COMPRESSED_MAGIC) or head[257:263] in (b"ustar\0", b"ustar ")
 
 
-def unpack(archive: Path, folder: Path, ceiling: int | None = None) -> None:
+def unpack(archive: Path, folder: Path, allowance: Allowance) -> None:
     """Writes the archive's regular files under `folder`. Links and paths that leave it are refused."""
-    ceiling = ceiling or int(os.environ.get("TENSORKILN_MAX_UNPACKED_BYTES") or MAX_UNPACKED_BYTES)
-    limit = min(ceiling, max(FREELY_UNPACKED_BYTES, archive.stat().st_size * MAX_COMPRESSION_RATIO))
-    members = _zip_members if _read_head(archive).startswith(_ZIP_MAGIC) else _tar_members
-    total = 0
-    try:
-        for count, (name, size, contents) in enumerate(members(archive), 1):
-            total += size
-            if count > MAX_FILES:
-                raise LimitError("archive-limit", f"the archive holds more than {MAX_FILES:,} files")
-            if total > limit:
-                raise LimitError("archive-limit", f"the archive unpacks to more than its limit of {limit >> 20:,} MiB")
+    with _explained_damage():
+        for name, size, contents in _members(archive):
+            allowance.spend(size)
+            if contents is None:
+                message = f"'{name}' in the archive is a link or a device"
+                raise InvalidError("unsafe-path", message, help="pack the files themselves: tar --dereference")
             target = path_within(folder, name)
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as file:
                 shutil.copyfileobj(contents, file)
-    except (*_DAMAGE, OSError) as error:
+
+
+def member_names(archive: Path, allowance: Allowance | None = None) -> Iterator[str]:
+    """To pass over a tar's member is to unpack it, so that counts against the allowance."""
+    with _explained_damage():
+        allowance = allowance or Allowance.of(archive)
+        for name, size, _ in _members(archive):
+            yield name.replace("\\", "/")
+            allowance.spend(size)
+
+
+@contextmanager
+def _explained_damage() -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise LimitError("archive-limit", f"cannot unpack the archive: {error.strerror}") from None
         reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error).partition("\n")[0]
@@ -78,18 +115,25 @@ def path_within(root: Path, name: str, start: str = "") -> Path:
     return root / relative
 
 
+def is_hidden(name: str) -> bool:
+    """Or the folder of shadow copies that macOS adds to archives."""
+    return name.startswith((".", "__MACOSX"))
+
+
 def visible_files(folder: Path) -> list[Path]:
-    """The files under a folder, without hidden ones and the shadow copies that macOS adds to archives."""
     return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        path for path in folder.rglob("*") if path.is_file() and not any(map(is_hidden, path.relative_to(folder).parts))
     )
 
 
 def _read_head(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(512)
+
+
+def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Each one's name, size and contents, which a link or a device lacks."""
+    return _zip_members(path) if _read_head(path).startswith(_ZIP_MAGIC) else _tar_members(path)
 
 
 def _zip_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
@@ -100,13 +144,8 @@ def _zip_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
                     yield member.filename, member.file_size, contents
 
 
-def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     with tarfile.open(path) as archive:
         for member in archive:
-            if member.isdir():
-                continue
-            contents = archive.extractfile(member) if member.isfile() else None
-            if contents is None:
-                message = f"'{member.name}' in the archive is a link or a device"
-                raise InvalidError("unsafe-path", message, help="pack the files themselves: tar --dereference")
-            yield member.name, member.size, contents
+            if not member.isdir():
+                yield member.name, member.size, archive.extractfile(member) if member.isfile() else None

@@ -16,7 +16,8 @@ ONNX_TEXT_FORMATS = {
     **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
 }
 # Beside a model, `.json` and `.pb` files are its configuration and its test data.
-_MODEL_SUFFIXES = ({".onnx"}, {".mlir"}, ONNX_TEXT_FORMATS.keys() - {".json"})
+MODEL_SUFFIXES = {".onnx", ".mlir", *ONNX_TEXT_FORMATS} - {".json"}
+_PREFERRED_SUFFIXES = ({".onnx"}, {".mlir"}, MODEL_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ class ModelFile:
             raise InvalidError("not-utf8", message, help="save it as UTF-8") from None
 
 
-def find_model(source: Path, name: str) -> ModelFile:
+def find_model(source: Path | ModelFile, name: str) -> ModelFile:
+    if isinstance(source, ModelFile):
+        return source
     source = source.absolute()
     if source.is_dir():
         return _find_in_folder(source, None)
@@ -64,13 +67,13 @@ def find_model(source: Path, name: str) -> ModelFile:
 
 def _find_in_folder(folder: Path, unpacked: Unpacked | None) -> ModelFile:
     files = {path.relative_to(folder).as_posix(): path for path in visible_files(folder)}
-    for suffixes in _MODEL_SUFFIXES:
+    for suffixes in _PREFERRED_SUFFIXES:
         models = [name for name, path in files.items() if path.suffix.lower() in suffixes]
         if len(models) == 1:
             return ModelFile(files[models[0]], models[0], folder, unpacked)
         if models:
             message = f"it holds {len(models)} models: {_list_some(models)}"
-            raise InvalidError("several-models", message, help="give one model, with its external data")
+            raise InvalidError("several-models", message, help="give one model, or name it in a case.toml")
     holds = f"only {_list_some(list(files))}" if files else "nor any other file"
     raise InvalidError("not-a-model", f"it holds no .onnx or .mlir file, {holds}")
 

@@ -1,26 +1,43 @@
-"""All that `--validate` does: validation with what a case folder states, and then blame."""
+"""All that `--validate` does: validation with a case's data and tolerance, its outcome, and then blame."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tensorkiln.diagnostics import Outcome
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.triage.blame import with_blame
-from tensorkiln.triage.datasets import has_data
-from tensorkiln.triage.settings import SettingsError, read_case_settings
+from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases.reading import read_data_sets
+from tensorkiln.triage.children import Stage, announce
 from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.validation import Validation, validate
+from tensorkiln.triage.values import DataError
 
 
-def validate_case(subject: Subject, library: Path, folder: Path | None, *, blame: bool = True) -> Validation:
-    """Validates with the data and the tolerance that the case folder has, and blames a mismatch."""
-    try:
-        tolerance = read_case_settings(folder).comparison
-    except SettingsError as error:
-        return Validation("not-run", Outcome.INVALID, diagnostics=(error.diagnostic,))
-    data = folder if folder and has_data(folder) else None
-    validation = validate(subject, library, data=data, tolerance=tolerance)
+def validate_case(subject: Subject, library: Path, case: Case | None, *, blame: bool = True) -> Validation:
+    """What decides nothing is `unchecked`, unless the flags allow it."""
+    validation = check_case(subject, library, case)
     if blame and validation.evidence:
         validation = with_blame(subject, validation)
+    if validation.outcome is Outcome.OK and validation.status != "matched" and not subject.flags.allow_unchecked:
+        errors = tuple(
+            replace(found, severity=Severity.ERROR, help=found.help or "to accept that, give --allow-unchecked")
+            for found in validation.diagnostics
+        )
+        validation = replace(validation, outcome=Outcome.UNCHECKED, diagnostics=errors)
     return replace(validation, evidence=None)
+
+
+def check_case(subject: Subject, library: Path, case: Case | None, *, timed: bool = True) -> Validation:
+    announce(Stage("validate"))
+    try:
+        data_sets = read_data_sets(case, subject.module) if case else []
+    except DataError as error:
+        found = Diagnostic("bad-test-data", str(error), Location(subject.location.file), "validate", help=error.help)
+        return Validation("not-run", Outcome.INVALID, diagnostics=(found,))
+    tolerance = case.settings.comparison if case else None
+    check = partial(validate, subject, library, tolerance=tolerance, timed=timed)
+    validations = [check(data=data) for data in data_sets] or [check()]
+    return max(validations, key=lambda each: (each.status == "mismatch", each.status != "matched"))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from tensorkiln.diagnostics.rendering import printable
 from tensorkiln.triage.latency import format_seconds
-from tensorkiln.triage.results import CaseResult, Change, Mark, in_words
+from tensorkiln.triage.results import CaseResult, Change, Mark, Verdict, in_words
 
 # With these the summary stays below the 65,536 characters of a GitHub comment.
 _MAX_ROWS = 15
@@ -25,7 +25,12 @@ def render_markdown(
     failing = [result for result in results if not result.verdict.is_good]
     sections = {"Failures": [result for result in failing if result.change is None]}
     sections |= {_TITLES[change]: [result for result in failing if result.change is change] for change in Change}
-    sections[_TITLES[Change.FIXED]] = [result for result in results if result.change is Change.FIXED]
+    for change in (Change.NO_LONGER_CHECKED, Change.FIXED):
+        sections[_TITLES[change]] = [result for result in results if result.change is change]
+    unchecked = [result for result in results if result.verdict is Verdict.ALLOWED_UNCHECKED]
+    sections["Unchecked, as allowed"] = [
+        result for result in unchecked if result.change is not Change.NO_LONGER_CHECKED
+    ]
     for title, chosen in sections.items():
         lines += _table(title, ("case", "verdict", "failure", "message"), [_failure_row(each) for each in chosen])
     for mark in Mark:
@@ -61,9 +66,10 @@ _TITLES = {
     Change.NEW_FAILURE: "New failures",
     Change.FAILING_DIFFERENTLY: "Failing differently",
     Change.STILL_FAILING: "Still failing",
+    Change.NO_LONGER_CHECKED: "No longer checked",
     Change.FIXED: "Fixed",
     Change.ADDED: "Added, and failing",
-    Change.UNCHANGED: "Passing, though listed as failing",
+    Change.UNCHANGED: "Failing the run, as before",
 }
 
 

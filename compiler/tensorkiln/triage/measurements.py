@@ -54,6 +54,10 @@ class ValidationSummary(_Record):
     latency: Latency | None
     blame: Blame | None
 
+    @property
+    def is_undecided(self) -> bool:
+        return self.status in ("inconclusive", "not-run")
+
     def describe(self) -> list[str]:
         """Lines for a person: the verdict, each output's error, and the latency."""
         lines = [f"validation: {self.status}" + (f" against {self.against}" if self.against else "")]
@@ -73,6 +77,19 @@ class Measurement(_Record):
     compile_seconds: float | None = Field(default=None, ge=0, lt=1e9)
     library_bytes: int | None = Field(default=None, ge=0, lt=2**53)
     validation: ValidationSummary | None = None
+    compile_only: bool = Field(default=False, description="It compiled, and had nothing to be checked against.")
+    unchecked_allowed: bool = Field(default=False, description="It is unchecked, under `--allow-unchecked`.")
+
+    @property
+    def is_unchecked(self) -> bool:
+        """It has data or asks for validation, and nothing showed it right or wrong."""
+        is_undecided = self.validation is not None and self.validation.is_undecided
+        return self.outcome is Outcome.UNCHECKED or (self.outcome is Outcome.OK and is_undecided)
+
+    @property
+    def was_checked(self) -> bool:
+        """Its outputs were held against what is right."""
+        return self.validation is not None and not self.validation.is_undecided
 
     @property
     def fingerprint(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,14 @@ def read_proto(data: bytes, kind: Type, file_name: str) -> Datum:
         raise DataError(f"'{file_name}' is not an ONNX {message.__name__}") from None
     except RejectionError as rejection:
         raise DataError(f"cannot read '{file_name}' as an ONNX {message.__name__}: {rejection.message}") from None
+
+
+def tensor_name(path: Path) -> str:
+    """The name that a saved tensor has inside its file. Empty where that cannot be read."""
+    try:
+        return str(TensorProto.FromString(path.read_bytes()).name)
+    except (DecodeError, OSError):
+        return ""
 
 
 def write_proto(value: Datum, kind: Type, name: str = "") -> bytes:

@@ -13,20 +13,22 @@ from tensorkiln.diagnostics import CompileError, Diagnostic, Location, Outcome
 from tensorkiln.driver.splits import Split, compile_split
 from tensorkiln.flags import Flags
 from tensorkiln.triage.blame import dissect, isolate
+from tensorkiln.triage.case_validation import check_case
+from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases.reading import read_data_sets
 from tensorkiln.triage.children import AnnouncingObserver, Death, call_in_child
-from tensorkiln.triage.comparison import Tolerance
-from tensorkiln.triage.datasets import DataSet, Interface, has_data, read_data_sets
+from tensorkiln.triage.datasets import DataSet
 from tensorkiln.triage.dissection import Dissection
 from tensorkiln.triage.fingerprints import fingerprint
 from tensorkiln.triage.measurements import Blame
 from tensorkiln.triage.narrowing import narrow
 from tensorkiln.triage.outside_checks import OutsideCheck
 from tensorkiln.triage.seeding import seeded_inputs
-from tensorkiln.triage.settings import read_case_settings
 from tensorkiln.triage.shrinking import shrink
 from tensorkiln.triage.specimens import Specimen, Trial, try_specimen
 from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.validation import Evidence, validate
+from tensorkiln.triage.tolerances import Tolerance
+from tensorkiln.triage.validation import Evidence
 from tensorkiln.triage.values import DataError
 from tensorkiln.triage.warming import warm_up
 
@@ -58,21 +60,21 @@ class Reduction:
 def reduce(
     split: Split,
     *,
-    folder: Path | None = None,
+    case: Case | None = None,
     seconds: float = DEFAULT_SECONDS,
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
 ) -> Reduction:
-    """`folder` holds the case's test data. After `seconds` the smallest so far is given; one trial gets `timeout`."""
+    """`case` has the test data. After `seconds` the smallest so far is given; one trial gets `timeout`."""
     deadline, subject = time.monotonic() + seconds, _read(split)
     warm_up(split.flags)
-    trial, evidence = _first_trial(split, folder, timeout)
+    trial, evidence = _first_trial(split, case, timeout)
     if trial.outcome is Outcome.OK:
         raise NotReducibleError("it compiles and no output is wrong, so there is nothing to reduce", trial.diagnostics)
     if evidence is not None:
         return _reduce_mismatch(subject, evidence, deadline, timeout)
     if trial.errors[0].code == "bad-test-data":
         raise NotReducibleError("its test data cannot be read", trial.diagnostics)
-    data = _some_inputs(subject, folder)
+    data = _some_inputs(subject, case)
     runs = trial.errors[-1].stage == "validate"
     tolerance, wanted = Tolerance() if runs else None, trial.fingerprint
 
@@ -85,7 +87,7 @@ def reduce(
 
 
 def reduce_outside(
-    split: Split, check: OutsideCheck, *, folder: Path | None = None, seconds: float = DEFAULT_SECONDS
+    split: Split, check: OutsideCheck, *, case: Case | None = None, seconds: float = DEFAULT_SECONDS
 ) -> Reduction:
     """Keeps another program's failure. It is given the model in the form that the original has."""
     deadline, subject = time.monotonic() + seconds, _read(split)
@@ -98,7 +100,7 @@ def reduce_outside(
         with tempfile.TemporaryDirectory() as scratch:
             return check.failure(specimen.write(Path(scratch, specimen.file_name))) == wanted
 
-    specimen, count = _cut(subject, _some_inputs(subject, folder), fails, deadline, set())
+    specimen, count = _cut(subject, _some_inputs(subject, case), fails, deadline, set())
     return Reduction(specimen, specimen.adapt(subject.flags), wanted, count, check=check)
 
 
@@ -114,20 +116,18 @@ def _read(split: Split) -> Subject:
     return subject
 
 
-def _first_trial(split: Split, folder: Path | None, timeout: float) -> tuple[Trial, Evidence | None]:
-    result = call_in_child(partial(_compile_and_validate, split, folder), timeout=timeout)
+def _first_trial(split: Split, case: Case | None, timeout: float) -> tuple[Trial, Evidence | None]:
+    result = call_in_child(partial(_compile_and_validate, split, case), timeout=timeout)
     return (Trial(result.outcome, (result.at(Location(split.name)),)), None) if isinstance(result, Death) else result
 
 
-def _compile_and_validate(split: Split, folder: Path | None) -> tuple[Trial, Evidence | None]:
+def _compile_and_validate(split: Split, case: Case | None) -> tuple[Trial, Evidence | None]:
     with tempfile.TemporaryDirectory() as scratch:
         library = Path(scratch, "model.so")
         report = compile_split(split, library, AnnouncingObserver())
         if report.outcome is not Outcome.OK:
             return Trial(report.outcome, report.diagnostics), None
-        tolerance = read_case_settings(folder).comparison
-        data = folder if folder and has_data(folder) else None
-        validation = validate(Subject.of_split(split), library, data=data, tolerance=tolerance, timed=False)
+        validation = check_case(Subject.of_split(split), library, case, timed=False)
     return Trial(validation.outcome, validation.diagnostics), validation.evidence
 
 
@@ -160,9 +160,9 @@ def _cut(
     return shrink(specimen, fails, deadline), len(dissection.nodes)
 
 
-def _some_inputs(subject: Subject, folder: Path | None) -> DataSet | None:
+def _some_inputs(subject: Subject, case: Case | None) -> DataSet | None:
     try:
-        recorded = read_data_sets(folder, Interface.of(subject.module)) if folder else []
+        recorded = read_data_sets(case, subject.module) if case else []
         flags = subject.flags
         return (
             recorded[0]

@@ -8,9 +8,9 @@ import shutil
 from pathlib import Path
 
 from tensorkiln.flags.parsing import format_flags
+from tensorkiln.triage.cases.names import SETTINGS
 from tensorkiln.triage.datasets import Interface, write_data_set
 from tensorkiln.triage.reduction import Reduction
-from tensorkiln.triage.settings import CASE_SETTINGS
 
 COMMAND_FILE = "command.txt"
 
@@ -26,12 +26,11 @@ def write_reproducer(reduction: Reduction, folder: Path) -> Path:
         write_data_set(folder, specimen.data, Interface.of(specimen.module))
     # A JSON list of strings is a TOML one too.
     settings = [f"flags = {json.dumps(format_flags(reduction.flags), ensure_ascii=False)}"]
-    if specimen.is_mlir:
-        settings.append('model = "model.mlir"')
+    settings.append(f'model = "{specimen.file_name}"')
     if reduction.tolerance is not None:
-        limits = reduction.tolerance.model_dump(exclude_none=True)
-        settings += ["", "[comparison]", *(f"{name} = {value}" for name, value in limits.items())]
-    (folder / CASE_SETTINGS).write_text("\n".join(settings) + "\n", encoding="utf-8")
+        limits = reduction.tolerance.model_dump(exclude_defaults=True)
+        settings += ["", "[comparison]", *(f"{name} = {json.dumps(value)}" for name, value in limits.items())]
+    (folder / SETTINGS).write_text("\n".join(settings) + "\n", encoding="utf-8")
     model = Path(specimen.file_name)
     (folder / COMMAND_FILE).write_text(reproducing_command(reduction, model) + "\n", encoding="utf-8")
     return folder / model

@@ -16,14 +16,17 @@ from tensorkiln.triage.measurements import Measurement
 
 class Verdict(StrEnum):
     PASSED = "passed"
+    COMPILED = "compiled-only"
     FAILED = "failed"
+    UNCHECKED = "unchecked"
+    ALLOWED_UNCHECKED = "unchecked-as-allowed"
     EXPECTED_FAILURE = "failed-as-expected"
     FAILED_DIFFERENTLY = "failed-differently"
     UNEXPECTED_PASS = "passed-unexpectedly"
 
     @property
     def is_good(self) -> bool:
-        return self in (Verdict.PASSED, Verdict.EXPECTED_FAILURE)
+        return self in (Verdict.PASSED, Verdict.COMPILED, Verdict.ALLOWED_UNCHECKED, Verdict.EXPECTED_FAILURE)
 
 
 class Change(StrEnum):
@@ -32,6 +35,7 @@ class Change(StrEnum):
     NEW_FAILURE = "new-failure"
     FAILING_DIFFERENTLY = "failing-differently"
     STILL_FAILING = "still-failing"
+    NO_LONGER_CHECKED = "no-longer-checked"
     FIXED = "fixed"
     ADDED = "added"
     UNCHANGED = "unchanged"
@@ -78,8 +82,11 @@ class CaseResult(Measurement):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> Verdict:
+        if self.is_unchecked:
+            is_listed = self.expected is not None and self.expected.covers(self.fingerprint or Outcome.UNCHECKED)
+            return Verdict.ALLOWED_UNCHECKED if self.unchecked_allowed or is_listed else Verdict.UNCHECKED
         if self.expected is None:
-            return Verdict.FAILED if self.fingerprint else Verdict.PASSED
+            return Verdict.FAILED if self.fingerprint else Verdict.COMPILED if self.compile_only else Verdict.PASSED
         if self.fingerprint is None:
             return Verdict.UNEXPECTED_PASS
         return Verdict.EXPECTED_FAILURE if self.expected.covers(self.fingerprint) else Verdict.FAILED_DIFFERENTLY
@@ -88,6 +95,9 @@ class CaseResult(Measurement):
     @property
     def summary(self) -> str:
         """One line on what went wrong."""
+        if self.is_unchecked:
+            reasons = [found.message for found in self.diagnostics if found.stage == "validate"]
+            return reasons[0].partition("\n")[0] if reasons else "its outputs were not checked"
         if self.outcome is Outcome.OK:
             return f"it passes now, so remove its expected failure ({self.expected.reason})" if self.expected else ""
         return "".join(found.message.partition("\n")[0] for found in self.most_telling(1))

@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from tensorkiln.diagnostics import Diagnostic, Location, Outcome
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome, RejectionError
 from tensorkiln.driver.report import Report
-from tensorkiln.driver.splits import Split, compile_split, read_splits
+from tensorkiln.driver.splits import Split, compile_split
 from tensorkiln.flags import Flags
 from tensorkiln.triage.case_validation import validate_case
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.children import AnnouncingObserver, Death, Stage, map_in_children
-from tensorkiln.triage.datasets import has_data
 from tensorkiln.triage.expectations import ListedFailure, find_expected_failure
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln.triage.results import CaseResult
-from tensorkiln.triage.settings import CaseSettings, SettingsError, read_case_settings
+from tensorkiln.triage.settings import CaseSettings, SettingsError
 from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.validation import Validation
 from tensorkiln.triage.warming import warm_up
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
@@ -32,8 +32,8 @@ class Bench:
     def __init__(self, library: Path, *, blame: bool = True) -> None:
         self.library, self.blame = library, blame
 
-    def read(self, model: Path, flags: Flags) -> list[Split]:
-        return read_splits(model, flags)
+    def read(self, case: Case, flags: Flags) -> list[Split]:
+        return case.splits(flags)
 
     def compile(self, split: Split) -> Report:
         return compile_split(split, self.library, AnnouncingObserver())
@@ -87,7 +87,7 @@ def measure_case(case: Case, flags: Flags, bench: Bench) -> list[Measurement]:
 def _readable_settings(case: Case) -> CaseSettings:
     """The case itself will report a fault in them."""
     try:
-        return read_case_settings(case.folder)
+        return case.settings
     except SettingsError:
         return CaseSettings()
 
@@ -97,32 +97,47 @@ def _run_mlir_test(case: Case, flags: Flags) -> list[Measurement]:
 
     splits = run_mlir_test(case.model, flags, case.model.name)
     return [
-        Measurement(split=number if len(splits) > 1 else None, outcome=split.outcome, diagnostics=split.diagnostics)
+        Measurement(
+            split=number if len(splits) > 1 else None,
+            outcome=split.outcome,
+            diagnostics=split.diagnostics,
+            validation=split.validation.summarise() if split.validation else None,
+            compile_only=split.is_only_compiled and split.outcome is Outcome.OK,
+            unchecked_allowed=split.validation is not None and _is_allowed(split.validation),
+        )
         for number, split in enumerate(splits, 1)
     ]
 
 
 def _run_model(case: Case, flags: Flags, bench: Bench) -> Measurement:
-    try:
-        settings = read_case_settings(case.folder)
-    except SettingsError as error:
-        return Measurement(outcome=Outcome.INVALID, diagnostics=(error.diagnostic,))
-    model = case.model.with_name(settings.model or case.model.name)
-    split, *others = bench.read(model, settings.parse_flags().flags.overridden_by(flags))
+    split, *others = bench.read(case, flags)
     if others:
         message = f"a case folder's model is one module, but this file has {len(others) + 1} splits"
-        found = Diagnostic("several-models", message, Location(model.name, others[0].line, 1), "parse")
+        found = Diagnostic("several-models", message, Location(case.model_name, others[0].line, 1), "parse")
         return Measurement(outcome=Outcome.INVALID, diagnostics=(found,))
     report = bench.compile(split)
     if report.outcome is not Outcome.OK:
         return Measurement(outcome=report.outcome, diagnostics=report.diagnostics)
     validation = None
-    if split.flags.validate_ or (case.folder and has_data(case.folder)):
-        validation = validate_case(Subject.of_split(split), bench.library, case.folder, blame=bench.blame)
+    if split.flags.validate_ or _has_data(case):
+        validation = validate_case(Subject.of_split(split), bench.library, case, blame=bench.blame)
     return Measurement(
         outcome=validation.outcome if validation else Outcome.OK,
         diagnostics=(*report.diagnostics, *(validation.diagnostics if validation else ())),
         compile_seconds=sum(timing.seconds for timing in report.timings),
         library_bytes=sum(file.stat().st_size for file in (bench.library, *report.companions)),
         validation=validation.summarise() if validation else None,
+        compile_only=validation is None,
+        unchecked_allowed=validation is not None and _is_allowed(validation),
     )
+
+
+def _has_data(case: Case) -> bool:
+    try:
+        return bool(case.data_files)
+    except RejectionError:
+        return True  # Reading it says what is wrong.
+
+
+def _is_allowed(validation: Validation) -> bool:
+    return validation.outcome is Outcome.OK and validation.status != "matched"

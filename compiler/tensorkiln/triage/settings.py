@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import tomllib
-from pathlib import Path
-from typing import Literal, TypeVar
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from tensorkiln.diagnostics import Diagnostic, Location
 from tensorkiln.flags.parsing import ParsedFlags, UsageError, parse_flags
+from tensorkiln.frontends.sources import MODEL_SUFFIXES
+from tensorkiln.triage.cases.names import SETTINGS
 from tensorkiln.triage.comparison import Tolerance
 from tensorkiln.triage.expectations import ExpectedFailure, ListedFailure
-
-CASE_SETTINGS = "case.toml"
 
 
 class SettingsError(UsageError):
     """A TOML file is wrong."""
-
-    @property
-    def diagnostic(self) -> Diagnostic:
-        return Diagnostic("bad-case-settings", str(self), Location(CASE_SETTINGS), "parse")
 
 
 class _Table(BaseModel):
@@ -32,12 +28,25 @@ Table = TypeVar("Table", bound=_Table)
 
 
 class CaseSettings(_Table):
-    model: Literal["model.onnx", "model.mlir"] | None = None
+    model: str | None = None
+    ignore: list[str] = []
     flags: str | list[str] = []
     input_shapes: dict[str, str | list[int | str]] = {}
     comparison: Tolerance | None = None
     expected_failure: ExpectedFailure | None = None
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+    @field_validator("model")
+    @classmethod
+    def _names_a_model(cls, model: str) -> str:
+        path = PurePosixPath(model.replace("\\", "/"))
+        if path.is_absolute() or ".." in path.parts or "\0" in model or path.suffix.lower() not in MODEL_SUFFIXES:
+            raise ValueError("it should be the path of an ONNX or MLIR file in the case's folder")
+        return str(path)
+
+    def ignores(self, name: PurePosixPath) -> bool:
+        """A pattern matches a file or a folder, at any depth."""
+        return any(fnmatchcase(f"/{name}/".lower(), f"*/{PurePosixPath(each.lower())}/*") for each in self.ignore)
 
     def parse_flags(self) -> ParsedFlags:
         parsed = parse_flags(self.flags)
@@ -50,18 +59,16 @@ class _FailureList(_Table):
     expected_failure: list[ListedFailure] = []
 
 
-def read_case_settings(folder: Path | None) -> CaseSettings:
-    if folder is None or not (folder / CASE_SETTINGS).is_file():
-        return CaseSettings()
-    return parse_case_settings(_read(folder / CASE_SETTINGS))
+def read_case_settings(file: Path | None) -> CaseSettings:
+    return CaseSettings() if file is None else parse_case_settings(_read(file))
 
 
 def parse_case_settings(content: bytes) -> CaseSettings:
-    settings = _parse_table(content, CASE_SETTINGS, CaseSettings)
+    settings = _parse_table(content, SETTINGS, CaseSettings)
     try:
         settings.parse_flags()
     except UsageError as error:
-        raise SettingsError(f"{CASE_SETTINGS}: {error}") from None
+        raise SettingsError(f"{SETTINGS}: {error}") from None
     return settings
 
 

@@ -13,6 +13,7 @@ from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.archives import is_archive
 from tensorkiln.frontends.onnx.export import export_model
+from tensorkiln.frontends.sources import ModelFile
 from tensorkiln.ir.operations import Operation, entry_function
 
 if TYPE_CHECKING:
@@ -53,7 +54,9 @@ class Subject:
         return self.original if self.original is not None else export_model(self.module)
 
 
-def _plain_onnx(source: Path | ModelProto, name: str) -> Path | ModelProto | None:
+def _plain_onnx(source: Path | ModelFile | ModelProto, name: str) -> Path | ModelProto | None:
+    if isinstance(source, ModelFile):
+        return None  # Its external data lies above its own folder, where no oracle looks.
     if isinstance(source, Path) and not (
         name.lower().endswith(".onnx") and source.is_file() and not is_archive(source)
     ):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import re
 import shlex
+from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
-from typing import Any, TypeAlias
+from tokenize import TokenError
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -53,6 +55,10 @@ IGNORED = Ignored.IGNORED
 class DataError(ValueError):
     """Test data or an input cannot be read."""
 
+    def __init__(self, message: str, help: str | None = None) -> None:
+        super().__init__(message)
+        self.help = help
+
 
 def parse_value(text: str, type: Type, folder: Path) -> Datum:
     """`type` is what the model wants. It gives an integer its sign, and a bare number its type."""
@@ -67,16 +73,24 @@ def parse_value(text: str, type: Type, folder: Path) -> Datum:
         if wanted is None or len(text.split()) != 1 or "=" in text:
             raise DataError(f"cannot read '{text[:80]}': write a value as 2x3xf32=1 2 3 4 5 6, or as @file.npy")
         return _parse_elements(text, wanted, ())
-    shape, dtype = tuple(map(int, re.findall(r"\d+", match[1]))), _DTYPE_NAMES.get(match[2].lower())
-    if dtype is None:
-        raise DataError(f"'{match[2]}' is not an element type such as f32, i64, ui8 or i1")
-    if dtype.kind is Kind.SIGNLESS and wanted and wanted.is_integer and wanted.bits == dtype.bits:
-        dtype = wanted
+    dtype, shape = parse_tensor_type(match[1] + match[2], type)
     contents = (match[3] or "").strip()
     if not contents.startswith("@"):
         return _parse_elements(contents, dtype, shape)
     path = folder / contents[1:]
     return read_file(path, type) if path.suffix.lower() in (".npy", ".pb") else _read_raw(path, dtype, shape)
+
+
+def parse_tensor_type(text: str, type: Type) -> tuple[DType, tuple[int, ...]]:
+    """Such as `2x3xi8`, with the sign of the model's `type`."""
+    match = _TYPED.fullmatch(text.strip())
+    dtype = _DTYPE_NAMES.get(match[2].lower()) if match else None
+    if match is None or dtype is None:
+        raise DataError(f"'{match[2] if match else text[:80]}' is not an element type such as f32, i64, ui8 or i1")
+    wanted: DType | None = type if isinstance(type, DType) else getattr(type, "dtype", None)
+    if dtype.kind is Kind.SIGNLESS and wanted and wanted.is_integer and wanted.bits == dtype.bits:
+        dtype = wanted
+    return dtype, tuple(map(int, re.findall(r"\d+", match[1])))
 
 
 def read_file(path: Path, type: Type) -> Datum:
@@ -154,6 +168,26 @@ def describe(value: Datum) -> str:
     return "an empty optional" if value is None else type(value).__name__
 
 
+def has_elements(value: Datum) -> bool:
+    return any(array.size for array in _arrays_in(value))
+
+
+def is_void(value: Datum) -> bool:
+    """Whether it holds no string and no finite number."""
+    with np.errstate(invalid="ignore"):
+        return not any(
+            array.size if array.dtype.kind in "OU" else np.isfinite(array).any() for array in _arrays_in(value)
+        )
+
+
+def _arrays_in(value: Datum) -> Iterator[Array]:
+    if isinstance(value, list | dict):
+        for element in value.values() if isinstance(value, dict) else value:
+            yield from _arrays_in(element)
+    elif value is not None:
+        yield np.asarray(value)
+
+
 def _parse_elements(text: str, dtype: DType, shape: tuple[int, ...]) -> Array:
     """One element fills the tensor, and none fills it with zeros."""
     count = math.prod(shape)
@@ -195,11 +229,21 @@ def _read_raw(path: Path, dtype: DType, shape: tuple[int, ...]) -> Array:
 def _read_npy(path: Path, dtype: DType | None) -> Array:
     try:
         with path.open("rb") as file:
-            array: Array = np.lib.format.read_array(file)
+            return as_declared(read_array(file, path.name), dtype)
     except OSError as error:
         raise DataError(f"cannot read '{path}': {error.strerror}") from None
-    except (ValueError, MemoryError) as error:
-        raise DataError(f"cannot read '{path.name}' as a NumPy array: {error}") from None
+
+
+def read_array(file: IO[bytes], name: str) -> Array:
+    """The next array of a `.npy` file. One of Python objects is refused, since to unpickle it could run any code."""
+    try:
+        array: Array = np.lib.format.read_array(file, allow_pickle=False)
+    except (ValueError, MemoryError, OverflowError, TypeError, SyntaxError, TokenError) as error:
+        raise DataError(f"cannot read '{name}' as a NumPy array: {error}") from None
+    return array
+
+
+def as_declared(array: Array, dtype: DType | None) -> Array:
     # NumPy saves the types of ml_dtypes as plain bytes.
     if array.dtype.kind == "V" and dtype and dtype.size == array.dtype.itemsize:
         return array.view(dtype.numpy)

@@ -19,7 +19,7 @@ _SECTIONS = {
     "Target": ("target-", "opt-"),
     "Model": (),
     "Output": ("name", "model-version", "emit-", "external-"),
-    "Validation and profile": ("validate", "profile"),
+    "Validation and profile": ("validate", "allow-unchecked", "profile"),
     "Dumps and timing": ("print-", "time-"),
 }
 _SCHEMAS = Flags.model_json_schema()["properties"]

@@ -12,7 +12,6 @@ from tensorkiln_workers.groups.queries import group_ids_of
 from tensorkiln_workers.groups.tracking import group_of, parts_of
 from tensorkiln_workers.jobs.queries import find_job, load_job
 from tensorkiln_workers.jobs.submission import Priority, Submission, admit, submit
-from tensorkiln_workers.kinds.case import Test
 from tensorkiln_workers.kinds.reduce import Reduce, ReduceRequest
 from tensorkiln_workers.refusals import ConflictError
 from tensorkiln_workers.settings import Settings
@@ -66,6 +65,6 @@ def _reduction_of(failed: Job, group: str, settings: Settings) -> Submission:
     split = next((part.split for part in parts_of(failed) if group_of(part) == group), None)
     # The search stops by itself, with the smallest that it has, well before the job's time is up.
     seconds = min(settings.reduce_seconds, settings.max_job_seconds / 2)
-    choices = {"seconds": None, "split": split or 1, "search_seconds": seconds, "is_case": failed.kind == Test.name}
+    choices = {"seconds": None, "split": split or 1, "search_seconds": seconds}
     request = ReduceRequest.model_validate(failed.request | choices)
     return replace(Submission.like(failed), kind=Reduce.name, request=request)

@@ -47,6 +47,10 @@ class Observation:
         is_earlier = self.run_id is not None and seen.run_id is not None and self.run_id < seen.run_id
         return self.side_branch == seen.side_branch and not is_earlier
 
+    @property
+    def went_unchecked(self) -> bool:
+        return any(part.is_unchecked or part.compile_only for part in self.parts)
+
 
 def group_id(fingerprint: str) -> str:
     return digest(fingerprint)[:16]
@@ -92,9 +96,19 @@ def observe(session: Session, project: str, observations: Sequence[Observation])
             failing.add(group.id)
         for seen in sightings.values():
             if seen.group_id not in failing and not seen.fixed and observation.can_fix(seen):
+                if observation.went_unchecked and _shows_only_when_run(session, seen):
+                    continue
                 seen.fixed = True
                 relieved.add(seen.group_id)
     _resolve_if_all_fixed(session, project, relieved)
+
+
+def _shows_only_when_run(session: Session, seen: Sighting) -> bool:
+    group = session.get_one(Group, (seen.project, seen.group_id))
+    return group.outcome in (Outcome.MISMATCH, Outcome.UNCHECKED) or (group.outcome, group.stage) == (
+        Outcome.CRASH,
+        "validate",
+    )
 
 
 def _groups_for(session: Session, project: str, observations: Iterable[Observation]) -> dict[str, Group]:

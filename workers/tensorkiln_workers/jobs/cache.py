@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from tensorkiln.diagnostics import Outcome
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.jobs.ending import Ending, OutputFile, finish
+from tensorkiln_workers.records import Result
 from tensorkiln_workers.store.tables import FileRole, Job, JobState
 
 # These depend on the machine and the moment.
@@ -22,17 +23,22 @@ def reusable_jobs(project: str) -> Select[Job]:
     return ours.where(Job.outcome.not_in(_NEVER_CACHED), Job.has_its_outputs()).order_by(Job.id.desc())
 
 
+def can_answer(source: Job) -> bool:
+    """Another worker may have the emulator, the processor or the oracle that an unchecked result lacked."""
+    return source.outcome not in _NEVER_CACHED and not Result.model_validate(source.result).is_unchecked
+
+
 def answer_from_cache(session: Session, job: Job) -> None:
     if not job.use_cache:
         return
     source = session.scalar(reusable_jobs(job.project).filter_by(cache_key=job.cache_key).limit(1))
-    if source is not None:
+    if source is not None and can_answer(source):
         _copy_result(session, source, job)
 
 
 def answer_equal_jobs(session: Session, source: Job) -> list[Job]:
     """Finishes the queued jobs that were held back while `source` ran."""
-    if source.outcome in _NEVER_CACHED:
+    if not can_answer(source):
         return []
     equal = select(Job).filter_by(
         project=source.project, cache_key=source.cache_key, state=JobState.QUEUED, use_cache=True

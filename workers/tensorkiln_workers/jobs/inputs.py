@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
+from tensorkiln.frontends.sources import MODEL_SUFFIXES
+from tensorkiln.triage.cases.names import is_archive_name, is_settings
+from tensorkiln.triage.cases.ownership import describes_a_case
 from tensorkiln_workers.refusals import BadRequestError
 
 _MODEL_SUFFIXES = (".onnx", ".mlir")
 # Within what Linux and macOS allow for one name and for a whole path.
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 700
-_TEST_DATA = re.compile(r"(test_data_set[^/]*/)?(in|out)put_?\d+\.(pb|npy|bin)|run_module_io_flags\.txt|case\.toml")
 
 
 class InputFile(NamedTuple):
@@ -25,17 +26,13 @@ class InputFile(NamedTuple):
         return PurePosixPath(self.name)
 
 
-def is_test_data(name: str) -> bool:
-    """Or the settings of a case. Any other file may be part of the model."""
-    return _TEST_DATA.fullmatch(name) is not None
-
-
 def lay_out(models: Sequence[InputFile], data: Sequence[InputFile]) -> list[InputFile]:
     """Checks the names, and puts the model first. Of several files given as the model, its suffix tells which it is."""
     if not models:
         raise BadRequestError("the request has no model; send one as a file, as in: curl -F model=@model.onnx")
-    files = [*sorted(models, key=lambda file: file.path.suffix.lower() not in _MODEL_SUFFIXES), *data]
-    if len(models) > 1 and files[1].path.suffix.lower() in _MODEL_SUFFIXES:
+    files = [*sorted(models, key=_likeness_to_a_model, reverse=True), *data]
+    may_be_chosen = any(is_settings(file.path) for file in files)
+    if len(models) > 1 and files[1].path.suffix.lower() in _MODEL_SUFFIXES and not may_be_chosen:
         raise BadRequestError(f"a job compiles one model, but {files[0].name!r} and {files[1].name!r} were both sent")
     if len(files) == 1:
         # Nothing is found relative to a lone file, so the folder that it came from means nothing.
@@ -47,6 +44,16 @@ def lay_out(models: Sequence[InputFile], data: Sequence[InputFile]) -> list[Inpu
             raise BadRequestError(f"the name {file.name!r} is used twice in the upload")
         taken.add(file.path)
     return files
+
+
+def _likeness_to_a_model(file: InputFile) -> tuple[bool, ...]:
+    suffix, is_data = file.path.suffix.lower(), describes_a_case(file.path)
+    return (
+        *(suffix == each for each in _MODEL_SUFFIXES),
+        not is_data,
+        suffix in MODEL_SUFFIXES,
+        is_archive_name(file.path),
+    )
 
 
 def _checked_name(name: str) -> str:

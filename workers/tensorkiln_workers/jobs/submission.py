@@ -12,6 +12,7 @@ from functools import cached_property
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from tensorkiln.triage.cases.names import is_settings, looks_like_data
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.jobs.cache import answer_from_cache, reusable_jobs
@@ -58,6 +59,12 @@ class Submission:
     @cached_property
     def cache_key(self) -> str:
         identity = KINDS[self.kind].identity(self.request, self.inputs[0].name)
+        model, *others = (file.path for file in self.inputs)
+        # A flag that repeats its default still overrides a `case.toml`, which may name the model, as test data may.
+        if any(
+            is_settings(name) or (looks_like_data(name) and model.stem.lower() in name.stem.lower()) for name in others
+        ):
+            identity = identity, self.request.flags, self.request.host.model_dump(), model.name
         return digest(self.kind, identity, _contents(self.inputs))
 
     @property

@@ -19,12 +19,15 @@ class Test(Compile):
         import tensorkiln.driver.mlir_tests  # noqa: F401
 
     def run(self, request: Request, workspace: Workspace) -> Result:
-        from tensorkiln.triage.cases import Case
+        from tensorkiln.triage.cases import Case, open_upload
         from tensorkiln.triage.children import Stage, announce
         from tensorkiln.triage.running import measure_case
         from tensorkiln_workers.kinds.workbench import Workbench
 
-        case = Case(workspace.name, workspace.model, None if request.is_lone_file else workspace.folder.inputs)
-        bench = Workbench(request, workspace)
+        workspace.follow_stages()
         announce(Stage("parse"))
+        case = Case(workspace.name, workspace.model, workspace.name)
+        if not (request.is_lone_file and case.is_mlir_test):
+            case = open_upload(workspace.folder.inputs, workspace.name)
+        bench = Workbench(request, workspace, case)
         return bench.complete(Result.measured(measure_case(case, parse_flags(request.flags).flags, bench)))

@@ -14,7 +14,7 @@ from tensorkiln_workers.records import Machine, Request, Result, SplitResult
 from tensorkiln_workers.views import KernelProfile
 
 LIBRARY = "libmodel.so"
-VALIDATION_FLAGS = {name for name in Flags.model_fields if name.startswith("validate")}
+VALIDATION_FLAGS = {name for name in Flags.model_fields if name.startswith("validate")} | {"allow_unchecked"}
 # Stored keys tie a retry to the failure that it fixes, and a repeated request to its job. So that they outlast an
 # upgrade, any flag but these counts only where it differs from its default.
 _FIRST_FLAGS = {
@@ -61,20 +61,22 @@ class Compile(Kind[Request]):
 
     def run(self, request: Request, workspace: Workspace) -> Result:
         from tensorkiln.driver.building import validate_build
+        from tensorkiln.triage.cases import open_upload
         from tensorkiln.triage.subjects import Subject
         from tensorkiln_workers.kinds.profiling import profile_of
         from tensorkiln_workers.kinds.workbench import Workbench
 
-        bench, upload = Workbench(request, workspace), workspace.model.parent
-        splits = bench.read(workspace.model, parse_flags(request.flags).flags)
+        case = open_upload(workspace.folder.inputs, workspace.name)
+        bench = Workbench(request, workspace, case)
+        splits = bench.read(case, parse_flags(request.flags).flags)
         results: list[SplitResult] = []
         profiles: list[KernelProfile] = []
         for split in splits:
             report = bench.compile(split)
-            build = validate_build(report, split, bench.library, upload)
+            build = validate_build(report, split, bench.library, case)
             if split.flags.profile and build.validation and build.validation.latency:
                 number = split.number if len(splits) > 1 else None
-                profiles += filter(None, [profile_of(Subject.of_split(split), bench.library, upload, number)])
+                profiles += filter(None, [profile_of(Subject.of_split(split), bench.library, case, number)])
             results.append(
                 SplitResult(
                     number=split.number,

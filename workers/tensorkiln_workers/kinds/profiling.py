@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from tensorkiln.runtime.model import load
-from tensorkiln.triage.datasets import Interface, has_data, read_data_sets
+from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases.reading import read_data_sets
 from tensorkiln.triage.execution import as_compiled
 from tensorkiln.triage.profiles import is_profiled, measure_profile
 from tensorkiln.triage.seeding import seeded_inputs
@@ -17,13 +18,13 @@ _THREADS = 1
 _SECONDS = 0.5
 
 
-def profile_of(subject: Subject, library: Path, upload: Path, split: int | None) -> KernelProfile | None:
+def profile_of(subject: Subject, library: Path, case: Case, split: int | None) -> KernelProfile | None:
     """On the inputs of its validation, which has shown that the library runs on this machine."""
     model, flags = load(library, _THREADS), subject.flags
     if not is_profiled(model):
         return None
-    if has_data(upload):
-        inputs = read_data_sets(upload, Interface.of(subject.module))[0].inputs
+    if data_sets := read_data_sets(case, subject.module):
+        inputs = data_sets[0].inputs
     else:
         inputs = seeded_inputs(subject.module, flags.input_shape, flags.validate_seed)
     profile = measure_profile(model, as_compiled(inputs, flags), _THREADS, _SECONDS)

@@ -21,11 +21,8 @@ _FOLDER = "reproducer"
 
 
 class ReduceRequest(Request):
-    """With `is_case`, the flags of `case.toml` count, as they do for a test."""
-
     split: int
     search_seconds: float
-    is_case: bool
 
 
 class Reduce(Kind[ReduceRequest]):
@@ -53,16 +50,14 @@ class Reduce(Kind[ReduceRequest]):
 
 
 def _reduce(request: ReduceRequest, workspace: Workspace) -> Reduction:
-    from tensorkiln.driver.splits import read_splits
+    from tensorkiln.triage.cases import open_upload
     from tensorkiln.triage.reduction import reduce
-    from tensorkiln.triage.settings import read_case_settings
 
-    folder = workspace.model.parent
-    own_flags = read_case_settings(folder if request.is_case else None).parse_flags().flags
-    splits = read_splits(workspace.model, own_flags.overridden_by(parse_flags(request.flags).flags), workspace.name)
+    case = open_upload(workspace.folder.inputs, workspace.name)
+    splits = case.splits(parse_flags(request.flags).flags)
     split = splits[min(request.split, len(splits)) - 1]
     pinned = replace(split, flags=pin_host(split.flags, request.host))
-    reduction = reduce(pinned, folder=folder, seconds=request.search_seconds, timeout=request.search_seconds)
+    reduction = reduce(pinned, case=case, seconds=request.search_seconds, timeout=request.search_seconds)
     # The reproducer says `host` where the user did, and not this machine's hundred features.
     return replace(reduction, flags=reduction.specimen.adapt(split.flags))
 

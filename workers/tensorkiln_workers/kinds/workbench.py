@@ -9,10 +9,11 @@ from pathlib import Path
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.driver.building import ship_split
 from tensorkiln.driver.report import Dump, Observer, PassTime, Report
-from tensorkiln.driver.splits import Split, read_splits, split_output
+from tensorkiln.driver.splits import Split, split_output
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags
 from tensorkiln.targets.target import resolve_target
+from tensorkiln.triage.cases import Case
 from tensorkiln.triage.running import Bench
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.compile import LIBRARY, VALIDATION_FLAGS
@@ -24,15 +25,15 @@ from tensorkiln_workers.records import Machine, Progress, Recipe, Request, Resul
 class Workbench(Bench):
     """`library` is the one that was compiled last."""
 
-    def __init__(self, request: Request, workspace: Workspace) -> None:
+    def __init__(self, request: Request, workspace: Workspace, case: Case) -> None:
         super().__init__(workspace.folder.outputs / LIBRARY)
-        self._host, self._workspace = request.host, workspace
+        self._host, self._workspace, self._case = request.host, workspace, case
         self._split_count = 1
         self._made = Result(outcome=Outcome.OK)
         workspace.follow_stages()
 
-    def read(self, model: Path, flags: Flags) -> list[Split]:
-        splits = read_splits(model, flags, self._workspace.name)
+    def read(self, case: Case, flags: Flags) -> list[Split]:
+        splits = case.splits(flags)
         self._split_count = len(splits)
         return [replace(split, flags=pin_host(split.flags, self._host)) for split in splits]
 
@@ -42,7 +43,7 @@ class Workbench(Bench):
         self.library = split_output(workspace.folder.outputs / LIBRARY, split, self._split_count)
         borrowed = self._borrow(split) if number is None else None
         observer = _Reporter(workspace, number)
-        report = borrowed or ship_split(split, self.library, observer, test_data=workspace.model.parent)
+        report = borrowed or ship_split(split, self.library, observer, case=self._case)
         is_made = report.outcome is Outcome.OK
         files = [file.name for file in (self.library, *report.companions)] if is_made else []
         timings = [Timing(pass_name=time.pass_name, seconds=time.seconds, split=number) for time in report.timings]
@@ -62,7 +63,7 @@ class Workbench(Bench):
         made = {name: getattr(self._made, name) for name in self._made.model_fields_set - {"outcome"}}
         shown = {
             "dump_index": workspace.dump_index.write(workspace.folder.outputs),
-            "excerpts": excerpts_of(workspace.model, workspace.name, result.diagnostics),
+            "excerpts": excerpts_of(self._case.model, self._case.model_name, result.diagnostics),
         }
         return result.model_copy(update=made | shown)
 
@@ -77,6 +78,7 @@ class Workbench(Bench):
     def _input_name(self, source: object) -> str | None:
         """None for anything but an uploaded file, since the worker knows the contents of those alone."""
         inputs = self._workspace.folder.inputs
+        source = (self._case.came_in_archive(source) or source) if isinstance(source, Path) else source
         if isinstance(source, Path) and source.is_relative_to(inputs) and source.is_file():
             return source.relative_to(inputs).as_posix()
         return None

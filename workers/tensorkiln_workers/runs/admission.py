@@ -12,7 +12,7 @@ from tensorkiln.flags.parsing import format_flags, parse_flags
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.groups.tracking import parts_of
-from tensorkiln_workers.jobs.cache import reusable_jobs
+from tensorkiln_workers.jobs.cache import can_answer, reusable_jobs
 from tensorkiln_workers.jobs.ending import Ending, settle
 from tensorkiln_workers.jobs.submission import check_queue_depth, new_job
 from tensorkiln_workers.records import Result
@@ -139,4 +139,4 @@ def _cached_jobs(session: Session, project: str, keys: set[str]) -> dict[str, Jo
     newest = reusable_jobs(project).with_only_columns(func.max(Job.id)).order_by(None).group_by(Job.cache_key)
     with_files = select(Job).options(selectinload(Job.files))
     queries = (with_files.where(Job.id.in_(newest.where(Job.cache_key.in_(batch)))) for batch in in_batches(keys))
-    return {job.cache_key: job for query in queries for job in session.scalars(query)}
+    return {job.cache_key: job for query in queries for job in session.scalars(query) if can_answer(job)}

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import Session, aliased
 
+from tensorkiln.diagnostics import Outcome
 from tensorkiln.triage.latency import Latency
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln.triage.results import Before, Change, Mark, title_of
@@ -72,7 +73,7 @@ def _flaky_results(run: Run) -> Select[int, int]:
 
 def _compare(row: RunResult, now: Measurement, earlier: RunResult) -> None:
     then = Measurement.model_validate(earlier.measurement)
-    row.change = _change(earlier.fingerprint, row.fingerprint)
+    row.change = _change(earlier, then, row, now)
     if now.library_bytes and then.library_bytes:
         row.larger = now.library_bytes > then.library_bytes * _LARGER_RATIO + _LARGER_BYTES
     if now.latency and then.latency and not (row.cached or earlier.cached):
@@ -81,7 +82,14 @@ def _compare(row: RunResult, now: Measurement, earlier: RunResult) -> None:
         row.before = asdict(Before(earlier.fingerprint, then.library_bytes, then.latency))
 
 
-def _change(before: str | None, after: str | None) -> Change:
+def _change(earlier: RunResult, then: Measurement, row: RunResult, now: Measurement) -> Change:
+    before, after = earlier.fingerprint, row.fingerprint
+    if after is None and (now.is_unchecked or now.compile_only):
+        # Not to look is no fix.
+        if then.was_checked or then.outcome is Outcome.MISMATCH:
+            return Change.NO_LONGER_CHECKED
+        if then.is_unchecked:
+            return Change.UNCHANGED
     if after is None:
         return Change.UNCHANGED if before is None else Change.FIXED
     if before is None:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
-from tensorkiln.triage.results import CaseResult
+from tensorkiln.triage.results import CaseResult, Verdict
 from tensorkiln_workers.refusals import NotFoundError
 from tensorkiln_workers.runs.queries import as_result
 from tensorkiln_workers.store.database import Database
 from tensorkiln_workers.store.run_tables import Run, RunResult
+
+# A result that was not checked is neither good nor bad.
+_IS_GOOD = RunResult.fingerprint.is_(None) & RunResult.verdict.not_in([Verdict.UNCHECKED, Verdict.ALLOWED_UNCHECKED])
 
 
 class Entry(NamedTuple):
@@ -46,10 +49,11 @@ def case_history(database: Database, run: Run, name: str, variant: str, limit: i
             raise NotFoundError(f"the suite has no result for {name!r} with the variant {variant!r} up to this run")
         last_bad = session.execute(newest.where(RunResult.fingerprint.is_not(None)).limit(1)).first()
         if last_bad is None:
-            return History(entries, entries[0], None, [])
-        passes = newest.where(RunResult.fingerprint.is_(None), RunResult.run_id < last_bad[0].id)
+            return History(entries, next((each for each in entries if not each.result.is_unchecked), None), None, [])
+        passes = newest.where(_IS_GOOD, RunResult.run_id < last_bad[0].id)
         good = session.execute(passes.limit(1)).first()
-        bad = session.execute(oldest.where(RunResult.run_id > (good[0].id if good else "")).limit(1)).one()
+        since = RunResult.run_id > (good[0].id if good else "")
+        bad = session.execute(oldest.where(RunResult.fingerprint.is_not(None), since).limit(1)).one()
     first_bad = Entry(bad[0], as_result(bad[1]))
     if good is None:
         return History(entries, None, first_bad, [])

@@ -6,18 +6,20 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, RejectionError
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import UsageError, format_flags, parse_flags
+from tensorkiln.triage.cases.names import is_settings, listed, looks_like_data
+from tensorkiln.triage.cases.ownership import describes_a_case, settings_of, spelled_as_in
 from tensorkiln.triage.expectations import ExpectedFailure
 from tensorkiln.triage.measurements import Measurement
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.hosts import default_host, make_request
-from tensorkiln_workers.jobs.inputs import InputFile, is_test_data, lay_out
+from tensorkiln_workers.jobs.inputs import InputFile, lay_out
 from tensorkiln_workers.jobs.submission import Priority, Submission
 from tensorkiln_workers.kinds.case import Test
 from tensorkiln_workers.refusals import BadRequestError
@@ -26,9 +28,9 @@ from tensorkiln_workers.store.tables import Document
 from tensorkiln_workers.texts import MAX_LABEL_VALUE
 
 if TYPE_CHECKING:
+    from tensorkiln.triage.cases import Case
     from tensorkiln.triage.settings import CaseSettings
 
-_CASE_SETTINGS = "case.toml"
 _MAX_SETTINGS_BYTES = 2**20
 
 
@@ -48,10 +50,10 @@ class Plan:
             return {}
         files = self.submission.inputs
         parts = {
-            "model": [files[0].sha256, *(file for file in files[1:] if not is_test_data(file.name))],
-            "data": [file for file in files[1:] if is_test_data(file.name) and file.name != _CASE_SETTINGS],
+            "model": [files[0].sha256, *(file for file in files[1:] if not describes_a_case(file.path))],
+            "data": [file for file in files[1:] if looks_like_data(file.path)],
             "flags": self.submission.request.flags,
-            "settings": [file for file in files if file.name == _CASE_SETTINGS],
+            "settings": [file for file in files if is_settings(file.path)],
         }
         return {name: digest(part)[:16] for name, part in parts.items()}
 
@@ -73,14 +75,19 @@ class _Planner:
         self._variants = {variant: common.overridden_by(_parse(variant)) for variant in request.matrix}
 
     def plan(self, case: SuiteCase) -> Iterator[Plan]:
-        settings = self._read_settings(case.files.get(_CASE_SETTINGS) if case.folder else None)
+        names, model = {PurePosixPath(name): name for name in case.files}, PurePosixPath(case.model)
+        stated = settings_of(model, names) if case.folder else None
+        settings = self._read_settings(case.files[names[stated]] if stated else None)
+        if stated and settings and settings.model:
+            chosen = spelled_as_in(names, stated.parent / settings.model)
+            model = chosen if chosen in names else model
         own_flags = settings.parse_flags().flags if settings else Flags()
         choices = {"seconds": (settings and settings.timeout) or self._request.timeout, "is_lone_file": not case.folder}
         labels = {"run": self._run_id, "case": case.name[-MAX_LABEL_VALUE:]}
         for variant, flags in self._variants.items():
             plan = partial(Plan, case.name, variant, expected=settings.expected_failure if settings else None)
             try:
-                inputs = _inputs(case, (settings and settings.model) or case.model)
+                inputs = _inputs(case, names.get(model, case.model))
                 request = self._make_request(tuple(format_flags(own_flags.overridden_by(flags))))
             except BadRequestError as error:
                 found = Diagnostic("bad-case", str(error), Location(case.name), "parse")
@@ -101,7 +108,7 @@ def _parse(flags: str) -> Flags:
 
 def _inputs(case: SuiteCase, model: str) -> list[InputFile]:
     if model not in case.files:
-        raise BadRequestError(f"the case has no file {model!r}")
+        raise BadRequestError(f"the case has no file {model!r}" + (f" for {listed(case.files)}" if case.files else ""))
     others = [InputFile(*file) for file in sorted(case.files.items()) if file[0] != model]
     return lay_out([InputFile(model, case.files[model])], others)
 
@@ -119,9 +126,15 @@ def _read_settings(deployment: Deployment, project: str, sha256: str | None) -> 
         return None
 
 
+def _all_files(case: Case) -> dict[str, Path]:
+    """Any of them may be the model's external data."""
+    model = {case.model_name: case.model} if case.model.exists() else {}
+    return model | {str(name): path for name, path in case.files.items()}
+
+
 def _unpack_cases(deployment: Deployment, project: str, sha256: str) -> list[SuiteCase]:
     """Stores the archive's files. No model is opened here."""
-    from tensorkiln.frontends.archives import unpack
+    from tensorkiln.frontends.archives import Allowance, unpack
     from tensorkiln.triage.cases import find_cases
 
     deployment.blobs.find(project, sha256)
@@ -130,13 +143,15 @@ def _unpack_cases(deployment: Deployment, project: str, sha256: str) -> list[Sui
         deployment.blobs.download(project, sha256, archive)
         folder.mkdir()
         try:
-            unpack(archive, folder, deployment.settings.max_unpacked_bytes)
-            cases = find_cases([folder])
+            allowance = Allowance.of(archive, deployment.settings.max_unpacked_bytes, Path(scratch))
+            unpack(archive, folder, allowance)
+            cases = find_cases([folder], allowance)
         except RejectionError as error:
             raise BadRequestError(error.message) from error
         except UsageError as error:
-            raise BadRequestError("the archive holds no case folder and no .mlir test") from error
-        files = {case: case.files() for case in cases}
-        paths = [path for named in files.values() for path in named.values()]
+            reason = error.__cause__ or "it holds no case folder, no model and no .mlir test"
+            raise BadRequestError(f"the archive cannot be run: {reason}") from error
+        files = {case: _all_files(case) for case in cases}
+        paths = list({path for named in files.values() for path in named.values()})
         hashes = {path: it.sha256 for path, it in zip(paths, deployment.blobs.put(project, paths), strict=True)}
     return [SuiteCase.of(case, {name: hashes[path] for name, path in files[case].items()}) for case in cases]

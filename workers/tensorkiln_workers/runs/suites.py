@@ -38,7 +38,7 @@ class SuiteCase(_Sent):
     def of(case: Case, hashes: dict[str, str]) -> SuiteCase:
         files = {printable(name): sha256 for name, sha256 in hashes.items()}
         name = printable(case.name).replace("\n", "\\n")[-MAX_NAME:]
-        return SuiteCase(name=name, model=printable(case.model.name), files=files, folder=case.folder is not None)
+        return SuiteCase(name=name, model=printable(case.model_name), files=files, folder=case.folder is not None)
 
 
 class RunOptions(_Sent):

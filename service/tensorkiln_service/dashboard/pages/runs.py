@@ -56,7 +56,8 @@ def show_runs(
 
 
 def _pass_rate(run: Run) -> float | None:
-    total: int = sum(run.counts.get(verdict, 0) for verdict in Verdict)
+    """A case that only had to compile, and did, counts for neither side."""
+    total: int = sum(run.counts.get(verdict, 0) for verdict in Verdict if verdict is not Verdict.COMPILED)
     passed: int = sum(run.counts.get(verdict, 0) for verdict in (Verdict.PASSED, Verdict.UNEXPECTED_PASS))
     return passed / total if total else None
 

@@ -1,0 +1,119 @@
+"""A model with the files that go with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from tensorkiln.diagnostics import InvalidError, Location, RejectionError
+from tensorkiln.flags import Flags
+from tensorkiln.frontends.archives import Unpacked
+from tensorkiln.frontends.sources import ModelFile
+from tensorkiln.triage.cases.listing import Files
+from tensorkiln.triage.cases.names import SETTINGS, in_natural_order
+from tensorkiln.triage.cases.ownership import describes_a_case, is_model
+from tensorkiln.triage.cases.weights import weight_files
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from tensorkiln.driver.splits import Split
+    from tensorkiln.triage.settings import CaseSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`model_name` is the model's path among the case's files. Without a `folder`, the case is a file on its own.
+
+    `list_files` is put off, since a compilation that validates nothing has no use for it. A case with a `refusal`
+    cannot even be started.
+    """
+
+    name: str
+    model: Path
+    model_name: str
+    folder: Path | None = None
+    settings_file: Path | None = None
+    list_files: Callable[[], Files] = field(default=dict, repr=False)
+    refusal: RejectionError | None = None
+    # Keeps the files that came in archives.
+    unpacked: list[Unpacked] = field(default_factory=list, repr=False)
+
+    @property
+    def is_mlir_test(self) -> bool:
+        return self.folder is None and self.model.suffix.lower() == ".mlir"
+
+    def came_in_archive(self, path: Path) -> Path | None:
+        """The archive that the path was unpacked from, and the outermost of several."""
+        inner = next((each.archive for each in self.unpacked if path.is_relative_to(each.folder)), None)
+        return inner and (self.came_in_archive(inner) or inner)
+
+    @property
+    def model_file(self) -> ModelFile:
+        root = self.folder if self.folder and self.model.is_relative_to(self.folder) else self.model.parent
+        return ModelFile(self.model, self.model_name, root)
+
+    @cached_property
+    def files(self) -> Files:
+        """All but the model and its neighbours, by their paths in the case. Raises a `RejectionError`."""
+        return self.list_files()
+
+    @cached_property
+    def settings(self) -> CaseSettings:
+        """Raises `SettingsError`."""
+        from tensorkiln.triage.settings import read_case_settings
+
+        return read_case_settings(self.settings_file)
+
+    @cached_property
+    def data_files(self) -> Files:
+        """Those that look like test data, but for any that the settings ignore and any that hold a model's weights."""
+        found = {
+            name: path
+            for name, path in self.files.items()
+            if describes_a_case(name)
+            and path != self.settings_file
+            and not (self.settings_file and self.settings.ignores(name))
+        }
+        if not found:
+            return {}
+        # Test data may lie beside another copy of the model, or another model.
+        beside = (path for folder in {path.parent for path in found.values()} for path in folder.iterdir())
+        others = (ModelFile(path, path.name, path.parent) for path in beside if is_model(PurePosixPath(path), path))
+        models = {model.path: model for model in (*others, self.model_file)}
+        weights = {path for model in models.values() for path in weight_files(model)}
+        return {name: found[name] for name in sorted(found, key=in_natural_order) if found[name] not in weights}
+
+    def splits(self, explicit: Flags, in_memory: ModelProto | None = None) -> list[Split]:
+        """`explicit` flags override the case's own, and those a RUN line's. A split's refusal says what is wrong."""
+        from tensorkiln.driver.splits import Split, read_splits
+
+        try:
+            flags = self.flags_under(explicit)
+        except RejectionError as rejection:
+            place = SETTINGS if rejection.code == "bad-case-settings" else self.model_name
+            found = replace(rejection.at(Location(place)), stage="parse")
+            return [Split(self.model, self.model_name, explicit, refusal=(rejection.outcome, found))]
+        if in_memory is not None:
+            return [Split(in_memory, self.model_name, flags)]
+        splits = read_splits(self.model, flags, self.model_name)
+        file = self.model_file
+        if file.root == self.model.parent or all(self.model.parent in path.parents for path in weight_files(file)):
+            return splits
+        return [replace(split, source=file) for split in splits]
+
+    def flags_under(self, explicit: Flags) -> Flags:
+        """Raises a `RejectionError` if the case cannot be started."""
+        if self.refusal is not None:
+            raise self.refusal
+        if self.settings_file is None:
+            return explicit
+        from tensorkiln.triage.settings import SettingsError
+
+        try:
+            return self.settings.parse_flags().flags.overridden_by(explicit)
+        except SettingsError as error:
+            raise InvalidError("bad-case-settings", str(error)) from None
