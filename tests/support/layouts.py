@@ -100,9 +100,8 @@ def layouts(z):
         "flag file in capitals": {"Run_Module_IO_Flags.TXT": flag_lines(z)},
         "flag file with any names": {
             f"data/{FLAGS}": "--input=*Both.npy\n--expected_output=@../blobs/w\n--expected_output=2xf32=+../blobs/w",
-            + "".join(f"--expected_output=2xf32={m}../blobs/w.x\n" for m in "@+"),
             "data/both.npy": npy(A, B),
-            "blobs/w.x": Y.tobytes() + z.tobytes(),
+            "blobs/w": Y.tobytes() + z.tobytes(),
         },
         "among other files": numbered(z) | {"README.md": "", "config.json": "{}", "test_data_set_0/notes.txt": ""},
         "ignoring a file": numbered(z) | {"cat.npy": npy(A), "Case.toml": 'ignore = ["cat.*"]'},
