@@ -139,6 +139,28 @@ def test_mlir_borrows_only_from_the_same_text(build):
     assert build(mlir_adder(1), data_set(X + 1), "m.mlir", flags="--validate") == (True, 1)
 
 
+def test_a_library_that_can_name_its_text_is_not_lent_under_another_name(build):
+    assert build(mlir_adder(3), name="one.mlir") == (False, 3)
+    assert build(mlir_adder(3), name="two.mlir", flags="--validate-seed=1") == (False, 3)
+
+
+def test_the_model_that_the_settings_pick_is_the_one_that_is_built(build):
+    def pick(model, seed, second=775):
+        files = {"b.onnx": adder(second), "case.toml": f'model = "{model}"'.encode()}
+        return build(adder(774), files, "a.onnx", flags=f"--validate-seed={seed}")
+
+    assert [pick("a.onnx", 0), pick("b.onnx", 1), pick("b.onnx", 2)] == [(False, 774), (False, 775), (True, 775)]
+    assert pick("b.onnx", 3, second=776) == (False, 776)
+
+
+def test_data_in_an_archive_of_its_own_or_under_any_name_borrows(build):
+    model, files = weighted("data", "w.bin"), {"w.bin": weights(4)}
+    build(model, files)
+    assert build(model, files | {"data.zip": zipped(data_set(X - 4))}, flags="--validate") == (True, -4)
+    shouted = {name.upper(): content for name, content in data_set(X - 4).items()}
+    assert build(model, files | shouted, flags="--validate") == (True, -4)
+
+
 def test_a_run_checks_each_case_with_its_own_weights_and_its_own_model(server, tmp_path):
     model = weighted("run", "weights/output_0.bin")
     both = {"model.onnx": adder(772), "model.mlir": mlir_adder(773)}

@@ -94,11 +94,13 @@ class Reproducer(Record):
 class Recipe(Record):
     """What a library was made from, and what the compiler said of it. Files go by their names among the job's inputs.
 
-    `file` is the one that was compiled. `other_files` are all that were read besides the job's first input.
+    `file` is the one that was compiled, and `model_name` is empty unless that matters too. `other_files` are all
+    that were read besides the job's first input.
     """
 
     flags: tuple[str, ...]
     file: str
+    model_name: str
     other_files: tuple[str, ...]
     warnings: tuple[Diagnostic, ...]
 

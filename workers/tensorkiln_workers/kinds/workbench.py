@@ -73,7 +73,12 @@ class Workbench(Bench):
         if split.flags.emit_bundle or self._workspace.has_dumps or file is None or None in read:
             return None
         others = tuple(sorted(filter(None, read | ({file} - {self._workspace.name}))))
-        return Recipe(flags=_library_flags(split.flags), file=file, other_files=others, warnings=report.diagnostics)
+        flags, name = _library_flags(split.flags), self._model_name(split)
+        return Recipe(flags=flags, file=file, model_name=name, other_files=others, warnings=report.diagnostics)
+
+    def _model_name(self, split: Split) -> str:
+        """It tells which model of an archive this is, and a library made from MLIR quotes it in its messages."""
+        return split.name if split.section or split.name != self._workspace.name else ""
 
     def _input_name(self, source: object) -> str | None:
         """None for anything but an uploaded file, since the worker knows the contents of those alone."""
@@ -89,8 +94,8 @@ class Workbench(Bench):
         if split.refusal is not None or not folder.loan.exists():
             return None
         lender = Result.model_validate_json(folder.loan.read_bytes())
-        recipe, wanted = lender.recipe, (self._input_name(split.source), _library_flags(split.flags))
-        if recipe is None or (recipe.file, recipe.flags) != wanted:
+        wanted = self._input_name(split.source), self._model_name(split), _library_flags(split.flags)
+        if (recipe := lender.recipe) is None or (recipe.file, recipe.model_name, recipe.flags) != wanted:
             return None
         folder.loan.unlink()
         for name in lender.artifacts:
