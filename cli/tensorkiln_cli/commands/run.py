@@ -137,7 +137,8 @@ def _profile(model: Model, inputs: dict[str, Datum], threads: int, seconds: floa
 
 
 def _matches(model: Model, outputs: list[Datum], texts: list[str]) -> bool:
-    from tensorkiln.triage.comparison import Tolerance, compare
+    from tensorkiln.triage.comparison import compare
+    from tensorkiln.triage.tolerances import Tolerance
 
     if len(texts) != len(outputs):
         raise UsageError(f"the model has {_count(len(outputs), 'output')}, but {len(texts)} are expected")

@@ -13,17 +13,18 @@ from tensorkiln.shipping.versions import derive_version
 if TYPE_CHECKING:
     from tensorkiln.codegen.program import Program
     from tensorkiln.flags import Flags
-    from tensorkiln.triage.comparison import Tolerance
+    from tensorkiln.triage.precision import Precision
+    from tensorkiln.triage.tolerances import Tolerance
 
 ARCHIVE_SUFFIX = ".bundle.tar"
 
 
 @dataclass(frozen=True)
 class SelfTest:
-    """Each data set is its inputs and its expected outputs."""
+    """Each data set is its inputs, its expected outputs and their tolerance. `precisions` are the outputs'."""
 
-    data_sets: Sequence[tuple[Sequence[Any], Sequence[Any]]]
-    tolerance: Tolerance
+    data_sets: Sequence[tuple[Sequence[Any], Sequence[Any], Tolerance]]
+    precisions: Sequence[Precision]
 
 
 @dataclass(frozen=True)

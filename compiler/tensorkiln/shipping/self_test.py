@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,16 +16,27 @@ from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.types import Kind, dtype_of
 from tensorkiln.runtime.errors import RunError
-from tensorkiln.runtime.signature import flatten
+from tensorkiln.runtime.signature import flatten, tensor_types
 from tensorkiln.runtime.strings import string_record
 from tensorkiln.runtime.tensors import to_array
 from tensorkiln.runtime.values import to_tensors
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.sources import render
 from tensorkiln.targets.zig import assemble_file, run_zig
+from tensorkiln.triage.limits import FIGURES, BandLimits, Limits, find_limits
+from tensorkiln.triage.precision import Precision
+from tensorkiln.triage.tolerances import Tolerance
+from tensorkiln.triage.values import IGNORED
 
 SELF_TEST = "selftest"
 _DATA_FILE = f"{SELF_TEST}.data"
+# Limits are stored as doubles: how many values they cover, these, and then how many bands follow.
+_LIMIT_FIELDS = ("atol", "rtol", "cosine", "share", "is_noisy", "step")
+_MEASURE = {
+    "figures": asdict(FIGURES),
+    "limit_fields": ["values", *_LIMIT_FIELDS, "band_count"],
+    "band_fields": [field.name for field in fields(BandLimits)],
+}
 
 
 @dataclass(frozen=True)
@@ -42,17 +53,18 @@ class _Stored:
 @dataclass(frozen=True)
 class _Expectation:
     stored: _Stored
-    values: int
-    value_bytes: int
-    is_numeric: bool
-    is_exact: bool
-    table: int | None
+    values: int = 0
+    value_bytes: int = 0
+    rules: int | None = None
+    table: int | None = None
+    is_ignored: bool = False
 
 
 class _Data:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._tables: dict[np.dtype[Any], int] = {}
+        self.most_bands = 0
 
     def tensor(self, array: NDArray[Any]) -> _Stored:
         if array.dtype.kind in "OU":
@@ -60,17 +72,42 @@ class _Data:
             return _Stored("string", array.shape, strings=[self._add(record, 8) for record in records])
         return _Stored(array.dtype.name, array.shape, self._add(array.tobytes(), 64), array.nbytes)
 
-    def expectation(self, array: NDArray[Any]) -> _Expectation:
+    def expectations(
+        self, port: dict[str, Any], value: Any, tolerance: Tolerance, precision: Precision
+    ) -> list[_Expectation]:
+        if value is IGNORED:
+            return [_Expectation(_Stored("uint8", ()), is_ignored=True) for _ in tensor_types(port["type"])]
+        arrays = _flat_arrays([port], "outputs", [value])
+        # The other tensors of a sequence, a map or an optional are keys and shapes. Each element is judged alone.
+        sizes = (
+            [len(item) if isinstance(item, dict) else np.size(item) for item in value]
+            if isinstance(value, list)
+            else []
+        )
+        expectations = []
+        for array in arrays:
+            pieces = np.split(array.ravel(), np.cumsum(sizes)[:-1]) if sum(sizes) == array.size else [array]
+            is_text = array.dtype.kind in "OU"
+            rules = [] if is_text else [(piece.size, find_limits(piece, tolerance, precision)) for piece in pieces]
+            expectations.append(self._expectation(array, rules))
+        return expectations
+
+    def _expectation(self, array: NDArray[Any], rules: list[tuple[int, Limits]]) -> _Expectation:
         stored = self.tensor(array)
         if stored.strings is not None:
-            return _Expectation(stored, array.size, 8, is_numeric=False, is_exact=True, table=None)
+            return _Expectation(stored, array.size, 8)
         dtype = dtype_of(array.dtype)
         parts = 2 if dtype.kind is Kind.COMPLEX else 1
-        is_exact = not dtype.is_float and parts == 1
-        # Bytes are measured like floats, since a quantised model's may pass by their similarity.
-        is_numeric = not is_exact or dtype.size == 1
-        table = self._table(array.dtype) if is_numeric and dtype.size <= 2 else None
-        return _Expectation(stored, array.size * parts, dtype.size // parts, is_numeric, is_exact, table)
+        if dtype.size > 1 and all(limits.is_exact for _, limits in rules):
+            return _Expectation(stored, array.size, dtype.size)
+        figures: list[float] = []
+        for size, limits in rules:
+            figures += [size * parts, *(getattr(limits, name) or 0 for name in _LIMIT_FIELDS), len(limits.bands)]
+            figures += (figure for band in limits.bands for figure in astuple(band))
+            self.most_bands = max(self.most_bands, len(limits.bands))
+        offset = self._add(np.array(figures, np.float64).tobytes(), 8)
+        table = self._table(array.dtype) if dtype.size <= 2 else None
+        return _Expectation(stored, array.size * parts, dtype.size // parts, offset, table)
 
     def _table(self, dtype: np.dtype[Any]) -> int:
         if dtype not in self._tables:
@@ -90,8 +127,8 @@ def write_executable(program: Program, self_test: SelfTest, folder: Path) -> Non
     platform = program.platform
     with tempfile.TemporaryDirectory(dir=folder) as scratch_name:
         scratch = Path(scratch_name)
-        data_sets = _write_data(program, self_test, scratch / _DATA_FILE)
-        source = render("selftest.c", name=program.name, data_sets=data_sets, tolerance=self_test.tolerance)
+        data_sets, most_bands = _write_data(program, self_test, scratch / _DATA_FILE)
+        source = render("selftest.c", name=program.name, data_sets=data_sets, most_bands=most_bands, **_MEASURE)
         (scratch / "selftest.c").write_text(source)
         assemble_file(scratch / _DATA_FILE, "test_data", platform, scratch / "data.o")
         own_folder = "@loader_path" if platform.object_format == "macho" else "$ORIGIN"
@@ -106,28 +143,40 @@ def write_script(program: Program, self_test: SelfTest, folder: Path) -> None:
     """For Node. `folder` holds the WebAssembly module and its loader."""
     data_sets = [
         [[*map(asdict, inputs)], [*map(asdict, outputs)]]
-        for inputs, outputs in _write_data(program, self_test, folder / _DATA_FILE)
+        for inputs, outputs in _write_data(program, self_test, folder / _DATA_FILE)[0]
     ]
-    tolerance = self_test.tolerance.model_dump()
-    source = render("selftest.mjs", name=program.name, data_file=_DATA_FILE, data_sets=data_sets, tolerance=tolerance)
+    source = render("selftest.mjs", name=program.name, data_file=_DATA_FILE, data_sets=data_sets, **_MEASURE)
     (folder / f"{SELF_TEST}.mjs").write_text(source, newline="\n")
 
 
-def _write_data(program: Program, self_test: SelfTest, path: Path) -> list[tuple[list[_Stored], list[_Expectation]]]:
+def _write_data(
+    program: Program, self_test: SelfTest, path: Path
+) -> tuple[list[tuple[list[_Stored], list[_Expectation]]], int]:
+    """The data sets, and the most bands that any limits have."""
     with path.open("wb") as file:
         data = _Data(file)
-        return [
+        data_sets = [
             (
                 [data.tensor(array) for array in flat_arrays(program, "inputs", inputs)],
-                [data.expectation(array) for array in flat_arrays(program, "outputs", outputs)],
+                [
+                    expectation
+                    for port, value, precision in zip(
+                        program.signature["outputs"], outputs, self_test.precisions, strict=True
+                    )
+                    for expectation in data.expectations(port, value, tolerance, precision)
+                ],
             )
-            for inputs, outputs in self_test.data_sets
+            for inputs, outputs, tolerance in self_test.data_sets
         ]
+    return data_sets, data.most_bands
 
 
 def flat_arrays(program: Program, side: str, values: Sequence[Any]) -> list[NDArray[Any]]:
     """The "inputs" or the "outputs" of a data set, as they cross the C ABI."""
-    ports = program.signature[side]
+    return _flat_arrays(program.signature[side], side, values)
+
+
+def _flat_arrays(ports: list[dict[str, Any]], side: str, values: Sequence[Any]) -> list[NDArray[Any]]:
     try:
         tensors = zip(flatten(ports), to_tensors(ports, values), strict=True)
         return [to_array(name, tensor["dtype"], value) for (name, tensor), value in tensors]

@@ -17,16 +17,19 @@ from tensorkiln.passes.context import Context
 from tensorkiln.runtime.errors import RunError
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.children import Death, Stage, announce, call_in_child
-from tensorkiln.triage.comparison import Tolerance, compare_outputs
+from tensorkiln.triage.comparison import compare_outputs
 from tensorkiln.triage.datasets import DataSet
-from tensorkiln.triage.dissection import Dissection
+from tensorkiln.triage.dissection import Dissection, keep_outputs
 from tensorkiln.triage.execution import as_compiled
 from tensorkiln.triage.interpreter import NotInterpretableError, interpret
 from tensorkiln.triage.measurements import Blame
 from tensorkiln.triage.narrowing import narrow
+from tensorkiln.triage.precision import output_precisions
 from tensorkiln.triage.specimens import Specimen, Trial, try_specimen
 from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.tolerances import Tolerance
 from tensorkiln.triage.validation import Evidence, Validation
+from tensorkiln.triage.values import IGNORED
 
 DEFAULT_SECONDS = 100.0
 # The pass that turns primitives into kernels. No later stage can be told apart from it by interpreting.
@@ -55,8 +58,10 @@ def with_blame(subject: Subject, validation: Validation, seconds: float = DEFAUL
 
 def dissect(subject: Subject, evidence: Evidence) -> Dissection:
     announce(Stage("blame"))
-    dissection = Dissection(subject.module)
-    dissection.record(evidence.data, evidence.tolerance)
+    outputs = evidence.data.outputs or []
+    checked = [position for position, output in enumerate(outputs) if output is not IGNORED]
+    dissection = Dissection(subject.module if len(checked) == len(outputs) else keep_outputs(subject.module, checked))
+    dissection.record(replace(evidence.data, outputs=[outputs[position] for position in checked]), evidence.tolerance)
     return dissection
 
 
@@ -108,12 +113,13 @@ def _follow_passes(model: Path, flags: Flags, data: DataSet, tolerance: Toleranc
     module, last_right = Subject.read(model, flags).module, None
     context = Context(flags, resolve_target(flags.target_triple, flags.target_cpu, flags.target_features), Findings())
     inputs, expected = as_compiled(data.inputs, flags), as_compiled(data.outputs, flags)
+    precisions = output_precisions(module, is_recorded=True)
     for step in passes_after("parse", flags):
         if step.name == _KERNEL_STAGE:
             break
         module = step.run(module, context)
         try:
-            checks = compare_outputs([""] * len(expected), interpret(module, inputs), expected, tolerance)
+            checks = compare_outputs([""] * len(expected), interpret(module, inputs), expected, tolerance, precisions)
             is_wrong = any(check.kind for check in checks)
         except NotInterpretableError as error:
             known = f"it is still right after '{last_right}', and then" if last_right else "its lowering"

@@ -17,10 +17,12 @@ from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.ir.types import DeclaredTensorType, NoneType, SequenceType, Type, UnknownType, dtype_of
 from tensorkiln.triage.children import Death, call_in_child
-from tensorkiln.triage.comparison import Tolerance, compare
+from tensorkiln.triage.comparison import compare
 from tensorkiln.triage.datasets import DataSet
 from tensorkiln.triage.oracles import OracleError, installed_oracles
+from tensorkiln.triage.precision import output_precisions
 from tensorkiln.triage.specimens import Specimen, assemble, is_node
+from tensorkiln.triage.tolerances import Tolerance
 from tensorkiln.triage.values import Datum
 
 _INFERENCE_SECONDS = 60
@@ -61,13 +63,15 @@ class Dissection:
         if known.keys() >= set(self._results):
             self.has_all_values = True
             return
+        tolerance = tolerance or Tolerance()
+        precisions = dict(zip(outputs, output_precisions(self._module, is_recorded=True), strict=True))
         for oracle in installed_oracles():
             try:
                 seen = dict(zip(self._results, oracle.consult(self._exposed, data.inputs), strict=True))
             except OracleError:
                 continue
             expected = (value for value in outputs if value in seen and value in known)
-            if not any(compare("", seen[value], known[value], tolerance or Tolerance()).kind for value in expected):
+            if not any(compare("", seen[value], known[value], tolerance, precisions[value]).kind for value in expected):
                 self._values, self.has_all_values = seen | known, True
                 return
 
@@ -185,6 +189,19 @@ class Dissection:
                 sources = [value.producer for value in reversed(operation.reads()) if value.producer]
                 pending += [(operation, True), *((source, False) for source in sources)]
         return tuple(operation for operation in order if is_node(operation) and operation is not self._body.terminator)
+
+
+def keep_outputs(module: Operation, positions: Sequence[int]) -> Operation:
+    """The module with only these outputs, and the nodes that lead to them."""
+    function = entry_function(module)
+    outputs = [function.body.terminator.operands[position] for position in positions]
+    needed, operations = set(outputs), []
+    for operation in reversed(function.body.operations[:-1]):
+        if needed.intersection(operation.results):
+            needed.update(operation.reads())
+            operations.append(operation)
+    types = [function.attributes["tk.output_types"][position] for position in positions]
+    return assemble(module, function.body.arguments, reversed(operations), outputs, types)
 
 
 def type_of_value(value: Datum) -> Type:

@@ -37,12 +37,16 @@ class OutputError(_Record):
     error: float | None = Field(description="The largest difference.")
     largest: float | None = Field(description="The largest expected magnitude.")
     cosine: float | None
+    relative: float | None = Field(
+        default=None, description="The whole error as a share of the values' spread, under the default measure."
+    )
 
     def describe(self) -> str:
         if self.kind not in (None, "value") or self.error is None or self.largest is None:
             return self.message
         cosine = f", cosine {self.cosine:.6f}" if self.cosine is not None else ""
-        return f"largest error {self.error:.3g} in values up to {self.largest:.3g}{cosine}"
+        overall = cosine if self.relative is None else f", overall {self.relative:.3g} of their spread"
+        return f"largest error {self.error:.3g} in values up to {self.largest:.3g}{overall}"
 
 
 class ValidationSummary(_Record):

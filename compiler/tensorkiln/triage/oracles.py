@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,10 +16,14 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
+from tensorkiln.ir.types import DType
 from tensorkiln.triage.children import Death, call_in_child
 from tensorkiln.triage.values import Datum
+from tensorkiln.triage.widening import bodies, widen_model, widen_value
 
 _TIMEOUT_SECONDS = 300
+_F32_ACCURACY = 1
+HOW_TO_INSTALL = "run pip install '.[onnxruntime]' in a clone of Tensorkiln, or pip install onnxruntime"
 
 # ONNX Runtime reports on the models that it loads to its maker, unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -48,6 +53,16 @@ class Oracle:
             raise OracleError(f"{self.name} cannot run it: {reason[:300]}")
         return outputs
 
+    def widened(self, wide: DType) -> Oracle:
+        """This oracle, computing in `wide` wherever the model has a narrower float."""
+
+        def evaluate(model: Path | ModelProto, inputs: Sequence[Datum]) -> Sequence[Datum]:
+            proto = onnx.load(model, format="protobuf") if isinstance(model, Path) else deepcopy(model)
+            widen_model(proto, wide)
+            return self.evaluate(proto, widen_value(list(inputs), wide))
+
+        return replace(self, name=f"{self.name} in {wide}", evaluate=evaluate)
+
 
 def _run_onnxruntime(model: Path | ModelProto, inputs: Sequence[Datum]) -> Sequence[Datum]:
     import onnxruntime
@@ -56,11 +71,25 @@ def _run_onnxruntime(model: Path | ModelProto, inputs: Sequence[Datum]) -> Seque
     options.log_severity_level = 4
     # Its fusions have faults of their own, such as the saturation of 8-bit products on AVX2.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    source = str(model) if isinstance(model, Path) else model.SerializeToString()
+    source = _at_full_accuracy(model)
+    if isinstance(model, Path) and isinstance(source, bytes):
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.parent))
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     names = [input.name for input in session.get_inputs()]
     outputs: Sequence[Datum] = session.run(None, dict(zip(names, inputs, strict=True)))
     return outputs
+
+
+def _at_full_accuracy(model: Path | ModelProto) -> str | bytes:
+    """MatMulNBits' `accuracy_level` allows a coarser product. It does not change what the right one is."""
+    proto = (
+        onnx.load(model, format="protobuf", load_external_data=False) if isinstance(model, Path) else deepcopy(model)
+    )
+    nodes = (node for body in bodies(proto) for node in body.node if node.op_type == "MatMulNBits")
+    levels = [attribute for node in nodes for attribute in node.attribute if attribute.name == "accuracy_level"]
+    for level in levels:
+        level.i = _F32_ACCURACY
+    return str(model) if isinstance(model, Path) and not levels else proto.SerializeToString()
 
 
 def _run_reference(model: Path | ModelProto, inputs: Sequence[Datum]) -> Sequence[Datum]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,16 +25,37 @@ _CARRIERS = frozenset(
 # Operators, and the operand of each, that have no use for a negative number.
 _WANT_POSITIVE = frozenset({("Log", 0), ("Sqrt", 0), ("Pow", 0), ("Div", 1), ("Reciprocal", 0), ("Resize", 2)})
 _WORDS = ("kiln", "Tensor", "glaze", "", "porcelain", "feu d'été")
+# Attributes that list the strings that an operator knows. Any other string only reaches its default.
+_VOCABULARIES = ("cats_strings", "classes_strings", "keys_strings", "pool_strings", "stopwords", "string_vocabulary")
+_SEQUENCE_LENGTH = "a sequence's length"
+# Each choice of sizes costs a run of an oracle.
+_MOST_SIZES_ALONE = 4
+
+Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
+Span: TypeAlias = tuple[float, float]
+# Where normal floats give nothing but NaN: the domains of Acos and Atanh, of Acosh, and a picture's bytes.
+SPANS: tuple[Span, ...] = ((0.05, 0.95), (1.5, 8.0), (16.0, 255.0))
 
 
-def seeded_inputs(module: Operation, shapes: Mapping[str, Sequence[int | None]], seed: int) -> list[Datum]:
-    """`shapes` are those of `--input-shape`."""
-    body = entry_function(module).body
-    seeder = _Seeder(module, seed)
-    types = {argument: _with_shape(argument.type, shapes.get(argument.name or "")) for argument in body.arguments}
-    for argument, type in types.items():
-        seeder.bind_names(argument.type, type)
-    return [seeder.make(type, argument) for argument, type in types.items()]
+def seeded_inputs(
+    module: Operation, shapes: Shapes, seed: int, ones: Collection[str] = (), span: Span | None = None
+) -> list[Datum]:
+    """`shapes` are those of `--input-shape`. The open sizes in `ones` are 1, and with a `span` all floats lie in it."""
+    return _Seeder(module, seed, ones, span).make_all(shapes)
+
+
+def size_choices(module: Operation, shapes: Shapes) -> list[tuple[str, ...]]:
+    """Which open sizes to make 1 in turn: none, all, and each alone. Those without a name go by their axis."""
+    seeder = _Seeder(module, 0, (), None)
+    seeder.make_all(shapes)
+    names = tuple(seeder.chosen)
+    return list(dict.fromkeys([(), names, *((name,) for name in names[:_MOST_SIZES_ALONE])]))
+
+
+def name_of_draw(seed: int, ones: Sequence[str], span: Span | None) -> str:
+    sizes = [f"{name} = 1" for name in ones] if len(ones) <= _MOST_SIZES_ALONE else ["every open size 1"]
+    details = [*sizes, *([f"floats from {span[0]:g} to {span[1]:g}"] if span else [])]
+    return f"seed {seed}" + (f" with {', '.join(details)}" if details else "")
 
 
 def _with_shape(type: Type, fixed: Sequence[int | None] | None) -> Type:
@@ -45,15 +67,27 @@ def _with_shape(type: Type, fixed: Sequence[int | None] | None) -> Type:
 
 
 class _Seeder:
-    def __init__(self, module: Operation, seed: int) -> None:
-        self._random = np.random.default_rng(seed)
+    def __init__(self, module: Operation, seed: int, ones: Collection[str], span: Span | None) -> None:
+        self._random, self._ones, self._span = np.random.default_rng(seed), ones, span
+        self._arguments = entry_function(module).body.arguments
+        self.chosen: dict[str, None] = {}
+        self._words: list[str] = []
+        self._keys: list[int] = []
         self._sizes: dict[str, int] = {}
         self._readers: dict[Value, list[tuple[Operation, int]]] = defaultdict(list)
         for operation in module.walk():
             for position, operand in enumerate(operation.operands):
                 self._readers[operand].append((operation, position))
+            self._words += (word for name in _VOCABULARIES for word in operation.attributes.get(name, ()))
+            self._keys += operation.attributes.get("int64_vocabulary", ())
 
-    def bind_names(self, declared: Type, fixed: Type) -> None:
+    def make_all(self, shapes: Shapes) -> list[Datum]:
+        types = {argument: _with_shape(argument.type, shapes.get(argument.name or "")) for argument in self._arguments}
+        for argument, type in types.items():
+            self._bind_names(argument.type, type)
+        return [self.make(type, argument) for argument, type in types.items()]
+
+    def _bind_names(self, declared: Type, fixed: Type) -> None:
         pairs = zip(getattr(declared, "shape", None) or (), getattr(fixed, "shape", None) or (), strict=False)
         self._sizes.update((name, size) for name, size in pairs if isinstance(name, str) and isinstance(size, int))
 
@@ -65,11 +99,15 @@ class _Seeder:
                     raise DataError(f"the input '{argument.name}' is too large to make up")
                 return np.asarray(self._elements(dtype, shape, argument)).astype(dtype.numpy)
             case SequenceType(element):
-                return [self.make(element, argument) for _ in range(_BATCH)]
+                return [self.make(element, argument) for _ in range(self._choose(_SEQUENCE_LENGTH, _BATCH))]
             case OptionalType(element):
                 return self.make(element, argument)
-            case MapType():
-                return {}
+            case MapType(key, element):
+                known = (self._words or _WORDS) if key is STRING else (self._keys or range(_LENGTH))
+                scalar = DeclaredTensorType(
+                    element if isinstance(element, DType) else getattr(element, "dtype", None), ()
+                )
+                return {name: self.make(scalar, argument).item() for name in known[:_LENGTH]}
         raise DataError(f"the input '{argument.name}' has no declared type and rank to make one up from")
 
     def _size(self, size: int | str | None, axis: int, rank: int) -> int:
@@ -77,15 +115,24 @@ class _Seeder:
             return size
         default = _BATCH if axis == 0 else _IMAGE_SIDE if rank == 4 and axis >= 2 else _LENGTH
         if size is None:
-            return default
+            return self._choose(f"axis {axis}", default)
         # Exporters name the length of a mask over a cache "past_length + 1".
         terms = [term.strip() for term in size.split("+")]
-        return sum(int(term) if term.isdecimal() else self._sizes.setdefault(term, default) for term in terms)
+        for term in terms:
+            if not term.isdecimal() and term not in self._sizes:
+                self._sizes[term] = self._choose(term, default)
+        return sum(int(term) if term.isdecimal() else self._sizes[term] for term in terms)
+
+    def _choose(self, name: str, default: int) -> int:
+        self.chosen[name] = None
+        return 1 if name in self._ones else default
 
     def _elements(self, dtype: DType, shape: tuple[int, ...], argument: Value) -> Array:
         random, uses = self._random, list(self._uses(argument))
         if dtype is STRING:
-            return random.choice(np.array(_WORDS, object), shape)
+            others = random.choice(np.array(_WORDS, object), shape)
+            known = random.choice(np.array(self._words, object), shape) if self._words else others
+            return np.where(random.random(shape) < 0.75, np.asarray(known, object), np.asarray(others, object))
         if re.search("mask", argument.name or "", re.IGNORECASE) and len(shape) > 1:
             return _padding_mask(shape)
         if dtype is BOOL:
@@ -97,6 +144,8 @@ class _Seeder:
             # A wide integer may be a count, a divisor or an index, and small ones are safe as all three.
             low, high = (int(dtype.lowest), int(dtype.highest)) if dtype.bits <= 8 else (1, 3)
             return random.integers(low, high, shape, endpoint=True)
+        if self._span:
+            return random.uniform(*self._span, shape)
         if any((operation.name.removeprefix("onnx."), position) in _WANT_POSITIVE for operation, position in uses):
             return random.uniform(0.5, 2, shape)
         normal = random.standard_normal(shape)

@@ -9,9 +9,10 @@ from tensorkiln.triage.cases import Case
 from tensorkiln.triage.cases.names import speaks_of_data
 from tensorkiln.triage.cases.reading import read_data_sets
 from tensorkiln.triage.execution import as_compiled
+from tensorkiln.triage.precision import output_precisions
 from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.tolerances import choose_tolerance
-from tensorkiln.triage.values import DataError
+from tensorkiln.triage.values import IGNORED, DataError
 
 
 def read_self_test(split: Split, case: Case) -> SelfTest | None:
@@ -22,13 +23,16 @@ def read_self_test(split: Split, case: Case) -> SelfTest | None:
     try:
         stated = case.settings.comparison
         data_sets = [
-            (as_compiled(data.inputs, subject.flags), as_compiled(data.outputs, subject.flags))
+            (
+                as_compiled(data.inputs, subject.flags),
+                as_compiled(data.outputs, subject.flags),
+                choose_tolerance(subject.module, subject.flags, stated, data.thresholds, is_recorded=True),
+            )
             for data in read_data_sets(case, subject.module)
-            if data.outputs is not None
+            if any(output is not IGNORED for output in data.outputs or ())
         ]
     except DataError as error:
         if not split.flags.validate_ and not any(speaks_of_data(str(name)) for name in case.data_files):
             return None  # Such as an image to try the library on. A bundle without a self-test claims nothing.
         raise InvalidError("bad-test-data", str(error), help=error.help) from error
-    tolerance = choose_tolerance(subject.module, subject.flags, stated, is_recorded=True)
-    return SelfTest(data_sets, tolerance) if data_sets else None
+    return SelfTest(data_sets, output_precisions(subject.module, is_recorded=True)) if data_sets else None

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from tensorkiln.flags.parsing import ParsedFlags, UsageError, parse_flags
 from tensorkiln.frontends.sources import MODEL_SUFFIXES
 from tensorkiln.triage.cases.names import SETTINGS
-from tensorkiln.triage.comparison import Tolerance
 from tensorkiln.triage.expectations import ExpectedFailure, ListedFailure
+from tensorkiln.triage.tolerances import Tolerance
 
 
 class SettingsError(UsageError):

@@ -17,10 +17,10 @@ from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function, make_function, make_module
 from tensorkiln.ir.types import Type
 from tensorkiln.triage.children import AnnouncingObserver, Death, call_in_child
-from tensorkiln.triage.comparison import Tolerance
 from tensorkiln.triage.datasets import DataSet, Interface
 from tensorkiln.triage.fingerprints import fingerprint
 from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.tolerances import Tolerance
 from tensorkiln.triage.torch_form import print_torch_form
 from tensorkiln.triage.validation import validate
 

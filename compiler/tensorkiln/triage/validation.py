@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,19 +11,21 @@ from pathlib import Path
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Note, Outcome
 from tensorkiln.ir.operations import entry_function
 from tensorkiln.runtime.errors import RunError
+from tensorkiln.triage.arbitration import Comparer, Question, Ruling, arbitrate
 from tensorkiln.triage.children import Stage, announce
-from tensorkiln.triage.comparison import OutputCheck, Tolerance, compare_outputs
-from tensorkiln.triage.datasets import DataSet, Interface, read_data_sets
+from tensorkiln.triage.comparison import OutputCheck, compare_outputs
+from tensorkiln.triage.datasets import DataSet, Interface
 from tensorkiln.triage.emulation import CannotRunError
 from tensorkiln.triage.execution import Runner, as_compiled, open_library
 from tensorkiln.triage.fingerprints import MISMATCH_CODES
 from tensorkiln.triage.latency import Latency, measure_latency
 from tensorkiln.triage.measurements import Blame, OutputError, Status, ValidationSummary
-from tensorkiln.triage.oracles import OracleError, installed_oracles
-from tensorkiln.triage.seeding import seeded_inputs
+from tensorkiln.triage.oracles import HOW_TO_INSTALL, ONNX_RUNTIME, installed_oracles
+from tensorkiln.triage.precision import Precision, output_precisions
+from tensorkiln.triage.seeding import SPANS, Span, name_of_draw, seeded_inputs, size_choices
 from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.tolerances import choose_tolerance
-from tensorkiln.triage.values import DataError, Datum
+from tensorkiln.triage.tolerances import Tolerance, choose_tolerance
+from tensorkiln.triage.values import DataError, Datum, has_elements, is_void
 
 _LATENCY_SECONDS = 0.2
 # Where validation was not asked for, as in a suite of a thousand cases, timing must cost next to nothing.
@@ -40,7 +43,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Validation:
-    """`against` names the test data or the oracle. `outputs` are from the data set that failed, or else the last."""
+    """`against` names the test data or the oracle. `outputs` are from the run that failed, or else the first."""
 
     status: Status
     outcome: Outcome = Outcome.OK
@@ -60,6 +63,7 @@ class Validation:
                 error=_finite(check.error),
                 largest=_finite(check.largest),
                 cosine=_finite(check.cosine),
+                relative=_finite(check.relative),
             )
             for check in self.outputs
         )
@@ -76,45 +80,32 @@ def validate(
     subject: Subject,
     library: Path,
     *,
-    data: Path | DataSet | None = None,
+    data: DataSet | None = None,
     tolerance: Tolerance | None = None,
     timed: bool = True,
 ) -> Validation:
-    """Runs the library in this process. `data` may be a case folder. `blame.with_blame` finds a mismatch's cause."""
+    """Runs the library in this process. Without `data` it makes inputs. `blame.with_blame` finds a mismatch's cause."""
     announce(Stage("validate"))
     try:
-        given = [data] if isinstance(data, DataSet) else []
-        data_sets = read_data_sets(data, Interface.of(subject.module)) if isinstance(data, Path) else given
-        if data and not data_sets:
-            raise DataError("there is no test_data_set_0 and no run_module_io_flags.txt")
-    except DataError as error:
-        found = Diagnostic("bad-test-data", str(error), Location(subject.location.file), "validate")
-        return Validation("not-run", Outcome.INVALID, diagnostics=(found,))
-    try:
-        data_sets = data_sets or [_seeded_data(subject)]
+        if data is None and not subject.is_onnx_level:
+            raise DataError("there is no test data, and no oracle for IR below the ONNX level")
         run, is_native = open_library(library, subject.flags)
-        validations = []
-        for data_set in data_sets:
-            validations.append(_Check(subject, run, data_set, tolerance).decide())
-            if validations[-1].status == "mismatch":
-                return validations[-1]
+        examiner = _Examiner(subject, run, tolerance)
+        checked = []
+        for check in [examiner.check_given(data)] if data else examiner.check_seeded():
+            checked.append(check)
+            if check.validation.status == "mismatch":
+                return check.validation
     except (CannotRunError, DataError) as error:
         return _undecided("not-run", "not-validated", f"the library was not run: {error}", subject)
-    validation = next((other for other in validations if other.status != "matched"), validations[-1])
+    validations = [check.validation for check in checked]
+    # Of those that match, one with a warning tells most.
+    validation = min(validations, key=lambda other: (other.status == "matched", not other.diagnostics))
     if timed and is_native and validation.status == "matched":
-        inputs = as_compiled(data_sets[0].inputs, subject.flags)
+        inputs = as_compiled(checked[0].data.inputs, subject.flags)
         seconds = _LATENCY_SECONDS if subject.flags.validate_ else _BRIEF_LATENCY_SECONDS
         return replace(validation, latency=measure_latency(partial(run, inputs), seconds=seconds))
     return validation
-
-
-def _seeded_data(subject: Subject) -> DataSet:
-    if not subject.is_onnx_level:
-        raise DataError("there is no test data, and no oracle for IR below the ONNX level")
-    flags = subject.flags
-    return DataSet(
-        f"seed {flags.validate_seed}", seeded_inputs(subject.module, flags.input_shape, flags.validate_seed), None
-    )
 
 
 def _undecided(status: Status, code: str, message: str, subject: Subject, *notes: str) -> Validation:
@@ -123,85 +114,147 @@ def _undecided(status: Status, code: str, message: str, subject: Subject, *notes
     return Validation(status, diagnostics=tuple(findings.diagnostics))
 
 
-class _Check:
-    """One run of the library, held against what is right."""
+@dataclass(frozen=True)
+class _Checked:
+    """One run of the library. `data` has the outputs that it was held against, if anything could give them."""
 
-    def __init__(self, subject: Subject, run: Runner, data: DataSet, stated: Tolerance | None) -> None:
-        self._subject, self._data = subject, data
-        self._names = Interface.of(subject.module).output_names
-        self._tolerance = choose_tolerance(subject.module, subject.flags, stated, is_recorded=data.outputs is not None)
-        if stated is None and subject.flags.validate_atol is None and subject.flags.validate_rtol is None:
-            thresholds = {f"{dtype}_threshold": threshold for dtype, threshold in data.thresholds.items()}
-            self._tolerance = self._tolerance.model_copy(update=thresholds)
-        self._ours: list[Datum] | RunError
-        try:
-            self._ours = run(as_compiled(data.inputs, subject.flags))
-        except RunError as error:
-            self._ours = error
+    data: DataSet
+    validation: Validation
+    has_run: bool
+    witness: str = ""
 
-    def decide(self) -> Validation:
-        if self._data.outputs is not None:
-            return self._against(self._data.name, self._data.outputs)
-        if any(operation.name.startswith(_RANDOM_OPERATORS) for operation in self._subject.module.walk()):
-            message = "the model draws random numbers, so no oracle gives the same outputs"
-            return _undecided("inconclusive", "not-validated", message, self._subject)
-        return self._consult_oracles()
 
-    def _consult_oracles(self) -> Validation:
-        """To agree with one oracle is enough. The compiler is blamed only if they do not contradict each other."""
-        answers: dict[str, list[Datum]] = {}
-        refusals: list[str] = []
-        model, verdicts = self._subject.as_onnx(), []
-        for oracle in installed_oracles():
-            try:
-                answers[oracle.name] = oracle.consult(model, self._data.inputs)
-            except OracleError as error:
-                refusals.append(str(error))
-                continue
-            verdicts.append(self._against(f"{oracle.name} on {self._data.name}", answers[oracle.name]))
-            if verdicts[-1].status == "matched":
+class _Examiner:
+    def __init__(self, subject: Subject, run: Runner, stated: Tolerance | None) -> None:
+        self._subject, self._run, self._stated = subject, run, stated
+        self._interface = Interface.of(subject.module)
+
+    def check_given(self, data: DataSet) -> _Checked:
+        precisions = output_precisions(self._subject.module, is_recorded=data.outputs is not None)
+        return self._check(data, precisions, is_given=True)
+
+    def check_seeded(self) -> Iterator[_Checked]:
+        """Sizes that the model cannot take are left out. The first that it can must show something in every output."""
+        module, flags = self._subject.module, self._subject.flags
+        precisions = output_precisions(module, is_recorded=False)
+        choices = iter(size_choices(module, flags.input_shape))
+
+        def check(ones: Sequence[str], span: Span | None, witness: str = "") -> _Checked:
+            inputs = seeded_inputs(module, flags.input_shape, flags.validate_seed, ones, span)
+            data = DataSet(name_of_draw(flags.validate_seed, ones, span), inputs, None)
+            return self._check(data, precisions, is_given=False, witness=witness)
+
+        refused = []
+        for ones in choices:
+            first, span = check(ones, None), None
+            if first.has_run or first.validation.status != "not-run":
                 break
-        if not verdicts:
-            ours = [f"the library fails too: {self._ours}"] if isinstance(self._ours, RunError) else []
-            message = f"no oracle can run the model on {self._data.name}; give it test data or input shapes"
-            return _undecided("not-run", "not-validated", message, self._subject, *refusals, *ours)
-        disagreements = self._disagreements(answers)
-        if not disagreements:
-            return verdicts[-1] if verdicts[-1].status == "matched" else _with_notes(verdicts[0], refusals)
-        agrees = verdicts[-1].status == "matched"
-        message = f"{' and '.join(answers)} disagree; the library agrees with {'the latter' if agrees else 'neither'}"
-        warned = _undecided("inconclusive", "oracles-disagree", message, self._subject, *disagreements)
-        if agrees:
-            return replace(verdicts[-1], diagnostics=warned.diagnostics)
-        return replace(warned, against=verdicts[0].against, outputs=verdicts[0].outputs)
-
-    def _disagreements(self, answers: dict[str, list[Datum]]) -> list[str]:
-        first, *others = answers.values()
-        checks = (check for other in others for check in compare_outputs(self._names, other, first, self._tolerance))
-        return [f"output '{check.name}': {check.message}" for check in checks if check.kind]
-
-    def _against(self, source: str, expected: list[Datum]) -> Validation:
-        evidence = Evidence(replace(self._data, outputs=expected), self._tolerance)
-        if isinstance(self._ours, RunError):
-            message = f"the library fails on {self._data.name}: {self._ours}"
-            found = Diagnostic(MISMATCH_CODES["error"], message, self._subject.location, "validate")
-            return Validation("mismatch", Outcome.MISMATCH, source, (), (found,), evidence=evidence)
-        checks = compare_outputs(self._names, self._ours, as_compiled(expected, self._subject.flags), self._tolerance)
-        diagnostics = tuple(
-            Diagnostic(
-                MISMATCH_CODES[check.kind],
-                f"output '{check.name}' differs from {source}: {check.message}",
-                self._locate_output(position),
-                "validate",
+            refused.append(first)
+        else:
+            yield refused[0]
+            return
+        for other in SPANS:
+            if first.validation.status == "matched" and self._void_outputs(first, precisions):
+                first, span = check(ones, other), other
+        if first.validation.status == "matched" and (void := self._void_outputs(first, precisions)):
+            message = (
+                f"on seeded inputs nothing but NaN, infinities or no elements comes out in {void}; give it test data"
             )
-            for position, check in enumerate(checks)
-            if check.kind
+            first = replace(first, validation=_undecided("inconclusive", "not-validated", message, self._subject))
+        yield first
+        if first.validation.status != "matched":
+            return
+        spreads = (output.spread for output in first.validation.outputs)
+        precisions = [replace(old, usual_spread=spread) for old, spread in zip(precisions, spreads, strict=True)]
+        for ones in choices:
+            later = check(ones, span, first.witness)
+            # The reference gives something empty, or NaN, for sizes that are too small for the model.
+            is_refused = later.data.outputs is None or (not later.has_run and all(map(is_void, later.data.outputs)))
+            if not is_refused:
+                yield later
+
+    def _void_outputs(self, checked: _Checked, precisions: Sequence[Precision]) -> str:
+        """Names the outputs that would be the same whatever the library computed."""
+        outputs = checked.data.outputs or []
+        is_all_void = all(map(is_void, outputs))
+        return ", ".join(
+            f"'{name}'"
+            for name, output, precision in zip(self._interface.output_names, outputs, precisions, strict=True)
+            if precision.is_from_data
+            and is_void(output)
+            and (is_all_void or precision.is_selected or has_elements(output))
         )
-        if not any(check.is_telling for check in checks):
-            return _undecided("inconclusive", "not-validated", f"{source} ignores every output", self._subject)
-        if not diagnostics:
-            return Validation("matched", Outcome.OK, source, tuple(checks))
-        return Validation("mismatch", Outcome.MISMATCH, source, tuple(checks), diagnostics, evidence=evidence)
+
+    def _check(self, data: DataSet, precisions: Sequence[Precision], *, is_given: bool, witness: str = "") -> _Checked:
+        subject = self._subject
+        tolerance = choose_tolerance(
+            subject.module, subject.flags, self._stated, data.thresholds, is_recorded=data.outputs is not None
+        )
+
+        def compare(actual: Sequence[Datum], expected: Sequence[Datum]) -> list[OutputCheck]:
+            actual, expected = (as_compiled(list(values), subject.flags) for values in (actual, expected))
+            return compare_outputs(self._interface.output_names, actual, expected, tolerance, precisions)
+
+        try:
+            ours, failure = self._run(as_compiled(data.inputs, subject.flags)), None
+        except RunError as error:
+            ours, failure = None, error
+        if data.outputs is None:
+            ruling = self._consult(data, ours, compare, not tolerance.by_spread, witness)
+            source = f"{ruling.source} on {data.name}" if ruling.source else ""
+            data = replace(data, outputs=ruling.expected)
+        else:
+            source, ruling = data.name, _rule_on_recorded(data, [] if ours is None else compare(ours, data.outputs))
+        evidence = None if data.outputs is None else Evidence(data, tolerance)
+        if failure and (is_given or evidence):
+            message = f"the library fails on {data.name}: {failure}"
+            found = Diagnostic(MISMATCH_CODES["error"], message, subject.location, "validate")
+            validation = Validation("mismatch", Outcome.MISMATCH, source, (), (found,), evidence=evidence)
+        else:
+            validation = self._report(ruling, source, evidence, failure)
+        return _Checked(data, validation, failure is None, ruling.witness)
+
+    def _consult(
+        self, data: DataSet, ours: list[Datum] | None, compare: Comparer, is_stated: bool, witness: str
+    ) -> Ruling:
+        subject = self._subject
+        if not subject.is_onnx_level:
+            return Ruling("not-run", doubt=f"{data.name} has no outputs, and IR below the ONNX level has no oracle")
+        if ours is not None and any(
+            operation.name.startswith(_RANDOM_OPERATORS) for operation in subject.module.walk()
+        ):
+            return Ruling("inconclusive", doubt="the model draws random numbers, so no oracle gives the same outputs")
+        oracles = installed_oracles()
+        ruling = arbitrate(Question(subject.as_onnx(), data.inputs, ours, compare, is_stated), oracles, witness)
+        is_missing = all(oracle.module != ONNX_RUNTIME.module for oracle in oracles)
+        missing = f"ONNX Runtime is not installed: {HOW_TO_INSTALL}"
+        if ruling.status == "not-run":
+            advice = missing if is_missing else "give it test data or input shapes"
+            return replace(ruling, doubt=f"no oracle can run the model on {data.name}; {advice}")
+        return replace(ruling, refusals=(*ruling.refusals, missing)) if is_missing else ruling
+
+    def _report(self, ruling: Ruling, source: str, evidence: Evidence | None, failure: RunError | None) -> Validation:
+        outputs = tuple(check for check in ruling.checks if not check.is_ignored)
+        if ruling.status == "mismatch":
+            first, *rest = (
+                Diagnostic(
+                    MISMATCH_CODES[check.kind],
+                    f"output '{check.name}' differs from {source}: {check.message}",
+                    self._locate_output(position),
+                    "validate",
+                )
+                for position, check in enumerate(ruling.checks)
+                if check.kind
+            )
+            diagnostics = (replace(first, notes=tuple(map(Note, ruling.refusals))), *rest)
+            return Validation("mismatch", Outcome.MISMATCH, source, outputs, diagnostics, evidence=evidence)
+        if not ruling.doubt:
+            return Validation(ruling.status, Outcome.OK, source, outputs)
+        code = "oracles-disagree" if ruling.disagreements else "not-validated"
+        notes = [*ruling.disagreements, *ruling.refusals, *([f"the library fails too: {failure}"] if failure else [])]
+        return replace(
+            _undecided(ruling.status, code, ruling.doubt, self._subject, *notes), against=source, outputs=outputs
+        )
 
     def _locate_output(self, position: int) -> Location:
         outputs = entry_function(self._subject.module).body.terminator.operands
@@ -209,6 +262,7 @@ class _Check:
         return producer.location if producer else self._subject.location
 
 
-def _with_notes(validation: Validation, notes: list[str]) -> Validation:
-    first, *rest = validation.diagnostics
-    return replace(validation, diagnostics=(replace(first, notes=(*first.notes, *map(Note, notes))), *rest))
+def _rule_on_recorded(data: DataSet, checks: list[OutputCheck]) -> Ruling:
+    if all(check.is_ignored for check in checks):
+        return Ruling("inconclusive", doubt=f"{data.name} ignores every output, so nothing was checked")
+    return Ruling("mismatch" if any(check.kind for check in checks) else "matched", checks=tuple(checks))

@@ -12,7 +12,8 @@ from tensorkiln.codegen.link import link_shared
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.bundle import write_bundle
 from tensorkiln.targets.target import resolve_target
-from tensorkiln.triage.comparison import Tolerance
+from tensorkiln.triage.precision import Precision
+from tensorkiln.triage.tolerances import Tolerance
 
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic", "-Wtrigraphs")
 X = np.arange(5, dtype=np.float32)
@@ -21,7 +22,8 @@ X = np.arange(5, dtype=np.float32)
 def ship(model, folder, *data_sets):
     library = folder.with_suffix(".so")
     link_shared(model, library)
-    write_bundle(model, library, "1.0", SelfTest(data_sets, Tolerance()) if data_sets else None, folder=folder)
+    self_test = SelfTest([(*data, Tolerance()) for data in data_sets], [Precision()]) if data_sets else None
+    write_bundle(model, library, "1.0", self_test, folder=folder)
     return folder
 
 

@@ -4,9 +4,10 @@ import pytest
 from tests.support.models import random_array, text_model
 
 from tensorkiln.flags import Flags
-from tensorkiln.triage.comparison import Tolerance, compare
+from tensorkiln.ir.types import F64
+from tensorkiln.triage.comparison import compare
 from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.tolerances import choose_tolerance
+from tensorkiln.triage.tolerances import Tolerance, choose_tolerance
 
 NAN, INF = np.nan, np.inf
 f32 = np.float32
@@ -45,7 +46,7 @@ def test_a_mismatch_names_its_worst_element():
     assert (check.error, check.largest) == (4, 4)
 
 
-def test_whole_models_are_measured_by_their_largest_output_or_by_angle():
+def test_a_case_may_state_a_share_of_the_largest_output_or_an_angle():
     expected = f32([100, 0.01, -50])
     assert compare("y", expected + f32(0.09), expected, Tolerance(rtol=0, of_largest=1e-3)).kind is None
     assert compare("y", expected + f32(0.11), expected, Tolerance(rtol=0, of_largest=1e-3)).kind == "value"
@@ -54,17 +55,27 @@ def test_whole_models_are_measured_by_their_largest_output_or_by_angle():
     assert compare("y", np.int64([1000, 1]), np.int64([1000, 2]), Tolerance(cosine=0.99)).kind == "value"
 
 
-@pytest.mark.parametrize(
-    ("type", "node", "size", "tolerance"),
-    [
-        ("float", "Add(x, w)", 4, Tolerance()),
-        ("float", "Add(x, w)", 5000, Tolerance(rtol=0, of_largest=1e-3)),
-        ("float16", "Add(x, w)", 5000, Tolerance(rtol=0, of_largest=1e-2)),
-        ("float", "QuantizeLinear(x, w)", 5000, Tolerance(rtol=0, of_largest=1e-3, cosine=0.99)),
-    ],
-)
-def test_the_default_tolerance_suits_the_model_and_flags_override_it(type, node, size, tolerance):
-    model = text_model(f"({type}[N] x) => (y) {{ y = {node} }}", constants={"w": random_array(size)})
+@pytest.mark.parametrize(("size", "is_recorded", "by_spread"), [(4, True, False), (4, False, True), (5000, True, True)])
+def test_the_default_tolerance_suits_the_model_and_flags_override_it(size, is_recorded, by_spread):
+    model = text_model("(float[N] x) => (y) { y = Add(x, w) }", constants={"w": random_array(size)})
     module = Subject.read(model, Flags()).module
-    assert choose_tolerance(module, Flags(), None, is_recorded=True) == tolerance
-    assert choose_tolerance(module, Flags(validate_rtol=0.5), None, is_recorded=True) == Tolerance(rtol=0.5)
+    assert choose_tolerance(module, Flags(), None, is_recorded=is_recorded) == Tolerance(by_spread=by_spread)
+    assert choose_tolerance(module, Flags(validate_rtol=0.5), None, is_recorded=is_recorded) == Tolerance(rtol=0.5)
+
+
+def test_flags_count_before_the_case_and_that_before_thresholds():
+    module = Subject.read(text_model("(double[3] x) => (y) { y = Neg(x) }"), Flags()).module
+
+    def choose(stated=None, **flags):
+        return choose_tolerance(module, Flags(**flags), stated, {F64: 0.25}, is_recorded=True)
+
+    assert choose() == Tolerance(f64_threshold=0.25)
+    assert choose(demote_f64_to_f32=True).f32_threshold == 0.25
+    assert choose(Tolerance(cosine=0.9)) == Tolerance(cosine=0.9)
+    assert choose(Tolerance(cosine=0.9), validate_atol=1) == Tolerance(cosine=0.9, atol=1)
+    assert choose(Tolerance(by_spread=True), validate_atol=1) == Tolerance(atol=1)
+
+
+def test_a_stated_figure_is_never_dropped_in_silence():
+    with pytest.raises(ValueError, match="by_spread leaves no use for rtol"):
+        Tolerance(by_spread=True, rtol=0)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from tests.support import faults
-from tests.support.cases import NEGATE, X, write_case
+from tests.support.cases import NEGATE, X
 from tests.support.models import random_array, text_model
 from tests.support.programs import require
 
@@ -62,13 +62,13 @@ def test_a_right_library_matches_an_oracle_and_is_timed(validate):
     assert result.latency.runs >= 3
 
 
-def test_test_data_counts_before_any_oracle(validate, tmp_path):
-    result = validate(NEGATE, data=write_case(tmp_path / "case", outputs=[X]))
+def test_test_data_counts_before_any_oracle(validate):
+    result = validate(NEGATE, data=DataSet("data", [X], [X]))
     assert (result.outcome, result.diagnostics[0].code) == (Outcome.MISMATCH, "wrong-output-value")
 
 
-def test_a_run_that_fails_on_its_test_data_is_a_mismatch(validate, tmp_path):
-    result = validate(NEGATE, data=write_case(tmp_path / "case", inputs=[X.reshape(1, 3)]))
+def test_a_run_that_fails_on_its_test_data_is_a_mismatch(validate):
+    result = validate(NEGATE, data=DataSet("data", [X.reshape(1, 3)], [-X]))
     assert (result.outcome, result.diagnostics[0].code) == (Outcome.MISMATCH, "run-failed")
 
 
@@ -86,7 +86,7 @@ def test_oracles_that_disagree_do_not_blame_the_compiler(validate, monkeypatch, 
 
 
 def test_a_model_that_no_oracle_runs_is_not_blamed(validate):
-    result = validate("(float[N, 3] a, float[3, M] b) => (y) { y = Add(a, b) }")
+    result = validate("(float[N, 3] a, float[M] b) => (y) { c = Concat <axis = 0> (b, b) y = Add(a, c) }")
     assert (result.status, result.outcome, result.diagnostics[0].code) == ("not-run", Outcome.OK, "not-validated")
 
 
