@@ -125,3 +125,13 @@ def test_another_programs_failure_is_kept_and_not_swapped_for_another(tmp_path):
 def test_a_model_that_does_not_fail_is_not_reduced(tmp_path):
     with pytest.raises(NotReducibleError, match="nothing to reduce"):
         reduce(split_of(network(), tmp_path))
+
+
+def test_a_reproducer_keeps_a_threshold_and_leaves_an_ignored_output_out(tmp_path):
+    model = "(float[2] x) => (a, b) { a = Abs(x) r = Relu(x) b = Neg(r) }"
+    case = write_case(tmp_path / "case", model, inputs=())
+    lines = ["--input=2xf32=1 2", "--expected_output=(ignored)", "--expected_output=2xf32=-1 -2"]
+    (case / "run_module_io_flags.txt").write_text("\n".join([*lines, "--expected_f32_threshold=1e-6"]))
+    with faults.in_operator("Abs"), faults.in_operator("Neg", lambda result: result * 1.0001):
+        reduction = reduce(read_splits(case / "model.onnx", Flags())[0], case=find_cases([case])[0])
+        assert fingerprint_of_reproducer(reduction, tmp_path) == reduction.fingerprint == "mismatch:Neg:value"

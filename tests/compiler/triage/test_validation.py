@@ -1,4 +1,6 @@
+import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +12,10 @@ from tests.support.programs import require
 import tensorkiln
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.flags import Flags
-from tensorkiln.flags.parsing import format_flags, parse_flags
 from tensorkiln.ir.types import F16, F32
 from tensorkiln.triage import validation
 from tensorkiln.triage.datasets import DataSet
+from tensorkiln.triage.execution import open_library
 from tensorkiln.triage.oracles import ONNX_RUNTIME, REFERENCE
 from tensorkiln.triage.seeding import seeded_inputs
 from tensorkiln.triage.subjects import Subject
@@ -28,16 +30,6 @@ EMBEDDING = text_model(
     }""",
     constants={"table": random_array(50, 4)},
 )
-
-
-@pytest.fixture
-def validate(tmp_path):
-    def compile_and_validate(model, flags="", **options):
-        model, flags = text_model(model) if isinstance(model, str) else model, parse_flags(flags).flags
-        tensorkiln.compile(model, tmp_path / "model.so", format_flags(flags))
-        return validation.validate(Subject.read(model, flags), tmp_path / "model.so", **{"timed": False} | options)
-
-    return compile_and_validate
 
 
 def skewed(oracle, offset):
@@ -125,3 +117,91 @@ def test_a_threshold_holds_for_outputs_of_its_type(validate, error, thresholds, 
 def test_ignored_outputs_are_not_checked_and_alone_match_nothing(validate, outputs, status):
     model = "(float[3] x) => (y, z) { y = Neg(x) z = Identity(x) }"
     assert validate(model, data=DataSet("data", [X], outputs)).status == status
+
+
+def test_a_library_that_fails_on_given_inputs_is_a_mismatch_though_no_oracle_runs_them(validate):
+    model = text_model("(int64[1] x) => (y) { y = Gather(table, x) }", constants={"table": X})
+    result = validate(model, data=DataSet("data", [np.int64([7])], None))
+    assert (result.status, result.outcome, result.diagnostics[0].code) == ("mismatch", Outcome.MISMATCH, "run-failed")
+
+
+def test_too_few_expected_outputs_are_a_mismatch(validate):
+    model = "(float[3] x) => (y, z) { y = Neg(x) z = Abs(x) }"
+    assert validate(model, data=DataSet("data", [X], [-X])).status == "mismatch"
+
+
+@pytest.mark.parametrize(("shape", "sizes"), [((1, 1), "N = 1, M = 1"), ((1, 11), "N = 1"), ((2, 1), "M = 1")])
+def test_a_fault_that_only_a_size_of_one_shows_is_found(validate, monkeypatch, shape, sizes):
+    def open_faulty(library, flags):
+        run, _ = open_library(library, flags)
+        return (lambda inputs: inputs if inputs[0].shape == shape else run(inputs)), True
+
+    monkeypatch.setattr(validation, "open_library", open_faulty)
+    result = validate("(float[N, M] x) => (y) { y = Neg(x) }")
+    assert (result.status, result.against) == ("mismatch", f"ONNX Runtime on seed 0 with {sizes}")
+
+
+@pytest.mark.parametrize(
+    ("model", "against"),
+    [
+        ("(float[N, 1, H, W] x) => (y) { y = Conv(x, w) }", "seed 0"),
+        ("(float[N, 1, H, W] x) => (y) { c = Conv(x, w) y = GlobalAveragePool(c) }", "seed 0"),
+        ("(float[N, 3] x) => (y) { y = Reshape(x, six) }", "seed 0"),
+        ("(float[N, 6] x) => (y) { y = Reshape(x, six) }", "seed 0 with N = 1"),
+    ],
+)
+@pytest.mark.parametrize("oracle", [ONNX_RUNTIME, REFERENCE], ids=lambda oracle: oracle.name)
+def test_a_size_that_the_model_cannot_take_is_no_failure(validate, monkeypatch, model, against, oracle):
+    monkeypatch.setattr(validation, "installed_oracles", lambda: list(dict.fromkeys([oracle, REFERENCE])))
+    result = validate(text_model(model, constants={"w": random_array(2, 1, 3, 3), "six": np.int64([6])}))
+    assert (result.status, result.against) == ("matched", f"{oracle.name} on {against}")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "void"),
+    [
+        ("a = Abs(x) n = Neg(a) y = Log(n) z = Neg(x)", "'y'"),
+        ("n = IsNaN(x) y = NonZero(n) z = Neg(x)", "'y'"),
+        ("y = Slice(x, five, five) z = Neg(y)", "'y', 'z'"),
+    ],
+)
+def test_a_seeded_output_that_shows_nothing_has_not_matched(validate, nodes, void):
+    result = validate(text_model(f"(float[8] x) => (y, z) {{ {nodes} }}", constants={"five": np.int64([5])}))
+    assert result.status == "inconclusive"
+    assert f" {void}; give it test data" in result.diagnostics[0].message
+
+
+def test_other_floats_are_drawn_where_the_first_give_only_nan(validate):
+    model = text_model("(float[8] x) => (y) { d = Sub(x, five) y = Sqrt(d) }", constants={"five": np.float32(5)})
+    assert validate(model).against == "ONNX Runtime on seed 0 with floats from 1.5 to 8"
+    with faults.in_operator("Sqrt"):
+        assert validate(model).status == "mismatch"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        """(string[9] x) => (y) {
+            y = ai.onnx.ml.LabelEncoder <keys_strings = ["a", "b"], values_floats = [1.0, 2.0]> (x)
+        }""",
+        '(map(string, float) x) => (y) { y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a", "b"]> (x) }',
+        "(map(int64, float) x) => (y) { y = ai.onnx.ml.DictVectorizer <int64_vocabulary = [40, 50]> (x) }",
+    ],
+)
+def test_seeded_strings_and_maps_reach_more_than_the_default(validate, model):
+    result = validate(text_model(model, domains={"ai.onnx.ml": 3}))
+    assert (result.status, result.outputs[0].largest > 0) == ("matched", True)
+
+
+def test_the_message_for_a_missing_oracle_says_how_to_install_it(validate, monkeypatch):
+    monkeypatch.setattr(validation, "installed_oracles", lambda: [REFERENCE])
+    result = validate(text_model("(float[3] x) => (y) { y = com.microsoft.Gelu(x) }", domains={"com.microsoft": 1}))
+    assert result.status == "not-run"
+    assert "ONNX Runtime is not installed: run pip install '.[onnxruntime]'" in result.diagnostics[0].message
+
+
+def test_the_extra_that_the_message_names_is_what_the_service_installs():
+    root = Path(__file__).parents[3]
+    extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras["onnxruntime"] == ["onnxruntime"]
+    assert "\nonnxruntime==" in (root / "requirements" / "product.txt").read_text()
