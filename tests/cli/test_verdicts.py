@@ -48,6 +48,10 @@ def test_an_expected_failure_neither_covers_nor_is_mended_by_a_case_that_was_not
     assert verdicts(tmp_path) == {"mismatch": "unchecked", "unchecked": "unchecked-as-allowed"}
 
 
+def test_a_bisection_skips_a_commit_that_could_not_be_checked(tensorkiln, tmp_path):  # noqa: F811
+    assert tensorkiln("test", write_case(tmp_path / "case", settings=FOREIGN), "--bisect").status == 125
+
+
 def test_an_inconclusive_validation_fails_unless_it_is_allowed(tensorkiln, tmp_path):  # noqa: F811
     write_case(tmp_path / "case", "(float[2] x) => (y) { y = RandomNormalLike(x) }", inputs=())
     ended = tensorkiln("compile", "case", "--validate")

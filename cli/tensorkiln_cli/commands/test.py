@@ -19,6 +19,7 @@ from tensorkiln_cli.reporting import EXIT_FAILED, complain
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases import Case
+    from tensorkiln_cli.testing import Ending, Suite
 
 # To `git bisect run`, any other status below 128 says that the commit is bad.
 _EXIT_UNTESTABLE = 125
@@ -73,7 +74,7 @@ def command(
     webhook: Annotated[list[str] | None, typer.Option(metavar="URL", help="Tell this of the run's end.")] = None,
     cache: Annotated[bool, typer.Option(help="Let the service take the results of equal jobs.")] = True,
 ) -> None:
-    """Run the case folders and .mlir tests under each path. Exits 1 on a result that is not the expected one."""
+    """Run every case, model and .mlir test under each path. Exits 1 on a result that is not the expected one."""
     with _skipping_without_verdict(bisect):
         if server and report_to:
             raise UsageError("--server runs the cases on a service and --report-to runs them here; give one")
@@ -91,7 +92,7 @@ def command(
         reports = {ReportFormat(format): path for format, path in wanted.items() if path}
         tested = Suite(_select(paths, only or []), variants, listed, reports, jobs, timeout, blame, verbose)
         if not service:
-            raise typer.Exit(tested.conclude(tested.run_here()))
+            raise _exit(tested, tested.run_here(), bisect)
         from tensorkiln_cli.remote_runs import run_on_service, run_options
 
         options = run_options(
@@ -109,7 +110,15 @@ def command(
             webhooks=webhook,
         )
         ending = run_on_service(service, token, tested, paths, options, is_reported=bool(report_to))
-        raise typer.Exit(tested.conclude(ending))
+        raise _exit(tested, ending, bisect)
+
+
+def _exit(tested: Suite, ending: Ending, is_bisecting: bool) -> typer.Exit:
+    """A case that was not checked says nothing of the commit."""
+    status = tested.conclude(ending)
+    failing = [result for result in ending.results.items if not result.verdict.is_good]
+    is_untestable = is_bisecting and bool(failing) and all(result.is_unchecked for result in failing)
+    return typer.Exit(_EXIT_UNTESTABLE if is_untestable else status)
 
 
 @contextmanager

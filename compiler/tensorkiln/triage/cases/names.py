@@ -23,6 +23,7 @@ _DATA_SET = re.compile(r"test[\W_]?data", re.IGNORECASE)
 _NUMBERED = re.compile(rf"(.*[\W_])?({INPUT}|{OUTPUT})[\W_]?\d+(?![a-z\d])", re.IGNORECASE)
 _ANSWER = re.compile(r"(expected|golden|reference)([\W_]?outputs?.*)?", re.IGNORECASE)
 _ROLE = re.compile(rf"(.*[\W_])?({INPUT}|{OUTPUT})([\W_].*)?", re.IGNORECASE)
+_TENSOR = re.compile(r"([xyz]|result|logits|pred(iction)?s?|targets?|answers?)[\W_]?\d*", re.IGNORECASE)
 # These hold numbers as often as anything else, so the rest of the name has to say that they are test data.
 _BINARY_SUFFIXES = (*RAW_SUFFIXES, ".dat", ".csv", ".pt", ".pth", ".pkl", ".pickle", ".safetensors", ".h5", ".mat")
 _TEXT_SUFFIXES = (".txt", ".json", ".pbtxt", ".yaml")
@@ -58,12 +59,12 @@ def looks_like_data(name: PurePosixPath) -> bool:
         return True
     if is_archive_name(name):
         return speaks_of_data(name.name)
+    is_in_data_set = any(map(_DATA_SET.match, name.parts[:-1]))
+    is_numbered, is_tensor = _NUMBERED.match(name.stem), _ROLE.fullmatch(name.stem) or _TENSOR.fullmatch(name.stem)
     if suffix in _BINARY_SUFFIXES:
-        is_in_data_set = any(_DATA_SET.match(part) or _ROLE.fullmatch(part) for part in name.parts[:-1])
-        return is_in_data_set or bool(_NUMBERED.match(name.stem) or _ROLE.fullmatch(name.stem))
-    if suffix in _TEXT_SUFFIXES and any(map(_DATA_SET.match, name.parts[:-1])) and _ROLE.fullmatch(name.stem):
-        return True
-    return suffix in (*_TEXT_SUFFIXES, "") and bool(_NUMBERED.match(name.stem) or _ANSWER.fullmatch(name.stem))
+        return bool(is_in_data_set or is_numbered or is_tensor or any(map(_ROLE.fullmatch, name.parts[:-1])))
+    is_named_so = is_numbered or _ANSWER.fullmatch(name.stem) or (is_in_data_set and is_tensor)
+    return suffix in (*_TEXT_SUFFIXES, "") and bool(is_named_so)
 
 
 def in_natural_order(name: PurePosixPath) -> list[tuple[str, int]]:

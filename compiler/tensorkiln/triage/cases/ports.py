@@ -83,7 +83,7 @@ class Ports:
             numbered = None
         marked = re.fullmatch(rf"{role}[\W_]+(.+)|(.+?)[\W_]+{role}", name, re.IGNORECASE)
         port = self._port(side, name)
-        if port is None and marked and not numbered:
+        if port is None and marked:
             port = self._port(side, marked[1] or marked[2])
         if numbered or port is not None:
             return Place(side, int(numbered[1]) if numbered else None, port)

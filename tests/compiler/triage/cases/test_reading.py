@@ -49,7 +49,7 @@ def test_every_layout_is_read_however_its_case_is_named(tmp_path, layout):
     sources = [folder, *archives_of(folder, tmp_path)]
     cases = [*map(open_case, sources), *(case for source in sources for case in find_cases([source]))]
     cases += [*find_cases([tmp_path / "suite"]), *(open_case(folder, source) for source in sources)]
-    if layout not in ("model one level down",):
+    if layout != "model one level down":
         cases.append(open_case(cases[0].model))
     assert len(cases) >= 10
     for case in cases:
@@ -71,6 +71,7 @@ def test_every_layout_is_read_however_its_case_is_named(tmp_path, layout):
         ({"a.npy": npy(A), "b.npy": npy(B), "logits.npy": npy(Y)}, "logits.npy"),
         ({"a.npy": npy(A), "b.npy": npy(B), "expected.csv": "4,5"}, "expected.csv"),
         ({"a.npy": npy(A), "b.npy": npy(B), "output_0.txt": "4 5"}, "output_0.txt"),
+        ({"a.npy": npy(A), "b.npy": npy(B), "result.bin": Y.tobytes()}, "result.bin"),
         ({"a.npy": npy(A, B), "b.npy": npy(B)}, "'a.npy' goes on"),
         ({"data.npz": npz(a=A, b=B, answer=Y)}, "data.npz[answer]"),
         ({"data.npz": npz(A, B, Y, Z)}, "data.npz[arr_0]"),
