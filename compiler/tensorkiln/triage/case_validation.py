@@ -31,6 +31,7 @@ def validate_case(subject: Subject, library: Path, case: Case | None, *, blame: 
 
 
 def check_case(subject: Subject, library: Path, case: Case | None, *, timed: bool = True) -> Validation:
+    """On each data set in turn, up to the first mismatch. Only the first is timed."""
     announce(Stage("validate"))
     try:
         data_sets = read_data_sets(case, subject.module) if case else []
@@ -38,6 +39,10 @@ def check_case(subject: Subject, library: Path, case: Case | None, *, timed: boo
         found = Diagnostic("bad-test-data", str(error), Location(subject.location.file), "validate", help=error.help)
         return Validation("not-run", Outcome.INVALID, diagnostics=(found,))
     tolerance = case.settings.comparison if case else None
-    check = partial(validate, subject, library, tolerance=tolerance, timed=timed)
-    validations = [check(data=data) for data in data_sets] or [check()]
-    return max(validations, key=lambda each: (each.status == "mismatch", each.status != "matched"))
+    check = partial(validate, subject, library, tolerance=tolerance)
+    validations = [check(data=next(iter(data_sets), None), timed=timed)]
+    for data in data_sets[1:]:
+        if validations[-1].status != "mismatch":
+            validations.append(check(data=data, timed=False))
+    telling = max(validations, key=lambda it: (it.status == "mismatch", it.status != "matched", bool(it.diagnostics)))
+    return replace(telling, latency=validations[0].latency) if telling.status == "matched" else telling

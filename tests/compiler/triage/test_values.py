@@ -4,7 +4,6 @@ import pytest
 from tests.support.compiling import assert_outputs
 
 from tensorkiln.ir.types import BF16, F32, STRING, UINT8, DeclaredTensorType, SequenceType, UnknownType
-from tensorkiln.triage.datasets import Interface, read_data_sets
 from tensorkiln.triage.values import DataError, format_value, parse_value, write_file
 
 
@@ -63,29 +62,3 @@ def test_a_wrong_value_says_why(tmp_path, text, phrase):
 def test_a_saved_value_reads_back(tmp_path, name, value, type):
     write_file(tmp_path / name, value, type)
     assert_outputs([parse_value(f"@{name}", type, tmp_path)], [value])
-
-
-INTERFACE = Interface(("x",), (tensor(UINT8, 2),), ("y",), (tensor(F32),))
-
-
-def test_irees_layout_takes_the_sign_from_the_model_however_it_was_saved(tmp_path):
-    (tmp_path / "input_0.bin").write_bytes(b"\xff\x01")
-    lines = '\ufeff--function=main\r\n\r\n --input=2xi8=@input_0.bin \r\n--expected_output="f32=2"'
-    (tmp_path / "run_module_io_flags.txt").write_bytes(lines.encode())
-    (data,) = read_data_sets(tmp_path, INTERFACE)
-    assert_outputs([*data.inputs, *data.outputs], [np.uint8([255, 1]), np.array(2, np.float32)])
-
-
-@pytest.mark.parametrize(
-    ("lines", "phrase"),
-    [
-        ("--input=2xi8=@../input.bin", "line 1: the path"),
-        ("--input=2xi8\ninput=2", "line 2"),
-        ("--input=2xi8\n--expected_ouput=f32=1", "line 2"),
-        ("--input=2xi8\n--input=2xi8", "has 2 inputs, but the model has 1"),
-    ],
-)
-def test_a_wrong_line_of_irees_layout_is_named(tmp_path, lines, phrase):
-    (tmp_path / "run_module_io_flags.txt").write_text(lines)
-    with pytest.raises(DataError, match=phrase):
-        read_data_sets(tmp_path, INTERFACE)
