@@ -115,6 +115,11 @@ def test_submit_sends_no_other_files_and_refuses_a_link_that_leaves_the_case(ser
     assert (ended.status, "output_1.pb links to a file outside" in ended.errors) == (2, True)
 
 
+def test_a_job_that_only_compiles_says_that_it_left_its_data_unread(api):
+    job = api.compile(model(), files=[("data", file) for file in numbered(Z + 1).items()])
+    assert (job["validation"], [found["code"] for found in job["diagnostics"]]) == (None, ["unread-test-data"])
+
+
 def test_an_archive_is_validated_against_the_data_that_is_sent_with_it(api, tmp_path):
     (archive, _) = archives_of(write_files(tmp_path / "case", {"model.onnx": model(NEGATE)}), tmp_path)
     flags = "--input=3xf32=1\n--expected_output=3xf32=1"

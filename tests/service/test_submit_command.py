@@ -7,8 +7,9 @@ from tests.support.services import adder, run_command
 from tests.support.stores import free_port
 
 import tensorkiln
+from tensorkiln.flags import Flags
 from tensorkiln.targets.target import resolve_target
-from tensorkiln_cli.remote import files_of
+from tensorkiln_cli.uploads import job_files
 
 X = np.arange(4, dtype=np.float32)
 
@@ -49,5 +50,6 @@ def test_a_model_cannot_have_files_outside_its_folder_uploaded(tmp_path):
     model.graph.initializer[0].external_data[0].value = "../w.bin"
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner/m.onnx").write_bytes(model.SerializeToString())
-    assert list(files_of(tmp_path / "m.onnx")) == ["m.onnx", "w.bin"]
-    assert list(files_of(tmp_path / "inner/m.onnx")) == ["m.onnx"]
+    for name, sent in (("m.onnx", ["m.onnx", "w.bin"]), ("inner/m.onnx", ["m.onnx"])):
+        with job_files(tmp_path / name, None, Flags()) as files:
+            assert list(files) == sent

@@ -90,6 +90,7 @@ def layouts(z):
         "by side and name": {"input_a.pb": pb(A), "input_b.pb": pb(B), "output_z.pb": pb(z), "expected_y.pb": pb(Y)},
         "named inside": {"1st.pb": pb(B, "b"), "2nd.pb": pb(A, "a"), "3rd.pb": pb(z, "z"), "4th.pb": pb(Y, "y")},
         "a folder for each side": numbered(z, "", "inputs/{}.npy", "expected/{}.npy"),
+        "two sets of references": numbered(Z, "ref_a/") | numbered(z, "ref_b/"),
         "raw": {
             name: it.tobytes() for name, it in zip(numbered(z, "", "in{}.bin", "out{}.bin"), (A, B, Y, z), strict=True)
         },

@@ -32,7 +32,9 @@ def read_self_test(split: Split, case: Case) -> SelfTest | None:
             if any(output is not IGNORED for output in data.outputs or ())
         ]
     except DataError as error:
-        if not split.flags.validate_ and not any(speaks_of_data(str(name)) for name in case.data_files):
+        if not split.flags.validate_ and not any(
+            speaks_of_data(str(case.from_model(name))) for name in case.data_files
+        ):
             return None  # Such as an image to try the library on. A bundle without a self-test claims nothing.
         raise InvalidError("bad-test-data", str(error), help=error.help) from error
     return SelfTest(data_sets, output_precisions(subject.module, is_recorded=True)) if data_sets else None

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
 
 from tensorkiln.codegen.toolchain import warm
-from tensorkiln.diagnostics import Outcome
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome, RejectionError, Severity
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.targets.target import resolve_target
+from tensorkiln.triage.cases import Case, open_upload
+from tensorkiln.triage.cases.names import listed
 from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Machine, Request, Result, SplitResult
 from tensorkiln_workers.views import KernelProfile
@@ -61,7 +64,6 @@ class Compile(Kind[Request]):
 
     def run(self, request: Request, workspace: Workspace) -> Result:
         from tensorkiln.driver.building import validate_build
-        from tensorkiln.triage.cases import open_upload
         from tensorkiln.triage.subjects import Subject
         from tensorkiln_workers.kinds.profiling import profile_of
         from tensorkiln_workers.kinds.workbench import Workbench
@@ -90,9 +92,22 @@ class Compile(Kind[Request]):
             )
         result = Result(
             outcome=Outcome.worst(result.outcome for result in results),
-            diagnostics=tuple(dict.fromkeys(found for result in results for found in result.diagnostics)),
+            diagnostics=tuple(dict.fromkeys(found for result in results for found in result.diagnostics))
+            + _warn_of_unread_data(case, [split.flags for split in splits], results),
             splits=tuple(results) if len(results) > 1 else (),
             validation=results[0].validation if len(results) == 1 else None,
             profiles=tuple(profiles),
         )
         return bench.complete(result)
+
+
+def _warn_of_unread_data(case: Case, flags: Sequence[Flags], results: Sequence[SplitResult]) -> tuple[Diagnostic, ...]:
+    """Who sends test data may take `ok` to speak of it."""
+    is_decided = any("validate_" in each.model_fields_set or each.emit_bundle for each in flags)
+    try:
+        unread = {} if is_decided or any(result.outcome is not Outcome.OK for result in results) else case.data_files
+    except RejectionError:
+        return ()
+    message, help = f"no output was checked, and so {listed(unread, 3)} went unread", "give --validate"
+    found = Diagnostic("unread-test-data", message, Location(case.model_name), "validate", Severity.WARNING, help=help)
+    return (found,) if unread else ()

@@ -51,6 +51,11 @@ class Case:
         inner = next((each.archive for each in self.unpacked if path.is_relative_to(each.folder)), None)
         return inner and (self.came_in_archive(inner) or inner)
 
+    def from_model(self, name: PurePosixPath) -> PurePosixPath:
+        """Without the folders that lead to the model, such as an archive's top one, whose names mean nothing."""
+        folder = next(each for each in PurePosixPath(self.model_name).parents if each in name.parents)
+        return name.relative_to(folder)
+
     @property
     def model_file(self) -> ModelFile:
         root = self.folder if self.folder and self.model.is_relative_to(self.folder) else self.model.parent
@@ -74,9 +79,9 @@ class Case:
         found = {
             name: path
             for name, path in self.files.items()
-            if describes_a_case(name)
+            if describes_a_case(self.from_model(name))
             and path != self.settings_file
-            and not (self.settings_file and self.settings.ignores(name))
+            and not (self.settings_file and self.settings.ignores(self.from_model(name)))
         }
         if not found:
             return {}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from tensorkiln.diagnostics import InvalidError, RejectionError
+from tensorkiln.flags import Flags
 from tensorkiln.frontends.archives import Unpacked, is_archive
 from tensorkiln.frontends.sniffing import reject_foreign_file
 from tensorkiln.frontends.sources import find_model
@@ -17,7 +18,6 @@ from tensorkiln.triage.cases.names import (
     is_archive_name,
     is_settings,
     listed,
-    looks_like_data,
     speaks_of_data,
 )
 from tensorkiln.triage.cases.ownership import are_twins, chosen_model, is_model, settings_of, share_out, takes_data
@@ -138,14 +138,24 @@ def _with_test_data(case: Case, source: Path) -> Case:
     if not _is_folder_or_archive(source):
         raise InvalidError("bad-test-data", f"'{source.name}' is neither a folder nor a zip or tar archive")
     folder, listing = _unpack(source, case.unpacked)
-    files = listing.of(folder).files
+    files = _without_top_folders(listing.of(folder).files)
     models = [name for name, path in files.items() if is_model(name, path) and takes_data(name, path)]
     own = min(models, key=lambda name: (len(name.parts), name.name != case.model.name), default=None)
     settings = files.get(_topmost_settings(files) or TOP)
     data = _files_of(own, files) if own and own.parent == TOP else files
-    if not any(map(looks_like_data, data)):
+    case = replace(case, settings_file=settings or case.settings_file, list_files=lambda: data)
+    case.flags_under(Flags())  # Faulty settings are refused here, before they are asked what to ignore.
+    if not case.data_files:
         raise InvalidError("bad-test-data", f"'{source.name}' holds no test data", help=_LAYOUT_HELP)
-    return replace(case, settings_file=settings or case.settings_file, list_files=lambda: data)
+    return case
+
+
+def _without_top_folders(files: Files) -> Files:
+    """Those that hold everything, down to the model or the settings."""
+    anchors = [name for name, path in files.items() if is_settings(name) or is_model(name, path)]
+    top = min(anchors, key=lambda name: len(name.parts), default=TOP).parent
+    holds_all = all(top in name.parents for name in files)
+    return {name.relative_to(top): path for name, path in files.items()} if holds_all else files
 
 
 def _topmost_settings(files: Files) -> PurePosixPath | None:

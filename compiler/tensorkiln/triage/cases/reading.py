@@ -13,13 +13,15 @@ from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.triage.cases.case import Case
 from tensorkiln.triage.cases.flag_files import FlagFile
 from tensorkiln.triage.cases.listing import TOP, Files
-from tensorkiln.triage.cases.names import RAW_SUFFIXES, SETTINGS, is_flag_file, listed
+from tensorkiln.triage.cases.names import INPUT, OUTPUT, RAW_SUFFIXES, SETTINGS, is_flag_file, listed
 from tensorkiln.triage.cases.npz_files import read_npz
 from tensorkiln.triage.cases.ports import Ports, Saved, Side, side_of
 from tensorkiln.triage.cases.streams import read_only_value
 from tensorkiln.triage.datasets import DataSet, Interface
 from tensorkiln.triage.protobuf_values import tensor_name
 from tensorkiln.triage.values import DataError
+
+_SIDE_OR_FILLER = re.compile(rf"(?<![a-z])({OUTPUT}|{INPUT}|data|test|files|npy|pb|bin)(?![a-z])|[\W_]", re.IGNORECASE)
 
 
 def read_data_sets(case: Case, module: Operation) -> list[DataSet]:
@@ -32,7 +34,9 @@ def read_data_sets(case: Case, module: Operation) -> list[DataSet]:
     flag_files = [FlagFile(name, case.files) for name in files if is_flag_file(name)]
     named = {name for flag_file in flag_files for name in flag_file.named_files()}
     rest = {name: path for name, path in files.items() if name not in named and not is_flag_file(name)}
-    data_sets = _read_saved_values(rest, Ports(interface), case.model.stem)
+    # Of two files that would then have one name, neither may be lost.
+    nearer = {case.from_model(name): path for name, path in rest.items()}
+    data_sets = _read_saved_values(nearer if len(nearer) == len(rest) else rest, Ports(interface), case.model.stem)
     for flag_file in flag_files:
         data, function = flag_file.read(interface)
         _check_counts(data, interface)
@@ -74,7 +78,7 @@ def _home_of(name: PurePosixPath) -> tuple[PurePosixPath, Side | None]:
     if at is None:
         return name.parent, None
     parts = list(name.parent.parts)
-    parts[at] = "".join(re.findall(r"\d+", parts[at]))
+    parts[at] = _SIDE_OR_FILLER.sub("", parts[at])
     return PurePosixPath(*parts), sides[at]
 
 

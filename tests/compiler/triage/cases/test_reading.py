@@ -125,6 +125,13 @@ def test_a_model_that_is_named_by_its_file_is_not_given_the_arrays_of_a_whole_pr
     assert read(open_case(tmp_path / "net.onnx")) == []
 
 
+def test_the_name_of_an_archives_top_folder_means_nothing(tmp_path):
+    files = {"model.onnx": model(), "pytorch_model.bin": "", "case.toml": 'ignore = ["test_data"]'} | numbered(Z)
+    archive, _ = archives_of(write_files(tmp_path / "test_data", files), tmp_path)
+    for case in (open_case(archive), open_case(tmp_path / "test_data/model.onnx", archive)):
+        assert [data.name for data in read(case)] == ["test_data_set_0"]
+
+
 def test_named_test_data_must_hold_some(tmp_path):
     write_files(tmp_path, {"model.onnx": model(), "empty/notes.txt": ""})
     outcome, found = open_case(tmp_path / "model.onnx", tmp_path / "empty").splits(Flags())[0].refusal
