@@ -36,15 +36,28 @@ def _store(out: FunctionWriter, operation: Operation) -> None:
     out.line(f"store {out.typed(value)}, ptr {_address(out, memory, index)}, align {_alignment(memory)}")
 
 
+def _hidden_mask(out: FunctionWriter, mask: Value) -> str:
+    """AVX-512 folds a conversion into a masked access, and LLVM 22 forgets that when it rewrites one whose mask it
+    knows: a truncating store of one lane becomes a store of the wide element. So it is never told which lanes are on.
+    """
+    if "avx512f" not in out.module.target.enabled_features or out.names[mask] == "splat (i1 1)":
+        return out.typed(mask)
+    assert isinstance(mask.type, VectorType)
+    lanes, type = mask.type.shape[0], type_text(mask.type)
+    out.prologue["%nothing"] = 'call i64 asm "", "=r,0"(i64 0)'
+    bits = "%nothing" if lanes == 64 else out.compute(f"{'trunc' if lanes < 64 else 'zext'} i64 %nothing to i{lanes}")
+    return f"{type} {out.compute(f'xor {out.typed(mask)}, ' + out.compute(f'bitcast i{lanes} {bits} to {type}'))}"
+
+
 def _masked(
     out: FunctionWriter, operation: Operation, name: str, pointers: str, suffix: str, rest: Sequence[Value]
 ) -> None:
     mask, value = rest
-    name = f"llvm.masked.{name}.{overload_suffix(value.type)}.{suffix}"
+    name, lanes = f"llvm.masked.{name}.{overload_suffix(value.type)}.{suffix}", _hidden_mask(out, mask)
     if operation.results:
-        out.define(operation, out.call(type_text(value.type), name, [pointers, out.typed(mask), out.typed(value)]))
+        out.define(operation, out.call(type_text(value.type), name, [pointers, lanes, out.typed(value)]))
     else:
-        out.line(out.call("void", name, [out.typed(value), pointers, out.typed(mask)]))
+        out.line(out.call("void", name, [out.typed(value), pointers, lanes]))
 
 
 @translates("vector.maskedload", "vector.maskedstore")
