@@ -1,21 +1,44 @@
 """Compiles for each kind of vector unit, on whatever machine the tests run, and tells which code came out."""
 
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
+from tests.support.portable_dots import with_instructions
 
 import tensorkiln
+from tensorkiln.codegen.objects import Objects
 from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.driver import compilation
 from tensorkiln.driver.report import Observer
 from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.targets.target import resolve_target
 
-# Bytes in a vector, registers, and whether there is FMA. LLVM splits vectors that are wider than the machine's.
-VECTOR_UNITS = {"sse": (16, 16, False), "avx2": (32, 16, True), "avx512": (64, 32, True), "neon": (16, 32, True)}
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """All that decides which kernels a model gets. LLVM splits vectors that are wider than the machine's."""
+
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+    l2_bytes: int
+    instructions: tuple[str, ...]
+
+
+_X86 = ("pmaddubsw", "pmovsxbw+pmaddwd", "pmaddwd")
+VECTOR_UNITS = {
+    "sse": VectorUnit(16, 16, False, 256 << 10, ("pmaddubsw", "pmaddwd")),
+    "avx2": VectorUnit(32, 16, True, 512 << 10, _X86),
+    "avx512": VectorUnit(64, 32, True, 1 << 20, _X86),
+    "neon": VectorUnit(16, 32, True, 1 << 20, ("sdot",)),
+}
+VNNI_UNITS = {
+    f"{name}+vnni": replace(VECTOR_UNITS[name], instructions=("vpdpbusd", *_X86)) for name in ("avx2", "avx512")
+}
 on_every_vector_unit = pytest.mark.parametrize("unit", VECTOR_UNITS)
 
 
@@ -23,6 +46,7 @@ on_every_vector_unit = pytest.mark.parametrize("unit", VECTOR_UNITS)
 class Compiled(Observer):
     dumps: dict
     model: object = None
+    loops: object = None
 
     def dumped(self, dump):
         self.dumps[dump.pass_name] = dump.text
@@ -35,21 +59,30 @@ class Compiled(Observer):
 
 
 def compile_for(unit, model, *flags, threads=2, **changes):
-    """`unit` names one of `VECTOR_UNITS`, or is None for the target that the flags give. `changes` alter the target."""
+    """`unit` is a `VectorUnit` or its name, and `changes` alter it. The machine's own would make a test's verdict vary.
+
+    So None is AVX2, unless the flags name a CPU.
+    """
+    if unit is None and not any(flag.startswith("--target-cpu") for flag in flags):
+        unit = "avx2"
+    unit = unit and replace((VECTOR_UNITS | VNNI_UNITS).get(unit, unit), **changes)
 
     def resolve(*arguments):
-        target = resolve_target(*arguments)
-        if unit is not None:
-            size, registers, has_fma = VECTOR_UNITS[unit]
-            target = replace(target, vector_bytes=size, vector_registers=registers, has_fma=has_fma)
-        return replace(target, **changes)
+        tuning = {name: value for name, value in vars(unit).items() if name != "instructions"}
+        return replace(resolve_target(*arguments), l1_bytes=32 << 10, **tuning)
 
     compiled = Compiled({})
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(compilation, "resolve_target", resolve):
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
+        if unit is not None:
+            patches.enter_context(mock.patch.object(compilation, "resolve_target", resolve))
+            patches.enter_context(with_instructions(unit.instructions))
+        spy = patches.enter_context(
+            mock.patch.object(Objects, "offer_rest", autospec=True, side_effect=Objects.offer_rest)
+        )
         library, parsed = Path(folder, "model.so"), parse_flags([*flags, "--print-ir-after=fuse,plan,llvm"])
         report = compilation.compile_model(model, library, parsed.flags, compiled)
         assert report.outcome == "ok", render_text(report.diagnostics)
-        compiled.model = tensorkiln.load(library, threads=threads)
+        compiled.model, compiled.loops = tensorkiln.load(library, threads=threads), spy.call_args.args[1]
     return compiled
 
 
