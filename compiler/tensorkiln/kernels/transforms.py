@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.kernels import tiles
-from tensorkiln.kernels.formulas import walk
+from tensorkiln.kernels.direct_tiles import DirectTile
+from tensorkiln.kernels.formulas import Formula, walk
 from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work, along
 from tensorkiln.kernels.point import Point
 from tensorkiln.loops.registers import Register
@@ -22,10 +24,12 @@ _ELEMENTS_AHEAD = 64
 
 def generate(kernel: Kernel) -> Work:
     formulas = kernel.formulas
-    (source,), matrix, shape = formulas.first.operands, formulas.first.attributes["matrix"], formulas.domain.shape
+    (source, *fallback), shape = formulas.first.operands, formulas.domain.shape
+    matrix, direct = formulas.first.attributes["matrix"], DirectTile(formulas) if fallback else None
     element = formulas.read(source, axis_symbols(views.shape_of(source)))
     expressions = [*formulas.expressions, *(expression for part in walk(element) for expression in part.expressions)]
-    places, taps = Runs(shape, range(2, len(shape)), expressions), range(len(matrix[0]))
+    places = Runs(shape, range(2, len(shape)), [*expressions, *(direct.expressions if direct else ())])
+    taps = range(len(matrix[0]))
     run, extent = places.pop()
     width = tiles.lanes_of(element.dtype, kernel.target)
     # The processor cannot follow as many streams of stores as there are points.
@@ -35,21 +39,34 @@ def generate(kernel: Kernel) -> Work:
 
     with kernel.tasks(places.count) as task:
 
-        def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
-            def point(row: int, column: int, value: Register | None = None) -> Point:
-                at = places.at(task) | along(run, start + lanes.symbol) | {axis_name(0): row, axis_name(1): column}
-                return Point(kernel, at, lanes, {} if value is None else {formulas.anchor: value})
+        def at(start: Dim, lanes: Lanes) -> dict[str, Dim]:
+            return places.at(task) | along(run, start + lanes.symbol)
 
-            columns = [_apply(matrix, [point(row, column).value(element) for row in taps]) for column in taps]
+        def point(start: Dim, lanes: Lanes, row: Dim, column: Dim, value: Register | None = None) -> Point:
+            given: dict[Formula, Register] = {} if value is None else {formulas.anchor: value}
+            return Point(kernel, at(start, lanes) | {axis_name(0): row, axis_name(1): column}, lanes, given)
+
+        def transformed(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
+            pixel = partial(point, start, lanes)
+            columns = [_apply(matrix, [pixel(row, column).value(element) for row in taps]) for column in taps]
             for row in range(len(matrix)):
                 for column, value in enumerate(_apply(matrix, [values[row] for values in columns])):
-                    target = point(row, column, value)
+                    target = pixel(row, column, value)
                     target.store_all()
                     for place in scattered:
                         target.prefetch(place, _ELEMENTS_AHEAD)
             return carried
 
-        kernel.vector_loop(extent, width, vector)
+        def convolved(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
+            assert direct is not None
+            direct.write(kernel, at(start, lanes), lanes, lambda *sums: point(start, lanes, *sums).store_all())
+            return carried
+
+        kernel.build.branch(
+            0 if direct is None else point(0, Lanes(), 0, 0).value(direct.is_needed),
+            lambda: kernel.vector_loop(extent, width, convolved),
+            lambda: kernel.vector_loop(extent, width, transformed),
+        )
     return Work(places.count, dims.ceildiv(extent, width) * len(taps) * len(matrix) * (4 + formulas.cost))
 
 

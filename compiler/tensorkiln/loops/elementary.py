@@ -19,6 +19,10 @@ _ROUNDER = 1.5 * 2**23
 _SIGN = -(2**31)
 # exp of this is 1e-30, which leaves a product with it room to stay a normal number.
 NEGLIGIBLE = -69.0
+# exp of less than this rounds to 0.
+VANISHING = -104.0
+# So many bits raise the least result of exp well into the normal numbers.
+LIFT = 64
 
 _EXP = (0.00139504714, 0.00836888165, 0.0416662062, 0.166665189, 0.5, 1.0, 1.0)  # on ±ln(2)/2
 _EXPM1 = tuple(1 / math.factorial(power) for power in range(8, 0, -1))  # Taylor's, on ±0.5
@@ -65,7 +69,7 @@ def exp(x: Register) -> Register:
     if x.dtype is not F32:
         return x.apply("math.exp")
     # Masked attention scores land here in bulk. They must not underflow for real: that costs a microcode assist.
-    vanishes = x < -104.0
+    vanishes = x < VANISHING
     x = vanishes.select(x.like(0.0), x).minimum(89.0)
     rounded = x.fma(math.log2(math.e), _ROUNDER)
     power = rounded - _ROUNDER
@@ -80,13 +84,22 @@ def exp(x: Register) -> Register:
 
 def decay(x: Register) -> Register:
     """A quicker exp, for numbers up to 89: within 4 ulp with FMA, and 0 below `NEGLIGIBLE`."""
+    return _normal_exp(x, NEGLIGIBLE, 0)
+
+
+def lifted_exp(x: Register) -> Register:
+    """`exp(x) * 2**LIFT` for numbers up to 0, as quick as `decay`. It is never subnormal, and 0 only where exp is."""
+    return _normal_exp(x, VANISHING, LIFT)
+
+
+def _normal_exp(x: Register, least: float, lift: int) -> Register:
     if x.dtype is not F32:
-        return (x < NEGLIGIBLE).select(x.like(0.0), exp(x))
-    held = x.maximum(NEGLIGIBLE)
+        return (x < least).select(x.like(0.0), exp(x) * 2.0**lift)
+    held, rounder = x.maximum(least), _ROUNDER + 126 + lift
     # Half the power of two times twice the fraction, so that neither overflows before exp does.
-    rounded = held.fma(math.log2(math.e), _ROUNDER + 126)
-    fraction = _polynomial((rounded - (_ROUNDER + 126)).fma(-math.log(2), held), [2 * term for term in _EXP])
-    return (x < NEGLIGIBLE).select(x.like(0.0), fraction * (rounded.bitcast(INT32) << 23).bitcast(F32))
+    rounded = held.fma(math.log2(math.e), rounder)
+    fraction = _polynomial((rounded - rounder).fma(-math.log(2), held), [2 * term for term in _EXP])
+    return (x < least).select(x.like(0.0), fraction * (rounded.bitcast(INT32) << 23).bitcast(F32))
 
 
 def log(x: Register) -> Register:

@@ -14,6 +14,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.dataflow import Dataflow
+from tensorkiln.passes.exactness import Need, needs_of
 from tensorkiln.passes.fold import is_constant
 from tensorkiln.passes.pack import FEW_ROWS
 from tensorkiln.passes.rewriting import rewrite
@@ -31,10 +32,13 @@ def add_single_token_forms(module: Operation, context: Context) -> Operation:
     if not extends_a_cache(module):
         return module
     body = entry_function(module).body
-    flow, taken = Dataflow(body), set[Operation]()
+    flow, needs, taken = Dataflow(body), needs_of(module), set[Operation]()
     ending_at: dict[Operation, Callable[[], Tensor]] = {}
     for scores in body.operations:
         if (tokens := _token_count(scores)) and (region := _attention(flow, scores)) and taken.isdisjoint(region):
+            # The second form sums in another order.
+            if any(needs[product.result] is Need.EXACT for product in region if product.name == "tk.matmul"):
+                continue
             taken.update(region)
             ending_at[region[-1]] = partial(_in_both_forms, region, tokens)
     return rewrite(module, lambda operation, _: ending_at[operation]() if operation in ending_at else None)

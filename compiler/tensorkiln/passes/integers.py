@@ -16,6 +16,7 @@ from tensorkiln.ir.types import F32, INT8, INT16, INT32, UINT8, DType, TensorTyp
 from tensorkiln.kernels.dots import INSTRUCTIONS, WIDENED_BYTES, Instruction
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.decoding import extends_a_cache
+from tensorkiln.passes.exactness import Need, Needs, needs_of
 from tensorkiln.passes.products import Packer
 from tensorkiln.passes.rewriting import rewrite, viewed_operands
 from tensorkiln.passes.winograd import convolve_bytes
@@ -55,11 +56,15 @@ class _Quantised:
 
 
 def use_integer_instructions(module: Operation, context: Context) -> Operation:
-    return rewrite(module, partial(_rewrite, context.target, extends_a_cache(module)))
+    return rewrite(module, partial(_rewrite, context.target, extends_a_cache(module), needs_of(module)))
 
 
-def _rewrite(target: Target, is_decoder: bool, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+def _rewrite(
+    target: Target, is_decoder: bool, needs: Needs, operation: Operation, operands: list[Tensor]
+) -> Tensor | None:
     if operation.name not in ("tk.matmul", "tk.conv"):
+        return None
+    if operands[0].dtype.is_float and needs[operation.result] is Need.EXACT:
         return None
     (x, w), is_conv = operands, operation.name == "tk.conv"
     depth_axes = _depth_axes(operation)

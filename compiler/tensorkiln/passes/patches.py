@@ -16,6 +16,7 @@ from tensorkiln.ir.types import F32
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
 from tensorkiln.passes.dataflow import POOLED_RANK, Dataflow
+from tensorkiln.passes.exactness import needs_of
 from tensorkiln.passes.rewriting import Rule, rewrite
 from tensorkiln.passes.slicing import in_tiles
 from tensorkiln.passes.winograd import TYPICAL_SIDE, Form, convolve_floats, float_form
@@ -32,10 +33,10 @@ _COST_OF_SPILLING = 5
 
 
 def cut_into_patches(module: Operation, context: Context) -> Operation:
-    flow, target = Dataflow(entry_function(module).body), context.target
+    flow, needs, target = Dataflow(entry_function(module).body), needs_of(module), context.target
     ending_at: dict[Operation, Callable[[], Tensor]] = {}
     for conv in (operation for operation in flow.operations if operation.name == "tk.conv"):
-        if (form := float_form(conv, target)) and (patch := _choose_patch(conv, form, target)):
+        if (form := float_form(conv, target, needs)) and (patch := _choose_patch(conv, form, target)):
             region = flow.epilogue(conv)
             shape = _covered_shape(conv, form, patch)
             if shape != views.shape_of(conv.result) and not _is_same_everywhere(region):

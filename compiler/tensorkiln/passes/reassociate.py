@@ -1,8 +1,8 @@
 """Cheaper float arithmetic that may change the last bit: reciprocals, merged constants, and fused multiply-adds.
 
-It is applied only to values that have been through a float product or an approximated function, whose last bits no
-specification fixes. Anything else, such as a coordinate about to be rounded, is computed exactly as written.
-So is what follows an integer operator such as QLinearConv, where requantising often meets exact ties.
+It is applied only between products: to values that only a product sees, and that have been through a float product or
+an approximated function, whose last bits no specification fixes. Anything else is computed exactly as written. So is
+what follows an integer operator such as QLinearConv, where requantising often meets exact ties.
 """
 
 from __future__ import annotations
@@ -15,30 +15,34 @@ import numpy as np
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.ir.types import F32
 from tensorkiln.passes.context import Context
+from tensorkiln.passes.exactness import Need, Needs, needs_of
 from tensorkiln.passes.requantising import before_storing
 from tensorkiln.passes.rewriting import known_number, operands_of, rewrite
 from tensorkiln.primitives import Tensor, minimum, views, where
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import tensor_type
 
-_APPROXIMATE = ("tk.matmul", "tk.conv", "tk.exp", "tk.decay", "tk.erf", "tk.erfc", "tk.tanh")
+_APPROXIMATE = ("tk.matmul", "tk.conv", "tk.exp", "tk.lifted_exp", "tk.erf", "tk.erfc", "tk.tanh")
 # Constants of ordinary size, whose products and reciprocals are ordinary too.
 _SMALLEST, _LARGEST = 1e-15, 1e15
-_WHOLE = ("tk.floor", "tk.ceil", "tk.round")
+_WHOLE = ("tk.floor", "tk.ceil", "tk.round", "tk.quantise")
 # A whole number times a multiple of 1/256 is still exact.
 _FINEST_EXACT = 256
 # Scaling an addend rounds it, which would show where it cancels. Zero points and scaled biases are below this.
 _LARGEST_ADDEND = 1024
 _OVERFLOWING = 89
+# Between this and its reciprocal, the reciprocal of a number is normal too.
+_INVERTIBLE = 2.0**-120
 
 
 def reassociate(module: Operation, context: Context) -> Operation:
-    return rewrite(module, _Reassociation(entry_function(module).body.count_uses()))
+    return rewrite(module, _Reassociation(entry_function(module).body.count_uses(), needs_of(module)))
 
 
 class _Reassociation:
-    def __init__(self, uses: Counter[Value]) -> None:
+    def __init__(self, uses: Counter[Value], needs: Needs) -> None:
         self._uses = uses
+        self._needs = needs
         # For each value downstream of a product or an approximation, the number of the last such one.
         self._source: dict[Value, int] = {}
         self._approximate: set[Value] = set()
@@ -49,7 +53,8 @@ class _Reassociation:
         is_source = "was_float" in operation.attributes or (dtype.is_float and operation.name in _APPROXIMATE)
         if not sources and not is_source:
             return None
-        new = self._simplify(operation.name, operands) if dtype is F32 else None
+        is_free = dtype is F32 and self._needs[operation.result] is Need.HIDDEN
+        new = self._simplify(operation.name, operands) if is_free else None
         result = operation.result if new is None else new.value
         self._uses[result] += self._uses[operation.result] * (new is not None)
         self._source[result] = len(self._source) if is_source or operation.name == "tk.contract" else max(sources)
@@ -87,12 +92,11 @@ class _Reassociation:
                     whole = before_storing(factors[0], self._parts) if product is later else None
                     return (factors[0] if whole is None else whole).apply("fma", factors[1], addend)
         small = _beneath_broadcast(y) if name in ("tk.mul", "tk.div") and x.value in self._approximate else None
-        if small is None or (small.array() is not None and not _is_ordinary(small)):
+        # A mean is too small to gain, and that of equal numbers must equal them.
+        if small is None or (small.array() is not None and not _is_ordinary(small)) or _is_reduced(x):
             return None
         if name == "tk.div" and small.array() is None and not _is_a_root(small):
-            # The reciprocal of a subnormal number overflows, so both sides are first lifted out of that range.
-            lift = where(abs(small) < _SMALLEST, small.like(2.0**64), 1)
-            return x * lift * (1 / (small * lift))
+            return _by_reciprocal(x, small)
         factor = 1 / small if name == "tk.div" else small
         merged = (
             self._scale_constants(x, lambda constant: constant.apply(name.removeprefix("tk."), small))
@@ -118,6 +122,17 @@ class _Reassociation:
         if addend is None or np.abs(addend).max(initial=0) > _LARGEST_ADDEND:
             return None
         return parts[0].apply("fma", *([scale(x.like(1))] if len(scaled) == 1 else []), *scaled)
+
+
+def _by_reciprocal(x: Tensor, divisor: Tensor) -> Tensor:
+    """A divisor whose reciprocal is not normal is scaled, and the quotient scaled back, which overflows only if due."""
+    size = abs(divisor).apply("loose")
+    scale = where(size < _INVERTIBLE, divisor.like(2.0**64), where(size > 1 / _INVERTIBLE, divisor.like(2.0**-64), 1))
+    return x * (1 / (divisor * scale).apply("loose")) * scale
+
+
+def _is_reduced(x: Tensor) -> bool:
+    return operands_of(Tensor(views.beneath(x.value)[0]), "tk.reduce") is not None
 
 
 def _beneath_broadcast(x: Tensor) -> Tensor | None:

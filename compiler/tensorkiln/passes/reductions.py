@@ -9,6 +9,7 @@ from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
+from tensorkiln.passes.exactness import Need, Needs, needs_of
 from tensorkiln.passes.rewriting import operands_of, rewrite
 from tensorkiln.primitives import Tensor, views
 from tensorkiln.primitives.graph import tensor_type
@@ -23,16 +24,18 @@ _SHORTEST_PART, _LONGEST_PART = 1024, 16384
 def reshape_reductions(module: Operation, context: Context) -> Operation:
     body = entry_function(module).body
     reduced = {operation.operands[0] for operation in body.walk() if operation.name == "tk.reduce"}
-    return rewrite(module, partial(_rewrite, reduced))
+    return rewrite(module, partial(_rewrite, reduced, needs_of(module)))
 
 
-def _rewrite(reduced: set[Value], operation: Operation, operands: list[Tensor]) -> Tensor | None:
+def _rewrite(reduced: set[Value], needs: Needs, operation: Operation, operands: list[Tensor]) -> Tensor | None:
     if operation.name == "tk.reshape" and operation.result in reduced:
         return _transposed_first(operands[0], tensor_type(operation.result).shape)
     if operation.name != "tk.reduce":
         return None
     pooled = _with_stored_padding(operation, *operands)
-    return _in_parts(operation, *operands) if pooled is None else pooled
+    rounds = operands[0].dtype.is_float and operation.attributes["combine"] in ("add", "mul")
+    keeps_its_order = rounds and needs[operation.result] is Need.EXACT
+    return pooled if pooled is not None or keeps_its_order else _in_parts(operation, *operands)
 
 
 def _transposed_first(x: Tensor, shape: Shape) -> Tensor | None:

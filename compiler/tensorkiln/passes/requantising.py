@@ -27,7 +27,7 @@ def before_storing(x: Tensor, parts: Callable[[Tensor, str], list[Tensor] | None
 
 def _rounded_within(x: Tensor) -> tuple[float, float] | None:
     """The ends of the range, if `x` was held to one and rounded, as QuantizeLinear does it."""
-    rounded, ends = operands_of(x, "tk.round"), []
+    rounded, ends = operands_of(x, "tk.quantise"), []
     if rounded is None:
         return None
     (x,) = rounded

@@ -1,8 +1,8 @@
 """3x3 convolutions in Winograd's form: 36 multiplications for 4x4 outputs, or 16 for 2x2, in place of 144 or 36.
 
 Input tiles and weights are transformed, multiplied as a batch of matrices, and transformed back. The larger form has
-an error of about 1e-6 of the largest output, some ten times the direct form's. For small integers the
-fractions are scaled away, and the result is exact.
+an error of about 1e-6 of its tile's largest output, some ten times the direct form's. A tile for which that is too
+much takes the direct form at run time. For small integers the fractions are scaled away, and the result is exact.
 """
 
 from __future__ import annotations
@@ -21,9 +21,11 @@ from tensorkiln.ir.types import F32, INT16, INT32, UINT8
 from tensorkiln.kernels.dots import WORDS, Instruction
 from tensorkiln.kernels.tiles import typical
 from tensorkiln.passes.context import Context
+from tensorkiln.passes.exactness import Need, Needs, needs_of
 from tensorkiln.passes.fold import contents, is_constant
 from tensorkiln.passes.products import Packer, stored
 from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.passes.uneven_tiles import uneven_tiles
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.functions import windows_at
 from tensorkiln.primitives.graph import tensor_type
@@ -84,24 +86,29 @@ TYPICAL_SIDE = 256
 
 
 def use_winograd(module: Operation, context: Context) -> Operation:
-    return rewrite(module, partial(_rewrite, context.target))
+    return rewrite(module, partial(_rewrite, context.target, needs_of(module)))
 
 
-def float_form(conv: Operation, target: Target) -> Form | None:
+def float_form(conv: Operation, target: Target, needs: Needs) -> Form | None:
     """The form that a convolution of floats will take, if any."""
     is_suitable = tensor_type(conv.result).dtype is F32 and is_constant(conv.operands[1])
-    return _choose_form(conv, _FORMS, Packer(target), Packer(target)) if is_suitable else None
+    may_round = needs[conv.result] is not Need.EXACT
+    return _choose_form(conv, _FORMS, Packer(target), Packer(target)) if is_suitable and may_round else None
 
 
-def _rewrite(target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    form = float_form(operation, target) if operation.name == "tk.conv" else None
+def _rewrite(target: Target, needs: Needs, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    form = float_form(operation, target, needs) if operation.name == "tk.conv" else None
     return None if form is None else convolve_floats(form, target, operation, operands)
 
 
 def convolve_floats(form: Form, target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
     if operation.name != "tk.conv":
         return None
-    return _convolve(operation, form, Packer(target), _padded(operation, form, operands[0], 0), operands[1])
+    x, weights = operands
+    padded = _padded(operation, form, x, 0)
+    ends = [start + size for start, size in zip(operation.attributes["before"], x.shape[1:3], strict=True)]
+    is_direct = uneven_tiles(padded, weights, _tile_counts(operation, form), len(form.outputs), ends)
+    return _convolve(operation, form, Packer(target), padded, weights, is_direct)
 
 
 def convolve_bytes(conv: Operation, x: Tensor, zero: Tensor, weights: Tensor, direct: Packer) -> Tensor | None:
@@ -151,8 +158,8 @@ def _choose_form(conv: Operation, forms: Sequence[Form], packer: Packer, direct:
     return best if is_faster and min(depth, width) * F32.size >= vector_bytes else None
 
 
-def _transform(x: Tensor, matrix: Matrix) -> Tensor:
-    return emit("transform", [x], matrix=tuple(tuple(map(float, row)) for row in matrix))
+def _transform(x: Tensor, matrix: Matrix, *direct: Tensor) -> Tensor:
+    return emit("transform", [x, *direct], matrix=tuple(tuple(map(float, row)) for row in matrix))
 
 
 def _tile_counts(conv: Operation, form: Form) -> list[Dim]:
@@ -165,11 +172,13 @@ def _padded(conv: Operation, form: Form, x: Tensor, fill: Operand) -> Tensor:
     return stored(x.pad((0, *before, 0), (0, *after, 0), fill))
 
 
-def _convolve(conv: Operation, form: Form, packer: Packer, padded: Tensor, weights: Tensor) -> Tensor:
+def _convolve(
+    conv: Operation, form: Form, packer: Packer, padded: Tensor, weights: Tensor, is_direct: Tensor | None = None
+) -> Tensor:
     shape, counts = tensor_type(conv.result).shape, _tile_counts(conv, form)
     step, span = len(form.outputs), len(form.inputs)
-    patches = windows_at(padded, counts, (span, span), (step, step), (1, 1))
-    inputs = _transform(patches.transpose((3, 4, 0, 1, 2, 5)), form.inputs)
-    outputs = _transform(packer.contract(inputs, _transform(weights, form.weights), 2), form.outputs)
+    patches = windows_at(padded, counts, (span, span), (step, step), (1, 1)).transpose((3, 4, 0, 1, 2, 5))
+    products = packer.contract(_transform(patches, form.inputs), _transform(weights, form.weights), 2)
+    outputs = _transform(products, form.outputs, *(() if is_direct is None else (is_direct, patches, stored(weights))))
     image = outputs.transpose((2, 3, 0, 4, 1, 5)).reshape((shape[0], counts[0] * step, counts[1] * step, shape[3]))
     return image if image.shape == shape else stored(image).at(shape, lambda index: index)

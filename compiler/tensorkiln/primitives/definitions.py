@@ -230,10 +230,17 @@ def _conv(
 
 
 @_primitive("tk.transform")
-def _transform(x: TensorType, *, matrix: Sequence[Sequence[float]], result: object) -> TensorType:
-    """A small matrix applied along each of the first two axes, as Winograd's convolution needs."""
+def _transform(x: TensorType, *direct: TensorType, matrix: Sequence[Sequence[float]], result: object) -> TensorType:
+    """A small matrix applied along each of the first two axes, as Winograd's convolution needs.
+
+    `direct` is a flag for each tile, the tiles' inputs and 3x3 weights. A flagged tile gives their convolution instead.
+    """
     _computes(x, NUMBER)
     expect(x.rank > 2 and {len(row) for row in matrix} == set(x.shape[:2]), "the matrix must fit")
+    if direct:
+        depth = direct[-1].shape[2:3]
+        shapes = (x.shape[2:-1], (*x.shape[:-1], *depth), (3, 3, *depth, x.shape[-1]))
+        expect(direct == tuple(map(TensorType, (BOOL, x.dtype, x.dtype), shapes)), "the direct form must fit")
     return TensorType(x.dtype, (len(matrix), len(matrix), *x.shape[2:]))
 
 

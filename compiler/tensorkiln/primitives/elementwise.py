@@ -47,6 +47,10 @@ def _decay(x: Array) -> Any:
     return np.where(x < elementary.NEGLIGIBLE, 0, np.exp(x))
 
 
+def _lifted_exp(x: Array) -> Any:
+    return np.where(x < elementary.VANISHING, 0, np.exp(x.astype(np.float64)) * 2.0**elementary.LIFT)
+
+
 def _shift(x: Register, amount: Register, shifted: Callable[[Register, Register], Register]) -> Register:
     """A shift by the width or more moves every bit out, as in NumPy. LLVM leaves it undefined."""
     last = x.dtype.bits - 1
@@ -83,6 +87,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.less_equal": Elementwise(2, ORDERED, np.less_equal, operator.le, compares=True),
     "tk.exp": Elementwise(1, REAL, np.exp, elementary.exp, cost=20),
     "tk.decay": Elementwise(1, REAL, _decay, elementary.decay, cost=14),
+    "tk.lifted_exp": Elementwise(1, REAL, _lifted_exp, elementary.lifted_exp, cost=14),
     "tk.log": Elementwise(1, REAL, np.log, elementary.log, cost=28),
     "tk.tanh": Elementwise(1, REAL, np.tanh, elementary.tanh, cost=40),
     "tk.erf": Elementwise(1, REAL, np.vectorize(math.erf, otypes=[float]), elementary.erf, cost=24),
@@ -91,6 +96,10 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.floor": _maths("floor", np.floor, cost=1),
     "tk.ceil": _maths("ceil", np.ceil, cost=1),
     "tk.round": _maths("roundeven", np.rint, cost=1),
+    # The rounding of a quantisation, which is noise by design and so no edge to the numerical contract.
+    "tk.quantise": _maths("roundeven", np.rint, cost=1),
+    # Its operand as it is, for a comparison or a divisor that is known to make nothing of the last bits.
+    "tk.loose": Elementwise(1, REAL, np.positive, lambda x: x, cost=0),
     "tk.pow": Elementwise(2, REAL, np.power, elementary.power, cost=70),
     "tk.expm1": Elementwise(1, REAL, np.expm1, elementary.expm1, cost=32),
     "tk.log1p": Elementwise(1, REAL, np.log1p, elementary.log1p, cost=40),

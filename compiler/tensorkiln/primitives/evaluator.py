@@ -237,10 +237,15 @@ def _conv(
 
 
 @evaluates("tk.transform")
-def _transform(x: Array, *, matrix: Sequence[Sequence[float]], result: TensorType) -> Any:
+def _transform(x: Array, *direct: Array, matrix: Sequence[Sequence[float]], result: TensorType) -> Any:
     # Integers go through doubles, which hold these sums exactly and have a quick product.
     both = np.kron(matrix, matrix).astype(x.dtype if result.dtype.is_float else np.float64)
     sums = (both @ x.reshape(both.shape[1], x.size // both.shape[1])).reshape(result.static_shape)
+    if direct:
+        is_direct, patches, weights = direct
+        cuts = [slice(tap, tap + len(matrix)) for tap in range(3)]
+        flagged = patches[:, :, is_direct]
+        sums[:, :, is_direct] = sum(flagged[cuts[i], cuts[j]] @ weights[i, j] for i, j in np.ndindex(3, 3))
     return sums if result.dtype.is_float else sums.astype(np.int64).astype(x.dtype)
 
 

@@ -20,7 +20,7 @@ def attention(softmax, outputs="y"):
 def test_masked_and_broken_rows_are_as_the_model_has_them(spelling):
     model = attention(SPELLINGS[spelling])
     compiled = compile_for(None, model)
-    assert compiled.count('"tk.decay"') == 1
+    assert compiled.count('"tk.lifted_exp"') == 1
     scores, values = random_array(2, 9, 37) * 30, random_array(2, 37, 20)
     scores[0, 0], scores[0, 1, 5:], scores[0, 2, 7], scores[0, 3, 36] = -np.inf, -np.inf, np.nan, np.inf
     with np.errstate(invalid="ignore"):
@@ -30,14 +30,42 @@ def test_masked_and_broken_rows_are_as_the_model_has_them(spelling):
 
 @pytest.mark.parametrize(("softmax", "outputs"), [("p = Softmax(s)", "y, p"), ("p = Softmax<axis=1>(s)", "y")])
 def test_any_other_softmax_is_left_alone(softmax, outputs):
-    assert compile_for(None, attention(softmax, outputs)).count('"tk.decay"') == 0
+    assert compile_for(None, attention(softmax, outputs)).count('"tk.lifted_exp"') == 0
+
+
+EXTREMES = {
+    "spelled out": "t = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)",
+    "operator": "y = Attention<scale=1.0>(q, k, v)",
+}
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O3"])
+@pytest.mark.parametrize("spelling", EXTREMES)
+def test_huge_values_do_not_overflow_and_tiny_weights_still_count(spelling, level):
+    text = f"(float[1, 2, 5, 1] q, float[1, 1, T, 1] k, float[1, 1, T, 8] v) => (y) {{ {EXTREMES[spelling]} }}"
+    compiled = compile_for(None, text_model(text), level)
+    assert compiled.count('"tk.lifted_exp"') == (level == "-O3")
+    for scores, values in [
+        ([0] * 300, [1e37] * 300),
+        ([0] * 300, [-3e38] * 300),
+        ([0, -80], [0, 1e37]),
+        ([0, -72, -np.inf], [0, 1, 1e30]),
+        ([0, 1, 2], [1e-36] * 3),
+        ([0, -20], [1, np.inf]),
+    ]:
+        k, v = np.float32(scores).reshape(1, 1, -1, 1), np.float32(values).reshape(1, 1, -1, 1).repeat(8, -1)
+        weights = np.exp(np.float64(scores) - max(scores))
+        (y,) = compiled.run(np.ones((1, 2, 5, 1), np.float32), k, v)
+        np.testing.assert_allclose(y, weights / weights.sum() @ np.float64(values), rtol=1e-5)
 
 
 def test_gelu_gives_a_product_no_subnormal_operands():
     model = text_model(
-        "(float[400, 1] x) => (y) { h = MatMul(x, w) y = Gelu(h) }", constants={"w": np.ones((1, 16), "f")}
+        "(float[400, 1] x, float[16, 16] v) => (y) { h = MatMul(x, w) g = Gelu(h) y = MatMul(g, v) }",
+        constants={"w": np.ones((1, 16), "f")},
     )
-    (y,) = compile_for(None, model).run(np.linspace(-20, 0, 400, dtype=np.float32).reshape(400, 1))
+    x = np.linspace(-20, 0, 400, dtype=np.float32).reshape(400, 1)
+    (y,) = compile_for(None, model).run(x, np.eye(16, dtype=np.float32))
     assert y.any() and np.abs(y[y != 0]).min() > 1e-10
 
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs
 from tests.support.kernels import compile_for, on_every_vector_unit
@@ -26,3 +27,63 @@ def test_it_is_used_only_where_it_pays(shape, width, transforms):
     compiled = compile_for("avx512", model)
     assert compiled.count('"tk.transform"') == transforms
     assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]), rtol=0, of_largest=2e-5)
+
+
+def blemished(unit, shape, blemish):
+    """The convolution's result and the oracle's, on an image that `blemish` has changed."""
+    text = f"(float[{', '.join(map(str, shape))}] x) => (y) {{ c = Conv<pads=[1, 1, 1, 1]>(x, w) y = Neg(c) }}"
+    model = text_model(text, constants={"w": random_array(35, shape[1], 3, 3)})
+    compiled, x = (
+        compile_for(unit, model),
+        random_array(*({"N": 2, "H": 31, "W": 18}.get(size, size) for size in shape)),
+    )
+    assert compiled.count('"tk.transform"') == 2
+    blemish(x)
+    return compiled.run(x)[0], ONNX_RUNTIME.run(model, [x])[0]
+
+
+# Whole, in patches, with tiles of 2x2, and of any size.
+IMAGES = pytest.mark.parametrize(
+    ("unit", "shape"),
+    [("avx512", (1, 40, 27, 30)), ("avx2", (1, 33, 100, 90)), ("avx2", (1, 320, 8, 8)), ("sse", ("N", 40, "H", "W"))],
+    ids=str,
+)
+
+
+@IMAGES
+def test_a_pixel_that_is_not_finite_reaches_only_its_own_windows(unit, shape):
+    def blemish(x):
+        x[0, 3, 5, 6], x[-1, 0, 0, 0], x[0, -1, -1, -1], x[0, 7, 1, -2] = np.nan, np.inf, -np.inf, np.inf
+
+    actual, expected = blemished(unit, shape, blemish)
+    assert np.isnan(actual).sum() == 9 * 35
+    np.testing.assert_allclose(actual, expected, atol=2e-5 * np.abs(expected[np.isfinite(expected)]).max())
+
+
+@IMAGES
+@pytest.mark.parametrize("marker", [-9999, 1e12, -3e37])
+def test_a_marker_for_missing_data_does_not_drown_its_neighbours(unit, shape, marker):
+    def blemish(x):
+        x[0, :, 5, 6] = 0
+        x[0, :4, 5, 6] = marker, 0, marker / 3, 0
+
+    actual, expected = blemished(unit, shape, blemish)
+    np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(marker))
+    actual[0, :, 4:7, 5:8] = expected[0, :, 4:7, 5:8] = 0
+    np.testing.assert_allclose(actual, expected, atol=2e-5 * np.abs(expected).max())
+
+
+@IMAGES
+def test_a_blank_region_stays_blank(unit, shape):
+    def blemish(x):
+        x[:, :, 2:7, 3:] = 0
+
+    actual, _ = blemished(unit, shape, blemish)
+    assert not actual[:, :, 3:6, 4:].any() and actual[:, :, 2].all()
+
+
+def test_weights_that_are_not_finite_reach_only_their_own_channels():
+    weights, x = random_array(40, 40, 3, 3), random_array(1, 40, 24, 24)
+    weights[3, 5, 0, 0] = np.inf
+    model = text_model("(float[1, 40, 24, 24] x) => (y) { y = Conv(x, w) }", constants={"w": weights})
+    assert_outputs(compile_for(None, model).run(x), ONNX_RUNTIME.run(model, [x]), atol=1e-3)

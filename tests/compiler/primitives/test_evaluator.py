@@ -30,7 +30,9 @@ def test_elementwise_primitives_on_every_pair_of_edge_values(dtype):
     rows = [(name[3:], row.arity) for name, row in ELEMENTWISE.items() if dtype.kind in row.kinds]
 
     def every_primitive(x, y):
-        return [(-abs(x) if name == "decay" else x).apply(name, *[y] * (arity - 1)) for name, arity in rows]
+        return [
+            (-abs(x) if name in ("decay", "lifted_exp") else x).apply(name, *[y] * (arity - 1)) for name, arity in rows
+        ]
 
     assert_agree(every_primitive, [left, right])
 

@@ -104,8 +104,7 @@ def probabilities(scores: Tensor, sink: Tensor | None = None) -> Tensor:
     """Softmax over the keys, and zeros for a query that sees none. `sink` is the score of a key with no value."""
     least = float(np.finfo(scores.dtype.numpy).min) if sink is None else sink
     peak = maximum(scores.reduce("peak", 3, keepdims=True), least)
-    # Subnormal weights would slow the product with the values.
-    weights = (scores - peak).apply("decay")
+    weights = exp(scores - peak)
     total = weights.sum(3, keepdims=True)
     # The largest score weighs 1, so only a row that is all hidden has a smaller total.
     return weights * (1 / (maximum(total, 1) if sink is None else total + exp(sink - peak)))

@@ -61,7 +61,7 @@ def store(steps: Tensor, zero: Tensor | None, dtype: DType, *, saturate: bool = 
     offset = zero.cast(steps.dtype) if _is_needed(zero) else steps.like(0)
     low, high = dtype.lowest - offset, dtype.highest - offset
     above = where(low < steps, steps, low)
-    whole = where(above < high, above, high).apply("round")
+    whole = where(above < high, above, high).apply("quantise")
     return (whole + offset if _is_needed(zero) else whole).cast(dtype)
 
 
@@ -113,7 +113,7 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = minimum(x.min(), 0), maximum(x.max(), 0)
+    low, high = minimum(x.min(), 0).apply("loose"), maximum(x.max(), 0).apply("loose")
     scale = where(high.equal(low), 1, (high - low) / UINT8.highest)
     zero = store(-low / scale, None, UINT8)
     return store(x / scale, zero, UINT8), scale, zero
