@@ -26,8 +26,6 @@ def main():
     reached, failures = Counter(), 0
     seeds = range(options.first, options.first + options.count)
     for done, trial in enumerate(run_trials(seeds, options.cpu or runnable_cpus(), options.jobs), 1):
-        for case in sorted(set(missed(reached)) - set(missed(reached + trial.reached))):
-            print(f"seed {trial.seed} is the first to reach {case[0]}: {case[1]}", flush=True)
         reached += trial.reached
         failures += bool(trial.faults)
         for fault in trial.faults:

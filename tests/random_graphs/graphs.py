@@ -8,6 +8,7 @@ import random
 
 import numpy as np
 from tests.random_graphs.draft import Draft, RefusedError
+from tests.random_graphs.edges import at_an_edge, blemished_image, steady_until_compared
 from tests.random_graphs.moves import MOVES, attend
 from tests.random_graphs.operands import LARGE, SMALL, any_size, any_window, varying, weights_of
 
@@ -130,4 +131,5 @@ _OPENINGS = {
     **{_bare_input: 20, _three_by_threes: 1.5, _bottleneck: 1, _long_attention: 1},
     **{_quantised: 3, _three_by_three_of_bytes: 0.4, _large_three_by_three: 0.2},
     **{_rectified_block: 2, _pooled_convolution: 0.4},
+    **{at_an_edge: 10, steady_until_compared: 3, blemished_image: 1.5},
 }

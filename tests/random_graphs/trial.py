@@ -1,4 +1,7 @@
-"""Compiles one random graph at -O0 and at -O3, runs both on two threads, and holds them to the oracles' answer."""
+"""Compiles one random graph at -O0 and at -O3, and runs both on two threads, between guards.
+
+It holds them to the oracles' answer, and to each other where the numerical contract leaves them no freedom.
+"""
 
 import tempfile
 from collections import Counter
@@ -10,6 +13,7 @@ import psutil
 from tests.random_graphs.graphs import random_graph
 from tests.random_graphs.reach import reached_by
 from tests.support.compiling import ONNX_RUNTIME, REFERENCE, assert_matches_oracle
+from tests.support.guards import run_guarded, slot_offsets
 from tests.support.models import node_model, random_array
 
 import tensorkiln
@@ -17,9 +21,10 @@ from tensorkiln.codegen.objects import Objects
 from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.children import Death, Stage, announce, map_in_children
-from tensorkiln.triage.comparison import compare
+from tensorkiln.triage.comparison import Tolerance, compare
 
 _TIMEOUT_SECONDS = 120
+_EXACTLY = Tolerance(rtol=0, atol=0)
 
 
 @dataclass
@@ -44,6 +49,7 @@ def run_trials(seeds, cpus, jobs=1):
         return run_trial(seed, cpus[seed % len(cpus)])
 
     # Children inherit what is loaded by now, which saves each of them most of its time.
+    slot_offsets()
     for oracle in (ONNX_RUNTIME, REFERENCE):
         assert_matches_oracle(*node_model("Relu", random_array(3)), oracle=oracle)
     for seed, result in map_in_children(attempt, seeds, jobs=jobs, timeout=lambda _: _TIMEOUT_SECONDS):
@@ -59,12 +65,17 @@ def run_trial(seed, cpu):
     trial.reached.update(("operator", node.op_type) for node in model.graph.node)
     trial.reached["graph", "dynamic"] += any(isinstance(size, tuple) for x in inputs for size in x.shape)
     trial.reached["graph", "empty"] += any(sample.size == 0 for x in (*inputs, *outputs) for sample in x.samples)
+    trial.reached["graph", "not finite"] += not all(x.is_finite for x in outputs)
+    trial.reached["graph", "steady"] += any(x.is_steady for x in outputs)
+    answers = []
     for level in ("-O0", "-O3"):
         announce(Stage(level))
         try:
             compiled, loops = _compile(model, [level, f"--target-cpu={cpu}"])
             threads = _threads()
-            trial.faults += [f"{level}: {fault}" for fault in _mismatches(compiled, inputs, outputs)][:1]
+            runs = range(len(outputs[0].samples))
+            answers.append([run_guarded(compiled, [x.samples[run] for x in inputs]) for run in runs])
+            trial.faults += [f"{level}: {fault}" for fault in _mismatches(answers, outputs)][:1]
             trial.reached.update(reached_by(loops, has_pool=bool(_threads() - threads)) if level == "-O3" else ())
         except tensorkiln.CompileError as error:
             trial.faults.append(f"{level}: {render_text(error.diagnostics)}")
@@ -87,9 +98,10 @@ def _compile(model, flags):
         return tensorkiln.load(Path(folder, "model.so"), threads=2), spy.call_args.args[1]
 
 
-def _mismatches(compiled, inputs, outputs):
-    for run in range(len(outputs[0].samples)):
-        for actual, expected in zip(compiled.run([x.samples[run] for x in inputs]), outputs, strict=True):
-            check = compare(expected.name, actual, expected.samples[run], expected.tolerance)
-            if check.kind:
-                yield f"on inputs {run}, {check.name}: {check.message}"
+def _mismatches(answers, outputs):
+    """Of the last level's answers."""
+    for run, (unoptimised, actual) in enumerate(zip(answers[0], answers[-1], strict=True)):
+        for first, last, expected in zip(unoptimised, actual, outputs, strict=True):
+            checks = [compare(expected.name, last, expected.samples[run], expected.tolerance)]
+            checks += [compare(f"{expected.name} against -O0", last, first, _EXACTLY)] * expected.is_steady
+            yield from (f"on inputs {run}, {check.name}: {check.message}" for check in checks if check.kind)
