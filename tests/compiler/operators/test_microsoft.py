@@ -117,6 +117,24 @@ def test_grouped_queries_fill_each_sequence_s_cache(is_packed, options):
     assert_matches_oracle(model, *([x for x in step if x is not None] for step in given))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("options", [{}, {"do_rotary": 1}, {"local_window_size": 3}])
+@pytest.mark.parametrize("step", [(1, 6, [6]), (4, 4, [4]), (3, 7, [7]), (1, 12, [4, 7]), (4, 9, [4])])
+def test_grouped_queries_without_new_keys_attend_to_the_cache_as_it_is(step, options, dynamic):
+    query, key, value, *rest = decoder_step(*step)
+    operands, heads = (query, key[:, :0], value[:, :0], *rest), {"num_heads": 4, "kv_num_heads": 2}
+    model, inputs = contributed("GroupQueryAttention", *operands, outputs=3, dynamic=dynamic, **heads, **options)
+    assert_matches_oracle(model, inputs)
+
+
+def test_new_keys_are_as_many_as_the_queries_or_none():
+    query, key, value, *rest = decoder_step(3, 6, [9])
+    operands = query, key[:, :2], value[:, :2], *rest
+    model, inputs = contributed("GroupQueryAttention", *operands, dynamic=True, num_heads=4, kv_num_heads=2)
+    with pytest.raises(RunError, match="3 queries, but 2 new keys"):
+        build(model).run(inputs)
+
+
 def test_grouped_queries_take_positions_a_bias_and_sinks():
     extras = np.array([[3], [9]]), *floats((2, 1, 1, 6), (4,))
     check(

@@ -76,7 +76,7 @@ def group_query_attention(
     k_norm_epsilon: float = 0,
     sliding_window_cache: int = 0,
 ) -> list[Tensor]:
-    """Without quantised or sliding caches."""
+    """Without quantised or sliding caches. With empty keys and values it reads a cache that another layer filled."""
     refuse(k_scale=k_scale, v_scale=v_scale, sliding_window_cache=sliding_window_cache)
     check_choice("qk_output", qk_output, range(3))
     query, key, value = _as_heads(query, key, value, num_heads, kv_num_heads)
@@ -84,6 +84,9 @@ def group_query_attention(
         query = simplified_layer_normalisation(query, query_gain, epsilon=q_norm_epsilon or qk_norm_epsilon)[0]
         key = simplified_layer_normalisation(key, key_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]
     batch, heads, length, _ = query.shape
+    new, has_none = key.shape[2], dims.equal(key.shape[2], 0)
+    agree = dims.either(dims.equal(new, length), has_none) * dims.equal(value.shape[2], new)
+    require(agree, "there are ", length, " queries, but ", new, " new keys and ", value.shape[2], " new values")
     total = as_size(longest.dim(), "total_sequence_length")
     counts = stages.per_batch(last_positions.cast(INT64) + 1, batch, "seqlens_k")
     # A prompt starts at 0, and may be padded at its end. Later tokens end where their sequence does.
@@ -99,8 +102,12 @@ def group_query_attention(
         if positions is None:
             # Padding after the new tokens may lie past the end of the tables.
             positions = minimum(first.reshape((batch, 1)) + arange(length), total - 1)
-        query, key = (rotate(x, cos, sin, positions, rotary_interleaved) for x in (query, key))
-    present = [_append(past, new, first, total) for past, new in ((past_key, key), (past_value, value))]
+        query = rotate(query, cos, sin, positions, rotary_interleaved)
+        if new != length and positions.rank == 2:
+            positions = positions.slice(1, 0, dims.minimum(new, positions.shape[1]))
+        key = rotate(key, cos, sin, positions, rotary_interleaved)
+    held = first if new == length else first + (counts - first) * has_none
+    present = [_append(past, part, held, total) for past, part in ((past_key, key), (past_value, value))]
     key, value = (cache.slice(2, 0, total) for cache in present)
     scores = stages.cap(stages.score(query, key, scale or None), softcap)
     scores = scores if bias is None else scores + bias.broadcast_to(scores.shape)
