@@ -73,6 +73,8 @@ class Caller:
                     self.buffers[operation.result] = self.buffers[operation.operands[0]]
                 case "tk.require":
                     build.require(attributes["condition"], *attributes["message"])
+                case "tk.output_rank":
+                    build.call("tk_output_rank", [attributes["output"], attributes["rank"]])
                 case "tk.define":
                     build.bind(str(attributes["binds"][0]), build.index(attributes["value"]))
                 case "tk.bind":

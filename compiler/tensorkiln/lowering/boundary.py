@@ -26,6 +26,7 @@ from tensorkiln.ir.types import (
     TensorType,
     Type,
 )
+from tensorkiln.lowering.open_ranks import OpenRank
 from tensorkiln.operators.structures.packs import Pack
 from tensorkiln.operators.structures.values import Map, OnnxValue, OptionalValue, TensorSequence, type_of
 from tensorkiln.primitives import Tensor, as_shape, constant, require
@@ -76,9 +77,14 @@ class Boundary:
         self.signature["inputs"].append({"name": name, "type": self._describe(value, tensors)})
         return value
 
-    def add_output(self, name: str, value: OnnxValue | None) -> None:
+    def add_output(self, name: str, value: OnnxValue | OpenRank | None) -> None:
         if value is None:
             raise InvalidError("wrong-count", f"the output '{name}' is left out")
+        if isinstance(value, OpenRank):
+            self._graph.effect("tk.output_rank", (), rank=value.rank.dim(), output=len(self.results))
+            self.add_output(name, value.tensor)
+            self.signature["outputs"][-1]["type"]["least_rank"] = value.least
+            return
         tensors = _flatten(value)
         self.results += [tensor.value for tensor in tensors]
         self.signature["outputs"].append({"name": name, "type": self._describe(value, tensors)})

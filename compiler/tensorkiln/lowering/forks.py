@@ -1,7 +1,7 @@
-"""Lowers what follows an If whose branches differ in rank, as exporters write a `squeeze` of a dynamic axis.
+"""Lowers what follows a rank that depends on the run: a Squeeze without axes, or an If whose branches differ.
 
-A tensor's rank is static, so the nodes that depend on such an If are lowered once for each branch, until the ranks
-agree again. A side on which one of them is in error is dropped, and a run that needs it fails with that error.
+A tensor's rank is static, so the nodes that depend on it are lowered once for each way, until the ranks agree again or
+the outputs are reached. A side on which one is in error is dropped, and a run that needs it fails with that error.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import Any, Protocol, Self
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Severity, UnsupportedError
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
+from tensorkiln.lowering.open_ranks import join_outputs
 from tensorkiln.operators.branches import RanksDifferError, assume, join_branches
 from tensorkiln.operators.structures.forms import ranks_agree
 from tensorkiln.primitives import require
@@ -24,6 +25,7 @@ FAILED = object()
 # Each fork that opens inside another doubles the work.
 _MAX_DEPTH = 4
 _NEVER_AGREE = "no later node makes them agree"
+_NOT_FOLLOWED = "these sizes give it another rank than the model was compiled for: give Squeeze its axes"
 
 
 class Lowering(Protocol):
@@ -35,7 +37,7 @@ class Lowering(Protocol):
 
     def reporting(self, location: Location) -> AbstractContextManager[None]: ...
 
-    def aside(self) -> Self:
+    def aside(self, *, forgives: bool) -> Self:
         """One that sees this one's values, and keeps its own values and findings to itself."""
 
 
@@ -53,6 +55,7 @@ class _Source:
 class _Fork:
     location: Location
     holds: Dim
+    is_usual: bool
     sides: tuple[_Path, _Path]
     # The values that only the sides have, and that are still needed.
     live: list[Value]
@@ -62,11 +65,14 @@ def lower_nodes(lowering: Lowering, block: Block, opsets: Mapping[str, int]) -> 
     path = _Path(lowering, _Source(block, opsets), lowering.graph.block, 0)
     for position in range(len(block.operations) - 1):
         path.step(position)
-    if path.fork is None:
-        return
-    with path.closing(path.fork) as fork:
-        # The nodes after a subgraph may yet make the ranks agree.
-        raise _unsettled(_NEVER_AGREE) if block.terminator.name == "func.return" else RanksDifferError(fork.holds)
+    if block.terminator.name == "func.return":
+        path.join_outputs()
+    while path.fork is not None and path.fork.is_usual:
+        path.keep(path.fork, path.fork.sides[0], _NOT_FOLLOWED)
+    if path.fork is not None:
+        with path.closing(path.fork) as fork:
+            # The nodes after a subgraph may yet make the ranks agree.
+            raise RanksDifferError(fork.holds)
 
 
 def _unsettled(reason: str) -> UnsupportedError:
@@ -97,7 +103,11 @@ class _Path:
                     with self.lowering.reporting(divergence.location):
                         raise _unsettled(_NEVER_AGREE) from None
                     return None
-                self.fork = self.fork or _Fork(divergence.location, divergence.holds, (self._side(), self._side()), [])
+                if divergence.is_usual and self.depth == _MAX_DEPTH:
+                    require(divergence.holds, _NOT_FOLLOWED)
+                    assume(divergence.holds, True)
+                    return self.step(position)
+                self.fork = self.fork or self._open(divergence)
         if self.depth == _MAX_DEPTH:
             self.fork.live += node.results
             with self.closing(self.fork):
@@ -111,32 +121,47 @@ class _Path:
         self.fork.live = [value for value in (*self.fork.live, *node.results) if last_use.get(value, 0) > position]
         return self._settle(self.fork)
 
-    def _side(self) -> _Path:
-        return _Path(self.lowering.aside(), self.source, Block(), self.depth + 1)
+    def _open(self, divergence: RanksDifferError) -> _Fork:
+        def side() -> _Path:
+            return _Path(self.lowering.aside(forgives=divergence.is_usual), self.source, Block(), self.depth + 1)
 
-    def _settle(self, fork: _Fork) -> None:
+        return _Fork(divergence.location, divergence.holds, divergence.is_usual, (side(), side()), [])
+
+    def join_outputs(self) -> None:
+        if (fork := self.fork) is None:
+            return
+        for side in fork.sides:
+            with self.lowering.graph.nested(side.written):
+                side.join_outputs()
+        self._settle(fork, are_outputs=True)
+        self.join_outputs()
+
+    def _settle(self, fork: _Fork, *, are_outputs: bool = False) -> None:
         if_true, if_false = fork.sides
         if if_true.error is not None and if_false.error is not None:
             with self.closing(fork):
                 self.lowering.findings.error(if_true.lowering.findings.outcome, if_true.error)
         elif error := if_true.error or if_false.error:
-            self._keep(fork, if_false if if_true.error else if_true, error)
+            way = (
+                "with the rank that these sizes give" if fork.is_usual else "after the branch that the condition picks"
+            )
+            fault = f"{way}, {error.location.describe_node()} fails: {error.message}"
+            self.keep(fork, if_false if if_true.error else if_true, fault)
         elif if_true.fork is None and if_false.fork is None:
             one, other = ([side.lowering.values[value] for value in fork.live] for side in fork.sides)
             if FAILED in one or FAILED in other:
                 with self.closing(fork):
                     return
-            if ranks_agree(one, other):
+            if are_outputs or ranks_agree(one, other):
                 with self.closing(fork):
-                    joined = join_branches(fork.holds, (if_true.written, one), (if_false.written, other))
+                    join = join_outputs if are_outputs else join_branches
+                    joined = join(fork.holds, (if_true.written, one), (if_false.written, other))
                     self.lowering.values.update(zip(fork.live, joined, strict=True))
 
-    def _keep(self, fork: _Fork, side: _Path, error: Diagnostic) -> None:
+    def keep(self, fork: _Fork, side: _Path, fault: str) -> None:
+        """A run that needs the other side fails with `fault`."""
         kept = {value: side.lowering.values[value] for value in fork.live if value in side.lowering.values}
         with self.closing(fork):
-            fault = (
-                f"after the branch that the condition picks, {error.location.describe_node()} fails: {error.message}"
-            )
             require(fork.holds if side is fork.sides[0] else 1 - fork.holds, fault)
             assume(fork.holds, side is fork.sides[0])
             self.written.operations += side.written.operations

@@ -19,6 +19,8 @@ from tensorkiln.lowering.forks import FAILED, lower_nodes
 from tensorkiln.lowering.schemas import Schema
 from tensorkiln.operators.registry import Lessons, Node, Operator, find_operator
 from tensorkiln.operators.structures.values import type_of
+from tensorkiln.operators.unrounded import narrowed, unrounded
+from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.graph import Graph
 
@@ -105,8 +107,8 @@ class NodeLowering:
             results = self._results_of(node, opsets)
         self.values.update(zip(node.results, results, strict=True))
 
-    def aside(self) -> Self:
-        lowering = type(self)(self.graph, Findings(self.findings.stage), replace(self._policy, forgives=False))
+    def aside(self, *, forgives: bool) -> Self:
+        lowering = type(self)(self.graph, Findings(self.findings.stage), replace(self._policy, forgives=forgives))
         lowering.values, lowering.lessons = ChainMap({}, self.values), self.lessons
         return lowering
 
@@ -216,7 +218,8 @@ def _call(operator: Operator, schema: Schema, operands: list[Any], attributes: M
         for position, operand in enumerate(operands)
         if operator.widens and _has_dtype(operand, F16, BF16)
     }
-    operands = [x.cast(F32) if halves and _has_dtype(x, F16, BF16) else x for x in operands]
+    as_float = widen if operator.decides else unrounded
+    operands = [as_float(x) if halves and _has_dtype(x, F16, BF16) else x for x in operands]
     while operands and operands[-1] is None:
         operands.pop()
     returned = operator.function(
@@ -224,7 +227,7 @@ def _call(operator: Operator, schema: Schema, operands: list[Any], attributes: M
     )
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
     return [
-        result.cast(halves.get(schema.output(position).type_variable, F32)) if _has_dtype(result, F32) else result
+        narrowed(result, halves.get(schema.output(position).type_variable, F32)) if _has_dtype(result, F32) else result
         for position, result in enumerate(results)
     ]
 

@@ -28,12 +28,12 @@ def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
     return where(x < 0, x * slope.broadcast_to(x.shape), x)
 
 
-@operator("ThresholdedRelu")
+@operator("ThresholdedRelu", decides=True)
 def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
     return where(x <= alpha, 0, x)
 
 
-@operator("Shrink")
+@operator("Shrink", decides=True)
 def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
     real = as_real(x)
     return where(real < -lambd, real + bias, where(real <= lambd, 0, real - bias)).cast(x.dtype)

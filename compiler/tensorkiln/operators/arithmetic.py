@@ -16,7 +16,8 @@ for _name in (
     *("Add", "Sub", "Mul", "Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Expm1", "Log", "Log1p"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 ):
-    operator(_name)(partial(lambda primitive, x, *others: x.apply(primitive, *others), _name.lower()))
+    _function = partial(lambda primitive, x, *others: x.apply(primitive, *others), _name.lower())
+    operator(_name, decides=_name in ("Floor", "Ceil", "Round"))(_function)
 
 # Past this exponent every base but -1, 0 and 1 overflows 64 bits, and for those only its parity matters.
 _EXPONENT_BITS = 6
@@ -35,7 +36,7 @@ def div(a: Tensor, b: Tensor) -> Tensor:
     return a / b
 
 
-@operator("Mod")
+@operator("Mod", decides=True)
 def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     """An integer divisor of zero is an error."""
     check_choice("fmod", fmod, (0, 1))
@@ -52,7 +53,7 @@ def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
 
 
-@operator("Sign")
+@operator("Sign", decides=True)
 def sign(x: Tensor) -> Tensor:
     """NaN stays NaN."""
     return minimum(x, 1) if x.dtype.kind is Kind.UNSIGNED else where(x > 0, 1, where(x < 0, -1, x))

@@ -18,16 +18,26 @@ Side = tuple[Block, list[Any]]
 
 
 class RanksDifferError(Exception):
-    """Asks the lowering of the enclosing graph to follow each branch by itself."""
+    """Asks the lowering of the enclosing graph to follow each way by itself.
 
-    def __init__(self, holds: Dim) -> None:
+    If the condition `is_usual`, the model was written without a thought of the other way. The shapes that it declares
+    then say nothing of that one, and it may be left to fail at run time where it cannot be followed.
+    """
+
+    def __init__(self, holds: Dim, *, is_usual: bool = False) -> None:
         graph = active_graph()
-        self.holds, self.block, self.location = holds, graph.block, graph.location
+        self.holds, self.is_usual, self.block, self.location = holds, is_usual, graph.block, graph.location
 
 
 def assume(holds: Dim, truth: bool) -> None:
     """For the rest of the block being written, an If on this condition takes one branch."""
     active_graph().remember(("assumed", holds), truth)
+
+
+def assumed(holds: Dim) -> bool | None:
+    """The truth of a condition, if it is known here."""
+    truth: bool | None = bool(holds) if isinstance(holds, int) else active_graph().recall(("assumed", holds))
+    return truth
 
 
 @operator("If", widens=False)
@@ -39,8 +49,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, node
     check_results(then_branch, "then_branch", len(node.wanted))
     check_results(else_branch, "else_branch", len(node.wanted))
     holds = condition.dim()
-    truth = holds if isinstance(holds, int) else active_graph().recall(("assumed", holds))
-    if truth is not None:
+    if (truth := assumed(holds)) is not None:
         return then_branch() if truth else else_branch()
     # How the results leave depends on both sides, so each is written aside first.
     if_true, if_false = _aside(then_branch), _aside(else_branch)

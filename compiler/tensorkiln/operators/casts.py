@@ -7,11 +7,12 @@ import math
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir.narrow_types import float_limits
-from tensorkiln.ir.types import BOOL, F8E8M0, F32, F64, INT64, STRING, UINT8, DType, Kind
+from tensorkiln.ir.types import BOOL, F8E8M0, F16, F32, F64, INT64, STRING, UINT8, DType, Kind
 from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.text.elementwise import format_numbers, parse_numbers
+from tensorkiln.operators.unrounded import unrounded
 from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, clip, where
 
@@ -49,6 +50,8 @@ def convert(x: Tensor, dtype: DType, *, saturate: bool = True, round_mode: str =
         return x if x.dtype is STRING else format_numbers(x)
     if x.dtype is STRING:
         x = parse_numbers(x, dtype)
+    if x.dtype is F16 and dtype in (F32, F64):
+        return unrounded(x).cast(dtype)
     if dtype is F8E8M0:
         return _to_power_of_two(x, saturate, round_mode)
     if saturate and dtype.is_float and dtype.bits == 8:

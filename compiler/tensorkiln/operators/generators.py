@@ -9,12 +9,12 @@ from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import F32, F64, Kind
+from tensorkiln.ir.types import F32, F64, INT64, UINT64, Kind
 from tensorkiln.operators.arguments import check_rank, is_given, requested_shape, vector_of, zero_of
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.shapes import read_sizes
 from tensorkiln.operators.working_types import whole_part
-from tensorkiln.primitives import Tensor, arange, as_size, normalise_axis, require, tabulate, where
+from tensorkiln.primitives import Tensor, arange, as_size, minimum, normalise_axis, require, tabulate, where
 from tensorkiln.primitives.graph import active_graph
 
 
@@ -24,7 +24,7 @@ def constant_of_shape(shape: Tensor, *, value: Elements | None = None, node: Nod
     return fill.scalar().broadcast_to(requested_shape(read_sizes(shape, node)))
 
 
-@operator("Range", since=11)
+@operator("Range", since=11, decides=True)
 def range_of(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """Each element is `start + i * delta`, so rounding errors do not add up. Half types are computed in f32."""
     start, limit, delta = start.scalar(), limit.scalar(), delta.scalar()
@@ -33,9 +33,29 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
         steps = ((limit - start).cast(F64) / delta.cast(F64)).apply("ceil")
         count = as_size(whole_part(where(steps > 0, steps, 0)).dim(), "the length of the range")
         return (start.cast(F64) + arange(count).cast(F64) * delta.cast(F64)).cast(start.dtype)
-    first, step = start.dim(), delta.dim()
-    count = as_size(steps_between(first, limit.dim(), step), "the length of the range")
-    return tabulate([count], lambda index: first + index[0] * step).cast(start.dtype)
+    first, last, step = start.dim(), limit.dim(), delta.dim()
+    is_short = start.dtype.bits < 64 or _cannot_overflow(last - first, step)
+    length = steps_between(first, last, step) if is_short else _wide_steps_between(start, limit, delta)
+    count = as_size(length, "the length of the range")
+    if is_short:
+        return tabulate([count], lambda index: first + index[0] * step).cast(start.dtype)
+    return start + arange(count) * delta
+
+
+def _cannot_overflow(distance: Dim, step: Dim) -> bool:
+    low, high = dims.bounds(distance)
+    if step == 1:
+        return INT64.lowest <= low and high <= INT64.highest
+    return max(map(abs, (low, high, *dims.bounds(step)))) < INT64.highest
+
+
+def _wide_steps_between(start: Tensor, stop: Tensor, step: Tensor) -> Dim:
+    """Two 64-bit integers may be further apart than one can hold, but not than an unsigned one can."""
+    backwards = step < 0
+    low, high = where(backwards, stop, start), where(backwards, start, stop)
+    distance, stride = (high.bitcast(UINT64) - low.bitcast(UINT64)), abs(step).bitcast(UINT64)
+    count = minimum((distance - 1) / stride, 2 * dims.MAX_SIZE) + 1
+    return where(low < high, count, 0).cast(INT64).dim()
 
 
 def steps_between(start: Dim, stop: Dim, step: Dim) -> Dim:

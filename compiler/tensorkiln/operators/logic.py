@@ -23,7 +23,7 @@ for _name, _function in {
     "BitwiseOr": Tensor.__or__,
     "BitwiseXor": Tensor.__xor__,
 }.items():
-    operator(_name)(_function)
+    operator(_name, decides=True)(_function)
 
 
 @operator("Not")
@@ -32,7 +32,7 @@ def invert(x: Tensor) -> Tensor:
     return ~x
 
 
-@operator("Equal")
+@operator("Equal", decides=True)
 def equal(a: Tensor, b: Tensor) -> Tensor:
     return equal_strings(a, b) if a.dtype is STRING else a.equal(b)
 
@@ -53,7 +53,7 @@ def is_nan(x: Tensor) -> Tensor:
     return ~widen(x).equal(widen(x))
 
 
-@operator("IsInf")
+@operator("IsInf", decides=True)
 def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
     if detect_negative and detect_positive:
         return abs(widen(x)).equal(math.inf)

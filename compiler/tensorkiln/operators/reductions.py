@@ -163,5 +163,5 @@ def _arg_extreme(extreme: str) -> Callable[..., Tensor]:
     return find
 
 
-operator("ArgMax")(_arg_extreme("max"))
-operator("ArgMin")(_arg_extreme("min"))
+operator("ArgMax", decides=True)(_arg_extreme("max"))
+operator("ArgMin", decides=True)(_arg_extreme("min"))

@@ -67,6 +67,7 @@ class Operator:
     since: int
     widens: bool
     sized_by_data: bool
+    decides: bool = False
 
     @cached_property
     def _kinds(self) -> Mapping[str, object]:
@@ -83,18 +84,25 @@ _STATED_SCHEMAS: dict[tuple[str, str], Callable[[], OpSchema]] = {}
 
 
 def operator(
-    name: str, *, since: int = 1, domain: str = "", widens: bool = True, sized_by_data: bool = False
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    widens: bool = True,
+    decides: bool = False,
+    sized_by_data: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a function as an operator, from opset `since` until a later registration.
 
     Operands arrive by position, as None where left out. Attributes arrive by keyword, with their schema's defaults.
     It returns a value or a sequence of them. f16 and bf16 operands arrive as f32 and the results go back, unless
-    `widens` is off, as it is for operators that only move data. With `sized_by_data`, a shape that an ONNX file
-    declares for a result is taken for what one traced run happened to give.
+    `widens` is off, as it is for operators that only move data. f16 arrives as the operator before computed it, unless
+    this one `decides` by comparing or rounding, and so must see what the model's type holds. With `sized_by_data`, a
+    shape that an ONNX file declares for a result is taken for what one traced run happened to give.
     """
 
     def register(function: Function) -> Function:
-        OPERATORS[domain, name].append(Operator(function, since, widens, sized_by_data))
+        OPERATORS[domain, name].append(Operator(function, since, widens, sized_by_data, decides))
         return function
 
     return register

@@ -18,6 +18,7 @@ from tensorkiln.operators.arguments import (
     requested_shape,
     vector_of,
 )
+from tensorkiln.operators.branches import RanksDifferError, assumed
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, broadcast_shapes, constant, require
 
@@ -101,7 +102,7 @@ def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
 @operator("Squeeze", widens=False)
 def squeeze_by_attribute(x: Tensor, *, axes: Sequence[Dim] = (), node: Node) -> Tensor:
     if not axes:
-        return _squeeze_all(x, declared_shape(node))
+        return _squeeze_all(x, node)
     marks = _marks(axes, x.rank)
     for axis, (flag, size) in enumerate(zip(marks, x.shape, strict=True)):
         require(dims.either(1 - flag, dims.equal(size, 1)), f"axis {axis} of ", x.shape, " does not have size 1")
@@ -110,9 +111,9 @@ def squeeze_by_attribute(x: Tensor, *, axes: Sequence[Dim] = (), node: Node) -> 
 
 @operator("Squeeze", since=13, widens=False)
 def squeeze(x: Tensor, axes: Tensor | None = None, *, node: Node) -> Tensor:
-    """Without `axes`, a dynamic axis is dropped only if the declared rank of the result calls for it.
+    """Without `axes`, what follows is compiled for each rank that dynamic sizes allow.
 
-    Where no rank is declared, a run in which such an axis has size 1 fails.
+    In MLIR text the declared type decides which axes go.
     """
     return squeeze_by_attribute(x, axes=axes.dims() if is_given(axes) else (), node=node)
 
@@ -122,13 +123,24 @@ def drop_axes(x: Tensor, marks: Sequence[Dim], rank: int) -> Tensor:
     return x.reshape(by_axis(_places_of_kept(marks), x.shape, [1] * rank))
 
 
-def _squeeze_all(x: Tensor, declared: Sequence[object] | None) -> Tensor:
-    kept = [size for size in x.shape if size != 1]
-    if declared is not None and len(declared) == len(kept):
-        return x.reshape(kept)
-    fewest = sum(dims.equal(size, 1) == 0 for size in kept)
-    rank = len(declared) if declared is not None and fewest <= len(declared) < len(kept) else len(kept)
-    marks = [dims.equal(size, 1) for size in x.shape]
-    message = f" does not leave the rank {rank} that the model was compiled for: give Squeeze its axes"
-    require(dims.equal(sum(marks), x.rank - rank), "squeezing ", x.shape, message)
+def _squeeze_all(x: Tensor, node: Node) -> Tensor:
+    marks, kept = [dims.equal(size, 1) for size in x.shape], [size for size in x.shape if size != 1]
+    declared = declared_shape(node)
+    # The declared rank comes first, as the one to keep if there are too many.
+    ranks = sorted(range(len(kept), marks.count(0) - 1, -1), key=lambda rank: declared is None or rank != len(declared))
+    if node.is_mlir:
+        rank = ranks[0]
+        if declared is None or not len(declared) == rank == len(kept):
+            message = f" does not leave the rank {rank} that the model was compiled for: give Squeeze its axes"
+            require(dims.equal(sum(marks), x.rank - rank), "squeezing ", x.shape, message)
+    else:
+        rank = next((rank for rank in ranks[:-1] if _leaves(x.rank - sum(marks), rank)), ranks[-1])
+    if rank == marks.count(0):
+        return x.reshape([size for size, mark in zip(x.shape, marks, strict=True) if mark == 0])
     return x.reshape(kept) if rank == len(kept) else drop_axes(x, marks, rank)
+
+
+def _leaves(left: Dim, rank: int) -> bool:
+    if (truth := assumed(holds := dims.equal(left, rank))) is None:
+        raise RanksDifferError(holds, is_usual=True)
+    return truth

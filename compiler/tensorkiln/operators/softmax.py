@@ -5,42 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorkiln.ir import dims
-from tensorkiln.ir.types import F16
 from tensorkiln.operators.reductions import position_of
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, arange, exp, where
 
-_LARGEST_F16 = 65504
 
-
-@operator("Softmax", since=13, widens=False)
+@operator("Softmax", since=13)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
-    """In float16 the exponentials and their sum are rounded as in ONNX's function body, unless the sum would overflow.
-
-    The sum itself is taken in float.
-    """
-
-    def rounded(value: Tensor) -> Tensor:
-        return widen(value.cast(F16)) if x.dtype is F16 else value
-
-    weights = rounded(exp(widen(x) - widen(x).max(axis, keepdims=True)))
-    total = weights.sum(axis, keepdims=True)
-    total = where(total < _LARGEST_F16, rounded(total), total) if x.dtype is F16 else total
-    return (weights * (1 / total)).cast(x.dtype)
+    weights = exp(x - x.max(axis, keepdims=True))
+    return weights * (1 / weights.sum(axis, keepdims=True))
 
 
 @operator("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
     # The peak adds exactly 1 to the sum. Leaving it out keeps the digits of a probability near 1.
-    is_peak = shifted.equal(0)
+    is_peak = shifted.apply("loose").equal(0)
     ties = is_peak.cast(x.dtype).sum(axis, keepdims=True) - 1
     others = where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True)
-    return shifted - (others + ties).apply("log1p")
+    return shifted - (others + ties).apply("loose").apply("log1p")
 
 
-@operator("Hardmax", since=13)
+@operator("Hardmax", since=13, decides=True)
 def hardmax(x: Tensor, *, axis: int) -> Tensor:
     positions = arange(x.shape[x.axis(axis)], axis=axis, rank=x.rank)
     return positions.equal(position_of("max", x, axis)).cast(x.dtype)
@@ -54,6 +40,6 @@ def _over_trailing_axes(function: Callable[..., Tensor]) -> Callable[..., Tensor
     return flattened
 
 
-operator("Softmax", widens=False)(_over_trailing_axes(softmax))
+operator("Softmax")(_over_trailing_axes(softmax))
 operator("LogSoftmax")(_over_trailing_axes(log_softmax))
-operator("Hardmax")(_over_trailing_axes(hardmax))
+operator("Hardmax", decides=True)(_over_trailing_axes(hardmax))

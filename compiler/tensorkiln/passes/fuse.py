@@ -62,7 +62,7 @@ class _Schedule:
                 self.steps.append(operation)
             elif is_on_demand(operation):
                 self._note_dependence(operation)
-            elif operation.name in ("tk.require", "tk.define"):
+            elif operation.name in ("tk.require", "tk.define", "tk.output_rank"):
                 # They need only symbols, so they run ahead of the groups that can still grow.
                 self.steps.append(operation)
             elif operation.name == "tk.concat":

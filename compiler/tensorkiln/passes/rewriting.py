@@ -13,7 +13,7 @@ from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import Graph, active_graph, tensor_type
 
 Rule = Callable[[Operation, list[Tensor]], Tensor | None]
-_EFFECTS = ("tk.require", "tk.yield", "func.return")
+_EFFECTS = ("tk.require", "tk.output_rank", "tk.yield", "func.return")
 # Their regions hold other things than a graph's tensors.
 _SEALED = ("tk.kernel", "tk.fused")
 

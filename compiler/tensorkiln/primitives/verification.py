@@ -82,6 +82,12 @@ def _verify_fact(operation: Operation, size: str, listing: str) -> None:
     expect(isinstance(operation.attributes.get(size), int | Expr), f"requires the attribute '{size}'")
 
 
+def _verify_output_rank(operation: Operation) -> None:
+    check_counts(operation, 0, 0)
+    attribute(operation, "output", int, "an output's position")
+    expect(isinstance(operation.attributes.get("rank"), int | Expr), "requires the attribute 'rank'")
+
+
 for _name in RULES:
     define(_name, _verify_primitive)
 define("tk.fused", _verify_fused, isolated=True)
@@ -93,3 +99,4 @@ define("tk.yield", terminator=True)
 define("tk.bind", _verify_bind)
 define("tk.define", lambda operation: _verify_fact(operation, "value", "binds"))
 define("tk.require", lambda operation: _verify_fact(operation, "condition", "message"))
+define("tk.output_rank", _verify_output_rank)

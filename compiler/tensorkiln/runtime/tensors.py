@@ -89,14 +89,13 @@ class OutputTensor:
         self._index, self._slot, self._tensor = index, slot, slot.tensor
         self._is_string = tensor_type["dtype"] == "string"
         self._dtype = _storage_dtype(tensor_type["dtype"])
-        self._rank = len(tensor_type["shape"])
         self._place: tuple[int, list[int]] | None = None
         self._view: NDArray[Any] = np.empty(0)
 
     def collect(self, library: Library, context: ctypes.c_void_p) -> NDArray[Any]:
         """The last run's output, in memory that belongs to the caller."""
         tensor = self._tensor
-        address, shape = place = tensor.data, tensor.shape[: self._rank]
+        address, shape = place = tensor.data, tensor.shape[: tensor.rank]
         if place != self._place:
             memory: Any = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(address)
             view: NDArray[Any] = np.frombuffer(memory, self._dtype).reshape(shape)

@@ -22,13 +22,18 @@ class NotInterpretableError(Exception):
 
 def interpret(module: Operation, inputs: Sequence[Array]) -> list[Array]:
     """Raises `RunError` where the library would."""
-    return _Interpreter().run(entry_function(module).body, inputs)
+    interpreter = _Interpreter()
+    outputs = interpreter.run(entry_function(module).body, inputs)
+    for position, rank in interpreter.output_ranks.items():
+        outputs[position] = outputs[position].reshape(outputs[position].shape[outputs[position].ndim - rank :])
+    return outputs
 
 
 class _Interpreter:
     def __init__(self) -> None:
         self._arrays: dict[Value, Array] = {}
         self._sizes: dict[str, Dim] = {}
+        self.output_ranks: dict[int, int] = {}
 
     def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
         self._bind(block.arguments, arguments)
@@ -57,6 +62,9 @@ class _Interpreter:
             case "tk.require":
                 if not known["condition"]:
                     raise RunError("".join(map(str, known["message"])))
+                return []
+            case "tk.output_rank":
+                self.output_ranks[known["output"]] = known["rank"]
                 return []
             case "tk.define":
                 return self._name(raw["binds"], [known["value"]])

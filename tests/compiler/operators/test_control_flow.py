@@ -77,9 +77,9 @@ def test_ranks_may_differ_past_a_known_branch_but_not_past_an_unknown_one():
     assert (found.code, found.location.node) == ("dynamic-rank", "p")
 
 
-def test_an_output_of_unknown_rank_is_unsupported_unless_declared():
-    error = rejection_of(model(f"(float[N, A] x) => (y) {{ {squeeze_if_one('y', 'x')} }}"))
-    assert (error.outcome, error.diagnostics[0].code) == (Outcome.UNSUPPORTED, "dynamic-rank")
+def test_an_output_has_the_rank_that_its_branch_gives():
+    undeclared = model(f"(float[N, A] x) => (y) {{ {squeeze_if_one('y', 'x')} }}")
+    assert_matches_oracle(undeclared, [random_array(4, 1)], [random_array(4, 2)])
     assert_matches_oracle(
         model(f"(float[N, A] x) => (float[N] y) {{ {squeeze_if_one('y', 'x')} }}"), [random_array(4, 1)]
     )

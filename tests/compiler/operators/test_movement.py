@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tests.support.calls import assert_calls_match, assert_refused, assert_run_fails, call, in_every_form
 from tests.support.compiling import REFERENCE, assert_matches_oracle, assert_outputs, build
-from tests.support.models import random_array, text_model
+from tests.support.models import node_model, random_array, text_model
 
 import tensorkiln
 
@@ -131,11 +131,71 @@ def test_a_declared_result_gives_a_rank_that_nothing_else_does():
     assert_matches_oracle(model, [random_array(1, 4), shape], [random_array(6, 1), shape])
 
 
-def test_squeezing_an_undeclared_dynamic_axis_fails_the_run():
-    compiled = build(text_model("(float[N,1] x) => (y) { y = Squeeze(x) }"))
-    assert compiled.run([random_array(3, 1)])[0].shape == (3,)
-    with pytest.raises(tensorkiln.RunError, match="give Squeeze its axes"):
-        compiled.run([random_array(1, 1)])
+SQUEEZED = {
+    "to an output": "(float[N, 1, T] x) => (y) { y = Squeeze(x) }",
+    "declared for a batch": "(float[N, 1, T] x) => (float[N, T] y) { s = Squeeze(x) y = Relu(s) }",
+    "declared for one sample": "(float[N, 1, T] x) => (float[T] y) { s = Squeeze(x) y = Relu(s) }",
+    "until the ranks agree": "(float[N, 1, T] x) => (y) { s = Squeeze(x) y = Shape(s) }",
+    "twice": "(float[N, 1, T] x) => (y, z) { y = Squeeze(x) m = ReduceMax<axes=[2]>(x) z = Squeeze(m) }",
+    "beside other outputs": "(float[N, 1, T] x) => (a, y, b) { a = Neg(x) y = Squeeze(a) b = Add(y, x) }",
+}
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O3"])
+@pytest.mark.parametrize("use", SQUEEZED)
+def test_a_squeeze_without_axes_drops_each_axis_that_is_1_in_this_run(use, level):
+    sizes = [(3, 4), (1, 4), (3, 1), (1, 1), (0, 1)]
+    assert_matches_oracle(text_model(SQUEEZED[use], 17), *([random_array(n, 1, t)] for n, t in sizes), flags=[level])
+
+
+def test_the_signature_gives_the_ranks_that_an_output_may_have():
+    (output,) = build(text_model("(float[N, 1, 10] x) => (y) { y = Squeeze(x) }")).signature["outputs"]
+    assert (output["type"]["shape"], output["type"]["least_rank"]) == ([None, 10], 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "usual", "message"),
+    [
+        ("s = Squeeze(x) y = Transpose<perm=[4, 3, 2, 1, 0]>(s)", (2,) * 5, r"node 'y' \(Transpose\) fails"),
+        ("s = Squeeze(x) y = Neg(s)", (1, 1, 2, 1, 1), "give Squeeze its axes"),
+        (
+            """m = ReduceMax<keepdims=0>(x) c = Cast<to=9>(m)
+            y = If(c) <then_branch = t () => (a) { a = Squeeze(x) }, else_branch = e () => (b) { b = Neg(x) }>""",
+            (2,) * 5,
+            "give Squeeze its axes",
+        ),
+    ],
+    ids=["a later node refuses it", "too many ranks", "in a branch"],
+)
+def test_a_rank_that_was_not_compiled_fails_the_run(body, usual, message):
+    model = text_model(f"(float[A, B, C, D, E] x) => (y) {{ {body} }}")
+    assert_matches_oracle(model, [random_array(*usual)])
+    with pytest.raises(tensorkiln.RunError, match=message):
+        build(model).run([random_array(1, 1, 1, 1, 1)])
+
+
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+@pytest.mark.parametrize("constant", [(), (0,), (2,), (0, 1, 2)])
+def test_a_range_may_span_more_than_64_bits_hold(constant):
+    for bounds in [
+        (LOWEST, HIGHEST, 2**62),
+        (HIGHEST, LOWEST, -(2**62)),
+        (HIGHEST, LOWEST, LOWEST),
+        (HIGHEST, LOWEST, 1),
+        (0, LOWEST, 3),
+        (-5, HIGHEST, HIGHEST),
+        (LOWEST, LOWEST + 3, 1),
+    ]:
+        model, inputs = node_model("Range", *np.int64(bounds), constant=constant)
+        assert build(model).run(inputs)[0].tolist() == list(range(*bounds))
+
+
+def test_a_range_too_long_for_any_memory_fails_the_run():
+    model, inputs = node_model("Range", *np.int64([LOWEST, HIGHEST, 1]))
+    with pytest.raises(tensorkiln.RunError, match="the length of the range"):
+        build(model).run(inputs)
 
 
 @pytest.mark.parametrize(

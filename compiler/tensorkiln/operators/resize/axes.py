@@ -9,7 +9,7 @@ from functools import reduce
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import F64
+from tensorkiln.ir.types import F32, F64
 from tensorkiln.operators.arguments import check_choice, requested_shape
 from tensorkiln.operators.working_types import whole_part
 from tensorkiln.primitives import Tensor, arange, as_size, constant, maximum, minimum, require, where
@@ -65,7 +65,8 @@ def _scaled_size(size: Dim, scale: Tensor) -> Dim:
         numerator, denominator = float(known).as_integer_ratio()
         if max(numerator, denominator) <= _MAX_NUMERATOR:
             return size * numerator // denominator
-    return whole_part(scale * _real(size)).dim()
+    # The product is rounded as ONNX Runtime rounds it, so that 0.7 of 10 is 7.
+    return whole_part(scale.cast(F32) * _real(size).cast(F32)).dim()
 
 
 def axes_by_sizes(x: Tensor, numbers: Sequence[int], sizes: Tensor, policy: str) -> list[Axis]:

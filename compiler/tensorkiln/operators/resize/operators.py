@@ -65,7 +65,7 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     node: Node,
 ) -> Tensor:
-    """Any axis may be resized. A size is the exact product with its scale, rounded down; `roi` does not enter it.
+    """Any axis may be resized. A size is the f32 product with its scale, rounded down; `roi` does not enter it.
 
     Interpolated integers are rounded to nearest even, and saturate. In MLIR text, `align_corners` with `scales`
     divides by the size before rounding, as ONNX did when torch-mlir's form and its tests were made.

@@ -71,6 +71,13 @@ void tk_output_size(tk_context *context, int64_t index, int64_t axis, int64_t si
     context->results[index].shape[axis] = size;
 }
 
+/* The axes before the last `rank` have size 1, and are left out. */
+void tk_output_rank(tk_context *context, int64_t index, int64_t rank) {
+    tensorkiln_tensor *tensor = &context->outputs[index].tensor;
+    tensor->shape += tensor->rank - rank;
+    tensor->rank = (int32_t)rank;
+}
+
 void *tk_output(tk_context *context, int64_t index, int64_t bytes) {
     tensorkiln_output *output = &context->outputs[index];
     tk_result *result = &context->results[index];

@@ -121,6 +121,7 @@ const void *tk_weights(tk_context *context);
 const void *tk_input(tk_context *context, int64_t index);
 int64_t tk_input_size(tk_context *context, int64_t index, int64_t axis);
 void tk_output_size(tk_context *context, int64_t index, int64_t axis, int64_t size);
+void tk_output_rank(tk_context *context, int64_t index, int64_t rank);
 void *tk_output(tk_context *context, int64_t index, int64_t bytes);
 /* A slot's memory is kept between runs. When it grows, tk_reserve loses its contents and tk_extend keeps them. */
 void *tk_reserve(tk_context *context, int64_t slot, int64_t bytes);
