@@ -17,10 +17,10 @@ from tensorkiln.lowering import declarations, schemas
 from tensorkiln.lowering.demotion import demote
 from tensorkiln.lowering.forks import FAILED, lower_nodes
 from tensorkiln.lowering.schemas import Schema
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.registry import Lessons, Node, Operator, find_operator
 from tensorkiln.operators.structures.values import type_of
 from tensorkiln.operators.unrounded import narrowed, unrounded
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.graph import Graph
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tensorkiln.maths.working_types import as_real
 from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.working_types import as_real
 from tensorkiln.primitives import Tensor, clip, exp, maximum, minimum, where
 
 # From here on tanh(softplus(x)) rounds to 1 even in f64, and exp(2x) still fits in f32.

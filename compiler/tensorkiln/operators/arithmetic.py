@@ -6,9 +6,9 @@ from functools import partial, reduce
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import F64, INT64, Kind
+from tensorkiln.maths.working_types import as_real
 from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.working_types import as_real
 from tensorkiln.primitives import Tensor, maximum, minimum, require, sqrt, where
 
 # Each of these is the primitive of the same name.

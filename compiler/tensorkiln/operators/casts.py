@@ -8,12 +8,12 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir.narrow_types import float_limits
 from tensorkiln.ir.types import BOOL, F8E8M0, F16, F32, F64, INT64, STRING, UINT8, DType, Kind
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.text.elementwise import format_numbers, parse_numbers
 from tensorkiln.operators.unrounded import unrounded
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, clip, where
 
 _F64_MANTISSA, _F64_BIAS = 52, 1023

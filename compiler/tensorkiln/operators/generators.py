@@ -10,10 +10,10 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, F64, INT64, UINT64, Kind
+from tensorkiln.maths.working_types import whole_part
 from tensorkiln.operators.arguments import check_rank, is_given, requested_shape, vector_of, zero_of
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.shapes import read_sizes
-from tensorkiln.operators.working_types import whole_part
 from tensorkiln.primitives import Tensor, arange, as_size, minimum, normalise_axis, require, tabulate, where
 from tensorkiln.primitives.graph import active_graph
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F64
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.arguments import check_choice, check_rank, requested_shape, zero_of
 from tensorkiln.operators.interpolation import Taps, cubic_taps, fetch, linear_taps, locate, sample, working_type
 from tensorkiln.operators.padding import reflect
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, arange, clip, require, where
 
 _TAPS = {"linear": linear_taps, "bilinear": linear_taps, "cubic": cubic_taps, "bicubic": cubic_taps}

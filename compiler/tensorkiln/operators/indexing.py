@@ -8,9 +8,9 @@ from tensorkiln.diagnostics import InvalidError, UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import BOOL, F64, INT64, UINT64, Kind
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.arguments import check_choice, check_rank, require_between
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, arange, check_indices, full, replace_at, require, scatter, take, where
 
 # From the index of an element that is read or written, to its place in the data.

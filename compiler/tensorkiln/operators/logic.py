@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from tensorkiln.ir.types import BOOL, STRING
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.text.elementwise import equal_strings
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, full, where
 
 for _name, _function in {

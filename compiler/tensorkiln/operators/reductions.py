@@ -10,11 +10,11 @@ from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.types import INT32, INT64
+from tensorkiln.maths.working_types import as_real
 from tensorkiln.operators.arguments import declared_shape
 from tensorkiln.operators.logic import is_nan
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.shapes import drop_axes
-from tensorkiln.operators.working_types import as_real
 from tensorkiln.primitives import Tensor, arange, check_indices, exp, log, require, sqrt, where
 
 # Reduces the given axes, and keeps them with size 1.

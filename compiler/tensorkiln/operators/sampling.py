@@ -13,12 +13,12 @@ from tensorkiln.ir.types import BF16, BOOL, F16, F32, F64, INT32, INT64, UINT64,
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.arguments import check_choice, check_rank
 from tensorkiln.operators.casts import convert
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.operators.scans import cumulative
 from tensorkiln.operators.twister import twisted_uniform
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, branch, constant, exp, full, kernel, log, require, sqrt, tabulate, where
 from tensorkiln.primitives.graph import active_graph
 

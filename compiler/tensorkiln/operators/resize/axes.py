@@ -10,8 +10,8 @@ from functools import reduce
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, F64
+from tensorkiln.maths.working_types import whole_part
 from tensorkiln.operators.arguments import check_choice, requested_shape
-from tensorkiln.operators.working_types import whole_part
 from tensorkiln.primitives import Tensor, arange, as_size, constant, maximum, minimum, require, where
 
 # A size times a numerator up to this cannot overflow.

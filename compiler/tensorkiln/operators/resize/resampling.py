@@ -9,11 +9,11 @@ from functools import partial, reduce
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, F64, INT64, DType
+from tensorkiln.maths.working_types import whole_part
 from tensorkiln.operators.casts import saturating_cast
 from tensorkiln.operators.interpolation import Taps, neighbours, working_type
 from tensorkiln.operators.resize import thumbnails
 from tensorkiln.operators.resize.axes import TRANSFORMATIONS, Axis, Transformation
-from tensorkiln.operators.working_types import whole_part
 from tensorkiln.primitives import Tensor, as_size, branch, clip, floor, minimum, replace_at, take, where
 
 # With more taps than this they are summed by a loop.

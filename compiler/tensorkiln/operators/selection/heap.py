@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tensorkiln.ir.types import F32, INT32, INT64
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.logic import is_nan
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, where
 
 

@@ -7,10 +7,10 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.types import BOOL, INDEX, INT64, STRING, Kind
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
+from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.arguments import check_rank, zero_of
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.text.elementwise import equal_strings
-from tensorkiln.operators.working_types import widen
 from tensorkiln.primitives import Tensor, check_indices, constant, full, kernel, stack, take
 
 
