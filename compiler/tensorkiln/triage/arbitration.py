@@ -21,9 +21,11 @@ Comparer = Callable[[Sequence[Datum], Sequence[Datum]], list[OutputCheck]]
 
 # Where the oracle itself misses the exact result, a library that is nearer matches up to this many tolerances off, and
 # this much of the spread. However coarse an oracle is, it vouches for no more.
-_MOST_EXCESS, _MOST_RELATIVE = 10.0, 0.02
+_MOST_EXCESS, _MOST_RELATIVE = 50.0, 0.05
 # Two orders of summing may be this many times apart in their errors, by chance.
 _COMPARABLE = 4.0
+# Where terms cancel to nothing, an oracle gives only what rounding left. We may leave this much.
+_RESIDUE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,9 @@ def _ask(question: Question, oracle: Oracle, answers: list[list[Datum]], *, is_f
     answers.append(exact)
     ours, theirs = question.compare(question.ours, exact), question.compare(answer, exact)
     open_points = [
-        (one, other) for check, one, other in zip(checks, ours, theirs, strict=True) if check.kind and one.kind
+        (one, other)
+        for check, one, other in zip(checks, ours, theirs, strict=True)
+        if check.kind and one.kind and (question.is_stated or not (is_first and _is_residue(one, other)))
     ]
     # A later oracle's coarseness excuses nothing that the first one got right.
     if open_points and not (is_first and all(_is_comparable(*pair) for pair in open_points)):
@@ -119,6 +123,14 @@ def _exact_result(question: Question, oracle: Oracle, answer: list[Datum]) -> tu
         except OracleError:
             continue
     return None
+
+
+def _is_residue(ours: OutputCheck, theirs: OutputCheck) -> bool:
+    return (
+        ours.kind == theirs.kind == "value"
+        and theirs.largest < theirs.error
+        and max(ours.error, theirs.error) <= _RESIDUE
+    )
 
 
 def _is_comparable(ours: OutputCheck, theirs: OutputCheck) -> bool:

@@ -115,7 +115,7 @@ def _by_spread(numbers: Array, largest: float, dtype: DType, precision: Precisio
     share, rtol = _SHARES[floats]
     rtol, step = (0.0, 1.0) if dtype.is_integer else (rtol, precision.step)
     # An output that is tiny throughout is still checked.
-    atol = min(_ATOL, share * max(largest, precision.usual_spread)) or _ATOL
+    atol = min(_ATOL, share * max(largest, precision.usual_spread)) if largest else _ATOL
     # Before a model's first rounding nothing is noisy, so only a tie can differ, and by one step.
     is_first = precision.roundings == 1 and precision.step > 0 and floats in (F32, F64)
     bands = []
@@ -124,7 +124,7 @@ def _by_spread(numbers: Array, largest: float, dtype: DType, precision: Precisio
     ):
         # Logits often lie six spreads from 0, and that offset is computed with noise too. A larger one earns no more.
         offset = min(abs(band.centre - precision.zero) / 3, 2 * band.spread)
-        unit = max(band.spread, offset, 3 * step, atol)
+        unit = max(band.spread, offset, 3 * step, atol, sys.float_info.min)
         bias = min(FIGURES.bias, step / 4 / unit) if is_first else FIGURES.bias
         figures = {name: min(figure, sys.float_info.max) for name, figure in vars(band).items()}
         bands.append(BandLimits(**figures, unit=min(unit, sys.float_info.max), bias=bias))

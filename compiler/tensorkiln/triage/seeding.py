@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -32,30 +33,65 @@ _SEQUENCE_LENGTH = "a sequence's length"
 _MOST_SIZES_ALONE = 4
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
+Sizes: TypeAlias = Mapping[str, int]
 Span: TypeAlias = tuple[float, float]
 # Where normal floats give nothing but NaN: the domains of Acos and Atanh, of Acosh, and a picture's bytes.
 SPANS: tuple[Span, ...] = ((0.05, 0.95), (1.5, 8.0), (16.0, 255.0))
 
 
 def seeded_inputs(
-    module: Operation, shapes: Shapes, seed: int, ones: Collection[str] = (), span: Span | None = None
+    module: Operation, shapes: Shapes, seed: int, sizes: Sizes | None = None, span: Span | None = None
 ) -> list[Datum]:
-    """`shapes` are those of `--input-shape`. The open sizes in `ones` are 1, and with a `span` all floats lie in it."""
-    return _Seeder(module, seed, ones, span).make_all(shapes)
+    """`shapes` are those of `--input-shape`, and `sizes` one of the `size_choices`. With a `span`, floats lie in it."""
+    return _Seeder(module, seed, sizes or {}, span).make_all(shapes)
 
 
-def size_choices(module: Operation, shapes: Shapes) -> list[tuple[str, ...]]:
-    """Which open sizes to make 1 in turn: none, all, and each alone. Those without a name go by their axis."""
-    seeder = _Seeder(module, 0, (), None)
+@dataclass(frozen=True)
+class SizeChoices:
+    """`further` sizes follow the usual ones. Of those, `stand_ins` show enough if the model refuses the usual."""
+
+    further: list[Sizes]
+    stand_ins: list[Sizes]
+
+
+def size_choices(module: Operation, shapes: Shapes) -> SizeChoices:
+    """The open sizes all 2, the batches 1, all 1, and each 1 alone. Those without a name go by their axis."""
+    seeder = _Seeder(module, 0, {}, None)
     seeder.make_all(shapes)
-    names = tuple(seeder.chosen)
-    return list(dict.fromkeys([(), names, *((name,) for name in names[:_MOST_SIZES_ALONE])]))
+    usual = seeder.usual_sizes
+    batches = {name: 1 for name, size in usual.items() if size == _BATCH}
+    names = list(batches if any(map(_can_overhang, module.walk())) else usual)
+    twos, alone = dict.fromkeys(names, 2), [{name: 1} for name in names[:_MOST_SIZES_ALONE]]
+    further: list[Sizes] = []
+    for choice in (batches, twos, dict.fromkeys(names, 1), *alone):
+        if usual | choice != usual and choice not in further:
+            further.append(choice)
+    return SizeChoices(further, [choice for choice in further if choice in (batches, twos)])
 
 
-def name_of_draw(seed: int, ones: Sequence[str], span: Span | None) -> str:
-    sizes = [f"{name} = 1" for name in ones] if len(ones) <= _MOST_SIZES_ALONE else ["every open size 1"]
-    details = [*sizes, *([f"floats from {span[0]:g} to {span[1]:g}"] if span else [])]
+def name_of_draw(seed: int, sizes: Sizes, span: Span | None) -> str:
+    details = [f"{name} = {size}" for name, size in sizes.items()]
+    if len(details) > _MOST_SIZES_ALONE:
+        details = [f"every open size {max(sizes.values())}"]
+    details += [f"floats from {span[0]:g} to {span[1]:g}"] if span else []
     return f"seed {seed}" + (f" with {', '.join(details)}" if details else "")
+
+
+def _can_overhang(operation: Operation) -> bool:
+    """Whether it strides with a window that a small input does not fill, for which ONNX Runtime makes up a result."""
+    attributes = operation.attributes
+    if (
+        max(attributes.get("strides") or [1]) == 1
+        or "Transpose" in operation.name
+        or "SAME" in attributes.get("auto_pad", "")
+    ):
+        return False
+    weights = getattr(operation.operands[1].type, "shape", None) if len(operation.operands) > 1 else None
+    kernel = attributes.get("kernel_shape") or (weights or ())[2:]
+    if not kernel or not all(isinstance(size, int) for size in kernel):
+        return True
+    pads, dilations = attributes.get("pads") or [0] * 2 * len(kernel), attributes.get("dilations") or [1] * len(kernel)
+    return any((size - 1) * dilations[axis] > sum(pads[axis :: len(kernel)]) for axis, size in enumerate(kernel))
 
 
 def _with_shape(type: Type, fixed: Sequence[int | None] | None) -> Type:
@@ -67,10 +103,10 @@ def _with_shape(type: Type, fixed: Sequence[int | None] | None) -> Type:
 
 
 class _Seeder:
-    def __init__(self, module: Operation, seed: int, ones: Collection[str], span: Span | None) -> None:
-        self._random, self._ones, self._span = np.random.default_rng(seed), ones, span
+    def __init__(self, module: Operation, seed: int, sizes: Sizes, span: Span | None) -> None:
+        self._random, self._choice, self._span = np.random.default_rng(seed), sizes, span
         self._arguments = entry_function(module).body.arguments
-        self.chosen: dict[str, None] = {}
+        self.usual_sizes: dict[str, int] = {}
         self._words: list[str] = []
         self._keys: list[int] = []
         self._sizes: dict[str, int] = {}
@@ -124,8 +160,8 @@ class _Seeder:
         return sum(int(term) if term.isdecimal() else self._sizes[term] for term in terms)
 
     def _choose(self, name: str, default: int) -> int:
-        self.chosen[name] = None
-        return 1 if name in self._ones else default
+        self.usual_sizes.setdefault(name, default)
+        return self._choice.get(name, default)
 
     def _elements(self, dtype: DType, shape: tuple[int, ...], argument: Value) -> Array:
         random, uses = self._random, list(self._uses(argument))

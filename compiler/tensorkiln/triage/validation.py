@@ -22,10 +22,10 @@ from tensorkiln.triage.latency import Latency, measure_latency
 from tensorkiln.triage.measurements import Blame, OutputError, Status, ValidationSummary
 from tensorkiln.triage.oracles import HOW_TO_INSTALL, ONNX_RUNTIME, installed_oracles
 from tensorkiln.triage.precision import Precision, output_precisions
-from tensorkiln.triage.seeding import SPANS, Span, name_of_draw, seeded_inputs, size_choices
+from tensorkiln.triage.seeding import SPANS, Sizes, Span, name_of_draw, seeded_inputs, size_choices
 from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.tolerances import Tolerance, choose_tolerance
-from tensorkiln.triage.values import DataError, Datum, has_elements, is_void
+from tensorkiln.triage.values import DataError, Datum, breaks_declaration, has_elements, is_void
 
 _LATENCY_SECONDS = 0.2
 # Where validation was not asked for, as in a suite of a thousand cases, timing must cost next to nothing.
@@ -137,25 +137,22 @@ class _Examiner:
         """Sizes that the model cannot take are left out. The first that it can must show something in every output."""
         module, flags = self._subject.module, self._subject.flags
         precisions = output_precisions(module, is_recorded=False)
-        choices = iter(size_choices(module, flags.input_shape))
+        choices = size_choices(module, flags.input_shape)
 
-        def check(ones: Sequence[str], span: Span | None, witness: str = "") -> _Checked:
-            inputs = seeded_inputs(module, flags.input_shape, flags.validate_seed, ones, span)
-            data = DataSet(name_of_draw(flags.validate_seed, ones, span), inputs, None)
+        def check(sizes: Sizes, span: Span | None, witness: str = "") -> _Checked:
+            inputs = seeded_inputs(module, flags.input_shape, flags.validate_seed, sizes, span)
+            data = DataSet(name_of_draw(flags.validate_seed, sizes, span), inputs, None)
             return self._check(data, precisions, is_given=False, witness=witness)
 
-        refused = []
-        for ones in choices:
-            first, span = check(ones, None), None
-            if first.has_run or first.validation.status != "not-run":
-                break
-            refused.append(first)
-        else:
-            yield refused[0]
-            return
+        chosen: Sizes = {}
+        first, span = check(chosen, None), None
+        if self._is_refused(first):
+            tried = ((check(sizes, None), sizes) for sizes in choices.stand_ins)
+            taken = ((each, sizes) for each, sizes in tried if each.has_run and each.validation.status != "not-run")
+            first, chosen = next(taken, (first, chosen))
         for other in SPANS:
             if first.validation.status == "matched" and self._void_outputs(first, precisions):
-                first, span = check(ones, other), other
+                first, span = check(chosen, other, first.witness), other
         if first.validation.status == "matched" and (void := self._void_outputs(first, precisions)):
             message = (
                 f"on seeded inputs nothing but NaN, infinities or no elements comes out in {void}; give it test data"
@@ -166,12 +163,20 @@ class _Examiner:
             return
         spreads = (output.spread for output in first.validation.outputs)
         precisions = [replace(old, usual_spread=spread) for old, spread in zip(precisions, spreads, strict=True)]
-        for ones in choices:
-            later = check(ones, span, first.witness)
-            # The reference gives something empty, or NaN, for sizes that are too small for the model.
-            is_refused = later.data.outputs is None or (not later.has_run and all(map(is_void, later.data.outputs)))
-            if not is_refused:
+        for sizes in (sizes for sizes in choices.further if sizes != chosen):
+            later = check(sizes, span, first.witness)
+            if later.data.outputs is not None and not self._is_refused(later):
                 yield later
+
+    def _is_refused(self, checked: _Checked) -> bool:
+        """Whether the model itself cannot take the inputs on which the library failed.
+
+        Oracles do not always say so. They may give only empty outputs, or sizes that the model rules out.
+        """
+        outputs = checked.data.outputs
+        if checked.has_run or outputs is None:
+            return not checked.has_run
+        return all(map(is_void, outputs)) or any(map(breaks_declaration, outputs, self._interface.output_types))
 
     def _void_outputs(self, checked: _Checked, precisions: Sequence[Precision]) -> str:
         """Names the outputs that would be the same whatever the library computed."""

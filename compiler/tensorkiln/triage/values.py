@@ -168,6 +168,14 @@ def describe(value: Datum) -> str:
     return "an empty optional" if value is None else type(value).__name__
 
 
+def breaks_declaration(value: Datum, type: Type) -> bool:
+    """Whether an array has another size than one that is declared for it."""
+    declared = getattr(type, "shape", None)
+    if declared is None or not isinstance(value, np.ndarray) or len(declared) != value.ndim:
+        return False
+    return any(isinstance(size, int) and size != own for size, own in zip(declared, value.shape, strict=True))
+
+
 def has_elements(value: Datum) -> bool:
     return any(array.size for array in _arrays_in(value))
 

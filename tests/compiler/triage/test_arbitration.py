@@ -50,6 +50,16 @@ def test_a_library_that_sums_halves_better_than_the_oracle_matches(validate, mon
         assert validate(text_model(model, opset=13)).status != "matched"
 
 
+def test_what_rounding_leaves_of_nothing_matches_but_a_tiny_result_is_checked(validate):
+    constants = {"ones": np.ones(32, np.float32), "last": np.int64([-1]), "tiny": np.float32(1e-8)}
+    cancelled = "(float[N, 32] x) => (y) { n = LayerNormalization(x, ones) y = ReduceMean(n, last) }"
+    assert validate(text_model(cancelled, constants=constants)).status == "matched"
+    with faults.in_operator("Mul"):
+        assert (
+            validate(text_model("(float[32] x) => (y) { y = Mul(x, tiny) }", constants=constants)).status == "mismatch"
+        )
+
+
 X = random_array(1000)
 NOISE = random_array(1000, seed=1)
 IDENTITY = text_model("(float[1000] x) => (y) { y = Identity(x) }")

@@ -78,7 +78,7 @@ def test_oracles_that_disagree_do_not_blame_the_compiler(validate, monkeypatch, 
 
 
 def test_a_model_that_no_oracle_runs_is_not_blamed(validate):
-    result = validate("(float[N, 3] a, float[M] b) => (y) { c = Concat <axis = 0> (b, b) y = Add(a, c) }")
+    result = validate("(float[N, 3] a, float[3, M] b) => (y) { y = Add(a, b) }")
     assert (result.status, result.outcome, result.diagnostics[0].code) == ("not-run", Outcome.OK, "not-validated")
 
 
@@ -146,7 +146,11 @@ def test_a_fault_that_only_a_size_of_one_shows_is_found(validate, monkeypatch, s
     [
         ("(float[N, 1, H, W] x) => (y) { y = Conv(x, w) }", "seed 0"),
         ("(float[N, 1, H, W] x) => (y) { c = Conv(x, w) y = GlobalAveragePool(c) }", "seed 0"),
+        ("(float[N, 1, H, W] x) => (y) { y = AveragePool <kernel_shape = [3, 3], strides = [2, 2]> (x) }", "seed 0"),
+        ("(float[N, 1, H, W] x) => (y) { y = Conv <strides = [3, 3]> (x, w) }", "seed 0"),
         ("(float[N, 3] x) => (y) { y = Reshape(x, six) }", "seed 0"),
+        ("(float[N, 3] x) => (float[4, 3] y) { y = Concat <axis = 0> (x, x) }", "seed 0"),
+        ("(float[N, M] x) => (y) { y = Det(x) }", "seed 0 with N = 2, M = 2"),
         ("(float[N, 6] x) => (y) { y = Reshape(x, six) }", "seed 0 with N = 1"),
     ],
 )
