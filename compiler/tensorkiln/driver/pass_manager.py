@@ -8,12 +8,12 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from tensorkiln.diagnostics import CompileError, Diagnostic, Findings, Location, Note, Outcome, RejectionError
+from tensorkiln.diagnostics.placing import place_of
 from tensorkiln.driver.report import Dump, Observer, PassTime
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags
@@ -112,11 +112,8 @@ class PassManager:
                 message = f"{type(error).__name__} in '{self.current}': {error}"
                 self._crash(message, self._place_of(error), "internal-error", Note(_innermost_frames(error)))
 
-    def _place_of(self, error: BaseException) -> Location:
-        """The operation that the innermost frame which held one was working on."""
-        held = (value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values())
-        places = [value.location for value in held if isinstance(value, Operation)]
-        return replace(places[-1], fused=()) if places else Location(self._file)
+    def _place_of(self, error: Exception) -> Location:
+        return place_of(error) or Location(self._file)
 
     def _crash(self, message: str, location: Location, code: str, *notes: Note) -> None:
         command = shlex.join(["tensorkiln", "compile", self._file, "-o", "model.so", *format_flags(self._flags)])

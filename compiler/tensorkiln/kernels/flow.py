@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from tensorkiln.diagnostics.placing import placing
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
@@ -114,7 +115,7 @@ def _write_tiles(caller: Caller, operation: Operation) -> None:
     inner.buffers = {
         x: Buffer(build, argument, tensor_type(x).dtype) for x, argument in zip(outer, memory, strict=True)
     }
-    with build.each(end, start=begin) as task:
+    with build.each(end, start=begin) as task, placing(build):
         build.bind(str(attributes["task"]), task)
         inner.write_block(operation.body)
     work = Work(attributes["tasks"], inner.cycles)

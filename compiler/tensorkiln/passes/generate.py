@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
+from tensorkiln.diagnostics.placing import placing
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Block, Operation, Region, entry_function, make_function, make_module
 from tensorkiln.ir.types import INDEX, FunctionType
@@ -40,7 +41,8 @@ def _write_main(caller: Caller, source: Operation) -> None:
             if (name := dims.symbol_name(size)) is not None and name not in bound:
                 bound.add(name)
                 build.bind(name, build.call_for(INDEX, "tk_input_size", position, axis))
-    caller.write_block(source.body)
+    with placing(build):
+        caller.write_block(source.body)
     caller.deliver()
     build.emit("func.return", [])
     assert not build.captured, f"nothing binds {build.captured}"

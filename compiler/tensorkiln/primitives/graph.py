@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.diagnostics import LimitError, Location
+from tensorkiln.diagnostics.placing import placing
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.dims import Dim, Expr
@@ -74,7 +75,8 @@ class Graph:
         """Make this the graph that arithmetic on a `Tensor` writes to."""
         token = _active.set(self)
         try:
-            yield self
+            with placing(self):
+                yield self
         finally:
             _active.reset(token)
 

@@ -7,9 +7,12 @@ from tests.support.compiling import build, rejection_of
 from tests.support.models import random_array, text_model
 
 import tensorkiln
+from tensorkiln.codegen.llvm import writer
+from tensorkiln.diagnostics import Location
 from tensorkiln.driver.compilation import compile_model
 from tensorkiln.driver.report import Observer
 from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import INT32, TensorType
 from tensorkiln.pipeline import PASSES
 
@@ -56,6 +59,24 @@ def test_an_exception_in_a_pass_names_it_and_the_node_and_gives_the_ir_before(tm
     assert (report.outcome, found.stage, found.location.node) == ("crash", "layout", "second")
     assert "KeyError" in found.message and "tensorkiln compile model.onnx" in found.help and "-O2" in found.help
     assert (dump.pass_name, dump.when) == ("layout", "before") and "tk.exp" in dump.text
+
+
+def test_an_exception_in_a_kernel_names_the_node_and_not_one_that_it_was_looking_at(tmp_path):
+    def fail(register):
+        bystander = Operation("tk.neg", (), (), Location("elsewhere", node="bystander"))
+        raise KeyError(bystander.name)
+
+    with faults.in_kernels("tk.exp", fail):
+        report, _ = compile_recording(tmp_path, "-O0")
+    (found,) = report.diagnostics
+    assert (report.outcome, found.stage, found.location.node) == ("crash", "generate", "second")
+
+
+def test_an_exception_in_translating_to_llvm_names_the_node(tmp_path, monkeypatch):
+    monkeypatch.setitem(writer._TRANSLATORS, "tk.weights", lambda *_: 1 / 0)
+    report, _ = compile_recording(tmp_path)
+    (found,) = report.diagnostics
+    assert (report.outcome, found.stage, found.location.node) == ("crash", "llvm", "first")
 
 
 def test_a_pass_that_breaks_the_ir_is_named(tmp_path):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tensorkiln.codegen.llvm.spelling import aggregate_text, bytes_text, global_name, type_text
 from tensorkiln.codegen.weights import Blob
 from tensorkiln.diagnostics import CompileError, RejectionError, UnsupportedError
+from tensorkiln.diagnostics.placing import place
 from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.targets.target import Target
 
@@ -148,6 +149,9 @@ class FunctionWriter:
             _TRANSLATORS[operation.name](self, operation)
         except RejectionError as rejection:
             raise CompileError(rejection.outcome, [rejection.at(operation.location)]) from None
+        except Exception as error:
+            place(error, operation.location)
+            raise
 
     def write(self, entry: str) -> str:
         body, name = self.function.body, self.function.attributes["sym_name"]

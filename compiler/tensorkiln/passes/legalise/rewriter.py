@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from tensorkiln.diagnostics import Location
+from tensorkiln.diagnostics.placing import placing
 from tensorkiln.ir.attributes import DenseArray, Elements, Number
 from tensorkiln.ir.dialects.arith import PREDICATES
 from tensorkiln.ir.dialects.rules import mask_of, types_of
@@ -70,7 +71,8 @@ class Rewriter:
         self.bind(block.arguments, arguments)
         for operation in block.operations[:-1]:
             self.build.location = replace(operation.location, op=operation.name)
-            self.bind(operation.results, _RULES[operation.name](self, operation))
+            with placing(self.build):
+                self.bind(operation.results, _RULES[operation.name](self, operation))
         self.build.location = location
         self.build.emit(terminator, self.flat(block.terminator.operands))
 
