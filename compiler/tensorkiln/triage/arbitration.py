@@ -25,7 +25,7 @@ _MOST_EXCESS, _MOST_RELATIVE = 50.0, 0.05
 # Two orders of summing may be this many times apart in their errors, by chance.
 _COMPARABLE = 4.0
 # Where terms cancel to nothing, an oracle gives only what rounding left. We may leave this much.
-_RESIDUE = 1e-5
+RESIDUE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _is_residue(ours: OutputCheck, theirs: OutputCheck) -> bool:
     return (
         ours.kind == theirs.kind == "value"
         and theirs.largest < theirs.error
-        and max(ours.error, theirs.error) <= _RESIDUE
+        and max(ours.error, theirs.error) <= RESIDUE
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function, make_function, make_module
 from tensorkiln.ir.types import Type
+from tensorkiln.triage.arbitration import RESIDUE
 from tensorkiln.triage.children import AnnouncingObserver, Death, call_in_child
 from tensorkiln.triage.datasets import DataSet, Interface
 from tensorkiln.triage.fingerprints import fingerprint
@@ -123,5 +124,11 @@ def _try(model: Path, flags: Flags, data: DataSet | None, tolerance: Tolerance |
     report = compile_model(model, library, flags, AnnouncingObserver())
     if report.outcome is not Outcome.OK or data is None:
         return Trial(report.outcome, report.diagnostics)
-    validation = validate(Subject.read(model, flags), library, data=data, tolerance=tolerance, timed=False)
+    check = partial(validate, Subject.read(model, flags), library, tolerance=tolerance, timed=False)
+    validation = check(data=data)
+    wrong = [output for output in validation.outputs if output.kind]
+    is_slight = wrong and all(output.kind == "value" and output.error <= RESIDUE for output in wrong)
+    # A value inside a model may be only what rounding left of nothing. The oracles can tell.
+    if is_slight and tolerance and tolerance.by_spread and check(data=replace(data, outputs=None)).status == "matched":
+        return Trial(Outcome.OK, ())
     return Trial(validation.outcome, validation.diagnostics)

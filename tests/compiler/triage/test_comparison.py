@@ -6,6 +6,7 @@ from tests.support.models import random_array, text_model
 from tensorkiln.flags import Flags
 from tensorkiln.ir.types import F64
 from tensorkiln.triage.comparison import compare
+from tensorkiln.triage.measurements import OutputError
 from tensorkiln.triage.subjects import Subject
 from tensorkiln.triage.tolerances import Tolerance, choose_tolerance
 
@@ -79,3 +80,9 @@ def test_flags_count_before_the_case_and_that_before_thresholds():
 def test_a_stated_figure_is_never_dropped_in_silence():
     with pytest.raises(ValueError, match="by_spread leaves no use for rtol"):
         Tolerance(by_spread=True, rtol=0)
+
+
+def test_a_result_is_described_by_the_measure_that_it_was_stored_with():
+    stored = {"name": "y", "kind": None, "message": "", "error": 0.5, "largest": 2, "cosine": 0.995}
+    assert OutputError.model_validate(stored).describe().endswith("up to 2, cosine 0.995000")
+    assert OutputError.model_validate(stored | {"relative": 0.1}).describe().endswith("overall 0.1 of their spread")

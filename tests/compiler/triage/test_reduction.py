@@ -135,3 +135,15 @@ def test_a_reproducer_keeps_a_threshold_and_leaves_an_ignored_output_out(tmp_pat
     with faults.in_operator("Abs"), faults.in_operator("Neg", lambda result: result * 1.0001):
         reduction = reduce(read_splits(case / "model.onnx", Flags())[0], case=find_cases([case])[0])
         assert fingerprint_of_reproducer(reduction, tmp_path) == reduction.fingerprint == "mismatch:Neg:value"
+
+
+def test_what_rounding_leaves_of_nothing_is_not_blamed_for_a_later_fault(tmp_path):
+    text = """(float[64, 32] x) => (y) {
+        normal = LayerNormalization(x, ones)
+        nothing = ReduceMean(normal, last)
+        centred = Sub(normal, nothing)
+        y = Erf(centred)
+    }"""
+    model = text_model(text, constants={"ones": np.ones(32, np.float32), "last": np.int64([-1])})
+    with faults.in_operator("Erf"):
+        assert reduce(split_of(model, tmp_path)).fingerprint == "mismatch:Erf:value"
