@@ -1,10 +1,10 @@
-"""The types in which operators do their arithmetic."""
+"""The types in which arithmetic is done."""
 
 from __future__ import annotations
 
 from tensorkiln.ir import dims
-from tensorkiln.ir.types import F32, F64, INT64
-from tensorkiln.primitives import Tensor, maximum, where
+from tensorkiln.ir.types import F32, F64, INT64, STRING, DType
+from tensorkiln.primitives import Tensor, constant, maximum, where
 
 
 def widen(x: Tensor) -> Tensor:
@@ -23,3 +23,7 @@ def whole_part(x: Tensor) -> Tensor:
         return x.cast(INT64)
     beyond = 2.0 * dims.MAX_SIZE
     return where(widen(x) < beyond, maximum(widen(x), -beyond), beyond).cast(INT64)
+
+
+def zero_of(dtype: DType) -> Tensor:
+    return constant("" if dtype is STRING else 0, dtype)

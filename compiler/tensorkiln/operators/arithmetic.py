@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from functools import partial, reduce
 
-from tensorkiln.ir import dims
-from tensorkiln.ir.types import F64, INT64, Kind
+from tensorkiln.maths import arithmetic
+from tensorkiln.maths.checks import check_choice
 from tensorkiln.maths.working_types import as_real
-from tensorkiln.operators.arguments import check_choice
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, maximum, minimum, require, sqrt, where
+from tensorkiln.primitives import Tensor, maximum, minimum
 
 # Each of these is the primitive of the same name.
 for _name in (
@@ -19,33 +18,16 @@ for _name in (
     _function = partial(lambda primitive, x, *others: x.apply(primitive, *others), _name.lower())
     operator(_name, decides=_name in ("Floor", "Ceil", "Round"))(_function)
 
-# Past this exponent every base but -1, 0 and 1 overflows 64 bits, and for those only its parity matters.
-_EXPONENT_BITS = 6
-
-
-def _check_divisor(dividend: Tensor, divisor: Tensor) -> None:
-    if divisor.dtype.is_integer:
-        is_safe = dims.either(dims.equal(dividend.count, 0), 1 - divisor.equal(0).max().dim())
-        require(is_safe, "integer division by zero", code="division-by-zero")
-
-
-@operator("Div")
-def div(a: Tensor, b: Tensor) -> Tensor:
-    """Integers round towards zero, and dividing one by zero is an error."""
-    _check_divisor(a, b)
-    return a / b
+operator("Div")(arithmetic.divide)
+operator("Sign", decides=True)(arithmetic.sign)
+operator("Pow")(arithmetic.power)
 
 
 @operator("Mod", decides=True)
 def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     """An integer divisor of zero is an error."""
     check_choice("fmod", fmod, (0, 1))
-    _check_divisor(a, b)
-    remainder = a.apply("rem", b)
-    if fmod or a.dtype.kind is Kind.UNSIGNED:
-        return remainder
-    zero = where(b < 0, b.like(-0.0), 0) if b.dtype.is_float else 0
-    return where(remainder.equal(0), zero, where((remainder < 0) ^ (b < 0), remainder + b, remainder))
+    return arithmetic.remainder(a, b) if fmod else arithmetic.modulo(a, b)
 
 
 @operator("Reciprocal")
@@ -53,40 +35,9 @@ def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
 
 
-@operator("Sign", decides=True)
-def sign(x: Tensor) -> Tensor:
-    """NaN stays NaN."""
-    return minimum(x, 1) if x.dtype.kind is Kind.UNSIGNED else where(x > 0, 1, where(x < 0, -1, x))
-
-
 @operator("Erf")
 def erf(x: Tensor) -> Tensor:
     return as_real(x).apply("erf").cast(x.dtype)
-
-
-@operator("Pow")
-def power(x: Tensor, y: Tensor) -> Tensor:
-    """An integer to an integer power is exact unless it overflows. With a negative power it rounds towards zero."""
-    exponent = y.array() if y.count == 1 and y.rank <= x.rank else None
-    known = None if exponent is None else exponent.item()
-    if known in (1, 2, 3, 4):
-        return reduce(Tensor.__mul__, [x] * int(known))
-    if x.dtype.is_float and known in (0.5, -0.5, -1):
-        root = x if known == -1 else sqrt(x)
-        return root if known > 0 else 1 / root
-    if x.dtype.is_integer and y.dtype.is_integer:
-        return _integer_power(x, y)
-    common = x.dtype if x.dtype is y.dtype else F64
-    return x.cast(common).apply("pow", y.cast(common)).cast(x.dtype)
-
-
-def _integer_power(x: Tensor, y: Tensor) -> Tensor:
-    largest = 2**_EXPONENT_BITS - 1
-    steps = where((y < 0) | (y > largest), (y & 1) + (largest - 1), y).cast(INT64)
-    result, square = x.like(1), x
-    for bit in range(_EXPONENT_BITS):
-        result, square = where((steps & 1 << bit).equal(0), result, result * square), square * square
-    return where((y < 0) & ((x < -1) | (x > 1)), 0, result)
 
 
 @operator("Max")

@@ -1,16 +1,17 @@
-"""Convolutions."""
+"""Convolutions, and their transposes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Shape
-from tensorkiln.operators.arguments import check_at_least, check_rank
-from tensorkiln.operators.interpolation import linear_taps, sample
+from tensorkiln.maths.checks import check_at_least, check_rank, requested_shape, vector_of
+from tensorkiln.maths.convolution import add_bias, slide, slide_deformed
+from tensorkiln.maths.transposed_convolution import add_blocks, slide_transposed, spread_sizes
+from tensorkiln.maths.windows import Window, share_padding
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.windows import Window, read_window
-from tensorkiln.primitives import Tensor, conv, matmul, require, tabulate
+from tensorkiln.operators.windows import SAME, per_axis, read_window
+from tensorkiln.primitives import Tensor, as_shape
 
 
 @operator("Conv")
@@ -32,25 +33,9 @@ def convolve(
     return add_bias(slide(x, weights, window, group), bias)
 
 
-def slide(x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
-    strides, dilations = window.strides, window.dilations
-    return conv(
-        x, weights, strides=strides, dilations=dilations, before=window.before, after=window.after, groups=groups
-    )
-
-
 def with_kernel_shape(weights: Tensor, kernel_shape: Sequence[int] | None) -> Tensor:
     check_rank(weights, 3, "the weights", or_more=True)
     return weights.conform((*weights.shape[:2], *kernel_shape), "by kernel_shape, W") if kernel_shape else weights
-
-
-def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else y + per_channel(bias.conform(y.shape[1:2], "the bias"), y)
-
-
-def per_channel(vector: Tensor, like: Tensor) -> Tensor:
-    """A vector shaped to broadcast along axis 1 of `like`."""
-    return vector.reshape((vector.count, *(1,) * (like.rank - 2)))
 
 
 @operator("DeformConv", since=19)
@@ -72,32 +57,55 @@ def deformable_convolution(
     check_at_least("offset_group", offset_group, 1)
     weights = with_kernel_shape(weights, kernel_shape)
     window = read_window(x.shape[2:], weights.shape[2:], "NOTSET", pads, strides, dilations)
-    (batch, channels, *space), (width, depth, *_) = x.shape, weights.shape
-    require(dims.equal(channels, depth * group), "the input has ", channels, " channels, not ", depth * group)
-    is_even = dims.equal(channels % offset_group + width % group, 0)
-    require(is_even, channels, " input and ", width, f" output channels do not suit {offset_group=} and {group=}")
-    places, taps = window.places(x.shape[2:]), dims.product(window.shape)
-    images, pixels = batch * offset_group, dims.product(places)
-
-    offsets = offsets.conform((batch, offset_group * taps * len(space), *places), "offset")
-    offsets = offsets.reshape((images, taps, len(space), pixels))
-    moved = [offsets.pick(2, axis) + _tap_positions(window, places, axis).cast(x.dtype) for axis in range(len(space))]
-    seen = sample(
-        x.reshape((images, channels // offset_group, *space)),
-        [linear_taps(position.reshape((images, 1, taps * pixels))) for position in moved],
-    )
-    if mask is not None:
-        seen *= mask.conform((batch, offset_group * taps, *places), "mask").reshape((images, 1, taps * pixels))
-    y = matmul(
-        weights.reshape((group, width // group, depth * taps)), seen.reshape((batch, group, depth * taps, pixels))
-    )
-    return add_bias(y.reshape((batch, width, *places)), bias)
+    return add_bias(slide_deformed(x, weights, offsets, mask, window, group, offset_group), bias)
 
 
-def _tap_positions(window: Window, places: Shape, axis: int) -> Tensor:
-    """Where along one axis an ordinary convolution reads, as (tap, place)."""
-    stride, dilation, rank = window.strides[axis], window.dilations[axis], len(places)
-    table = tabulate(
-        (*window.shape, *places), lambda at: at[rank + axis] * stride + at[axis] * dilation - window.before[axis]
-    )
-    return table.reshape((dims.product(window.shape), dims.product(places)))
+@operator("ConvTranspose")
+def convolve_transposed(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    """An output larger than the windows cover is filled out at its end."""
+    check_at_least("group", group, 1)
+    weights, space = with_kernel_shape(weights, kernel_shape), x.shape[2:]
+    window = read_window(space, weights.shape[2:], auto_pad, pads, strides, dilations)
+    extra = per_axis("output_padding", output_padding, len(space), 0)
+    if output_shape or auto_pad in SAME:
+        sizes = _stated_sizes(output_shape, space, window)
+        totals = [full + more - size for full, more, size in zip(window.covered(space), extra, sizes, strict=True)]
+        window = share_padding(window, totals, more_after=auto_pad == "SAME_UPPER")
+    else:
+        sizes = as_shape(spread_sizes(space, window, extra))
+    return add_bias(slide_transposed(x, weights, window, group, sizes), bias)
+
+
+def _stated_sizes(output_shape: Sequence[int] | None, space: Shape, window: Window) -> Shape:
+    if not output_shape:
+        return tuple(size * stride for size, stride in zip(space, window.strides, strict=True))
+    has_batch_and_channels = len(output_shape) == len(space) + 2
+    return per_axis("output_shape", output_shape[2:] if has_batch_and_channels else output_shape, len(space), 0)
+
+
+@operator("Col2Im", since=18)
+def columns_to_image(
+    columns: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    sizes = requested_shape(image_shape.dims())
+    block = requested_shape(vector_of(block_shape, len(sizes), "block_shape").dims())
+    return add_blocks(columns, read_window(sizes, block, "NOTSET", pads, strides, dilations), sizes)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
-from tensorkiln.ir.types import BOOL, STRING
-from tensorkiln.maths.working_types import widen
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.comparisons import equal, is_infinite, is_nan
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.text.elementwise import equal_strings
-from tensorkiln.primitives import Tensor, full, where
+from tensorkiln.primitives import Tensor, where
 
 for _name, _function in {
+    "Equal": equal,
     "Less": Tensor.__lt__,
     "LessOrEqual": Tensor.__le__,
     "Greater": Tensor.__gt__,
@@ -25,16 +22,13 @@ for _name, _function in {
 }.items():
     operator(_name, decides=True)(_function)
 
+operator("IsNaN")(is_nan)
+
 
 @operator("Not")
 @operator("BitwiseNot")
 def invert(x: Tensor) -> Tensor:
     return ~x
-
-
-@operator("Equal", decides=True)
-def equal(a: Tensor, b: Tensor) -> Tensor:
-    return equal_strings(a, b) if a.dtype is STRING else a.equal(b)
 
 
 @operator("Where", widens=False)
@@ -48,15 +42,6 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     return x << amount if direction == "LEFT" else x >> amount
 
 
-@operator("IsNaN")
-def is_nan(x: Tensor) -> Tensor:
-    return ~widen(x).equal(widen(x))
-
-
 @operator("IsInf", decides=True)
 def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
-    if detect_negative and detect_positive:
-        return abs(widen(x)).equal(math.inf)
-    if detect_negative or detect_positive:
-        return widen(x).equal(math.inf if detect_positive else -math.inf)
-    return full(x.shape, False, BOOL)
+    return is_infinite(x, negative=bool(detect_negative), positive=bool(detect_positive))

@@ -9,7 +9,7 @@ from tensorkiln.ir.types import F64, INT64, STRING
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.text.elementwise import compare_strings
+from tensorkiln.maths.strings import compare_strings
 from tensorkiln.primitives import Tensor, constant, full, kernel, where
 
 NOT_FOUND = -1

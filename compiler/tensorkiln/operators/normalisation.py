@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import BF16, F32, F64
-from tensorkiln.operators.arguments import check_at_least, check_choice, check_rank
+from tensorkiln.maths.checks import check_at_least, check_choice, check_rank
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, exp, log, replace_at, require, sqrt, where
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.types import F64
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.checks import check_choice
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, constant, sqrt, where
 

@@ -9,8 +9,8 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT64, UINT8, UINT32, UINT64, DType
-from tensorkiln.operators.arguments import check_choice
-from tensorkiln.operators.padding import fit_last_axis
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.padding import fit_last_axis
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, as_size, constant, maximum, require, tabulate
 

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from tensorkiln.ir import dims
-from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import F32, F64, INT64
-from tensorkiln.operators.arguments import (
-    by_axis,
-    check_choice,
-    is_given,
-    read_axes,
-    requested_shape,
-    vector_of,
-    zero_of,
-)
+from tensorkiln.ir.types import F32, INT64
+from tensorkiln.maths.axes import by_axis, read_axes
+from tensorkiln.maths.checks import check_choice, requested_shape, vector_of
+from tensorkiln.maths.padding import fit_centred, pad_axes
+from tensorkiln.operators.arguments import is_given
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, arange, as_size, concat, constant, floor, minimum, require
+from tensorkiln.primitives import Tensor, constant
 
 
 @operator("Pad", since=2, widens=False)
@@ -31,60 +24,10 @@ def pad(x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | Non
     check_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     chosen = read_axes(range(x.rank) if axes is None else axes.dims(), x.rank)
     amounts = vector_of(pads, 2 * len(chosen), "pads").dims()
-    is_sane = dims.product(dims.less(-dims.MAX_SIZE, amount) * dims.less(amount, dims.MAX_SIZE) for amount in amounts)
-    require(is_sane, "the pads ", amounts, " are larger than any tensor", code="bad-operand")
-    before, after = (by_axis(chosen, side, [0] * x.rank) for side in (amounts[: len(chosen)], amounts[len(chosen) :]))
-    shape = requested_shape([sum(sizes) for sizes in zip(before, x.shape, after, strict=True)])
-    if mode == "constant":
-        return x.pad(before, after, value if is_given(value) else zero_of(x.dtype))
-    sources: dict[int, Tensor] = {}
-    for axis, (start, end) in enumerate(zip(before, after, strict=True)):
-        kept = as_size(x.shape[axis] + dims.minimum(start, 0) + dims.minimum(end, 0), "the size left by cropping")
-        x = x.slice(axis, dims.maximum(-start, 0), kept)
-        if not (dims.never_negative(-start) and dims.never_negative(-end)):
-            position = arange(shape[axis], axis=axis, rank=x.rank) - dims.maximum(start, 0)
-            # A gather clamps its indices, which is all that `edge` needs.
-            sources[axis] = position if mode == "edge" else _FOLDS[mode](position.cast(F64), kept)
-
-    def gathered(length: Dim, sources: Mapping[int, Tensor]) -> Tensor:
-        return x.at((*shape[:-1], length), lambda index: [sources.get(axis, at) for axis, at in enumerate(index)])
-
-    if (columns := sources.pop(x.rank - 1, None)) is None:
-        return gathered(shape[-1], sources) if sources else x.conform(shape)
-    # Only the ends of a row need gathering. Its middle moves as vectors.
-    left, right = dims.maximum(before[-1], 0), dims.maximum(after[-1], 0)
-    ends = [
-        gathered(length, {**sources, x.rank - 1: columns.slice(-1, start, length)})
-        for start, length in ((0, left), (left + x.shape[-1], right))
-    ]
-    return concat([ends[0], gathered(x.shape[-1], sources), ends[1]], -1).conform(shape)
-
-
-def fit_last_axis(x: Tensor, size: Dim) -> Tensor:
-    """Cropped, or padded with zeros, at the end."""
-    return x.pad((0,) * x.rank, (*(0,) * (x.rank - 1), size - x.shape[-1]))
-
-
-def wrap(position: Tensor, size: Dim) -> Tensor:
-    """Whole numbers, held as floats, brought into `range(size)` as on a ring."""
-    period = dims.maximum(size, 1)
-    return position - floor(position / period) * period
-
-
-def reflect(position: Tensor, size: Dim, *, repeats_edge: bool = False) -> Tensor:
-    """The same, as between two mirrors."""
-    period = 2 * size if repeats_edge else 2 * size - 2
-    wrapped = wrap(position, period)
-    return minimum(wrapped, wrapped.like(period - repeats_edge) - wrapped)
-
-
-_FOLDS = {"wrap": wrap, "reflect": reflect}
+    return pad_axes(x, chosen, amounts, mode, value if is_given(value) else None)
 
 
 @operator("CenterCropPad", since=18, widens=False)
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
     chosen = read_axes(axes or range(x.rank), x.rank)
-    sizes = requested_shape(by_axis(chosen, vector_of(shape, len(chosen), "shape").dims(), x.shape))
-    growth = [new - old for new, old in zip(sizes, x.shape, strict=True)]
-    before = [dims.choose(dims.less(extra, 0), -(-extra // 2), extra // 2) for extra in growth]
-    return x.pad(before, [extra - start for extra, start in zip(growth, before, strict=True)], zero_of(x.dtype))
+    return fit_centred(x, requested_shape(by_axis(chosen, vector_of(shape, len(chosen), "shape").dims(), x.shape)))

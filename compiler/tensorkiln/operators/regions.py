@@ -1,93 +1,26 @@
-"""Pools over regions of interest."""
+"""Operators that read an image at given places: grids, and regions of interest."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Sequence
 
-from tensorkiln.ir import dims
-from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import BOOL, INDEX, INT64
-from tensorkiln.loops.builder import Builder
-from tensorkiln.loops.memory import Buffer
-from tensorkiln.loops.registers import Register
-from tensorkiln.operators.arguments import check_at_least, check_choice, check_rank, require_between
+from tensorkiln.maths import grids
+from tensorkiln.maths.checks import check_at_least, check_choice, check_rank, requested_shape
+from tensorkiln.maths.regions import align_regions, max_pool_regions
 from tensorkiln.operators.registry import operator
 from tensorkiln.operators.windows import per_axis
-from tensorkiln.primitives import Tensor, arange, broadcast_together, clip, floor, kernel, maximum, require, where
+from tensorkiln.primitives import Tensor, require
 
-# Channels move this many at a time. A narrower target takes several registers for them.
-_LANES = 16
-
-# The elements along an axis of a given size that a sample at a position reads, with their weights.
-_Reader = Callable[[Register, Dim], Sequence[tuple[Register, Register]]]
+operator("GridSample", since=16, widens=False)(grids.grid_sample)
 
 
-@dataclass(frozen=True)
-class _Samples:
-    """The evenly spaced samples along one axis of each bin, as tensors that broadcast to (region, bin)."""
-
-    first: Tensor
-    step: Tensor
-    count: Tensor
-
-
-def _pool(x: Tensor, images: Tensor, rows: _Samples, columns: _Samples, read: _Reader, *, adds: bool) -> Tensor:
-    """The sum or the maximum of the weighted elements of each bin, or 0 for a bin with no samples."""
-    batch, channels, height, width = x.shape
-    require_between(images, batch - 1, "the batch index ")
-    require(dims.less(0, height * width), "there is nothing to pool in images of ", x.shape[2:])
-    blocks = dims.ceildiv(channels, _LANES)
-    pixels = x.move_axis(1, -1).pad((0, 0, 0, 0), (0, 0, 0, blocks * _LANES - channels))
-    tables = [table for axis in (rows, columns) for table in broadcast_together(axis.first, axis.step, axis.count)]
-    regions, down, across = images.count, tables[0].shape[1], tables[3].shape[1]
-
-    def pool_row(build: Builder, task: Register, pixels: Buffer, images: Buffer, *buffers: Buffer) -> None:
-        top, row_step, row_count, left, column_step, column_count, result = buffers
-        region = task / down
-        with build.each(across) as column:
-            bin, target = region * across + column, (task * across + column) * blocks * _LANES
-            is_empty = build.constant(adds, BOOL) | (row_count[task] * column_count[bin]).equal(0)
-            with build.each(blocks * _LANES, step=_LANES) as at:
-                result.store(target + at, is_empty.select(top[task].like(0), -math.inf).splat(_LANES))
-            with build.each(row_count[task]) as i, build.each(column_count[bin]) as j:
-                ys = read(top[task] + row_step[task] * i, height)
-                xs = read(left[bin] + column_step[bin] * j, width)
-                plane = images[region].convert(INDEX) * height
-                with build.each(blocks * _LANES, step=_LANES) as at:
-                    total = result.load(target + at, _LANES)
-                    for (y, y_weight), (x, x_weight) in product(ys, xs):
-                        value = pixels.load(((plane + y) * width + x) * blocks * _LANES + at, _LANES)
-                        weight = y_weight * x_weight
-                        total = value.fma(weight, total) if adds else total.maximum(value * weight)
-                    result.store(target + at, total)
-
-    shape = (regions, down, across, blocks * _LANES)
-    inputs = [pixels, images.cast(INT64), *tables]
-    (pooled,) = kernel(pool_row, inputs, [(x.dtype, shape)], tasks=regions * down, cost=across * (blocks + 4) * 32)
-    return pooled.slice(-1, 0, channels).move_axis(-1, 1)
-
-
-def _as_count(x: Tensor, most: Dim) -> Tensor:
-    return where(x > 0, clip(x, 0, most), 0).cast(INT64)
-
-
-def _index_within(position: Register, size: Dim) -> Register:
-    return position.convert(INDEX).minimum(size - 1).maximum(0)
-
-
-def _read_linear(position: Register, size: Dim) -> list[tuple[Register, Register]]:
-    is_near = (position >= -1) & (position <= size)
-    position = position.minimum(size - 1).maximum(0)
-    low = _index_within(position, size)
-    fraction = position - low
-    return [(low, is_near.select(1 - fraction, 0)), ((low + 1).minimum(size - 1), is_near.select(fraction, 0))]
-
-
-def _read_whole(position: Register, size: Dim) -> list[tuple[Register, Register]]:
-    return [(_index_within(position, size), position.like(1))]
+@operator("AffineGrid", since=20)
+def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
+    """An axis of size 1 lies at -1 with `align_corners`, as in ONNX's function body, where PyTorch has 0."""
+    given = size.dims()
+    require(int(len(given) in (4, 5)), "size must have 4 or 5 elements, but is ", given)
+    batch, *space = requested_shape((given[0], *given[2:]))
+    return grids.affine_grid(theta, batch, space, align_corners=bool(align_corners))
 
 
 @operator("RoiAlign", since=10)
@@ -113,23 +46,8 @@ def roi_align(
     check_rank(images, 1, "batch_indices")
     is_shifted = coordinate_transformation_mode == "half_pixel"
     corners = rois.conform((images.count, 4), "rois") * spatial_scale - 0.5 * is_shifted
-
-    def samples(coordinate: int, bins: int, size: Dim) -> tuple[_Samples, Tensor]:
-        start = corners.slice(1, coordinate, 1)
-        extent = corners.slice(1, coordinate + 2, 1) - start
-        length = (extent if is_shifted else maximum(extent, 1)) / bins
-        count = length.like(sampling_ratio) if sampling_ratio else maximum(length.apply("ceil"), 0)
-        step = length / count
-        first = start + arange(bins).cast(x.dtype) * length + step / 2
-        if sampling_ratio:
-            return _Samples(first, step, count.cast(INT64)), count.broadcast_to(start.shape)
-        # Many samples lie over half a pixel apart. So of a huge region we visit those near the image, and no more.
-        skipped = maximum(floor((-1 - first) / step) - 2, 0)
-        return _Samples(first + skipped * step, step, _as_count(count - skipped, 2 * size + 16)), count
-
-    (rows, down), (columns, across) = samples(1, output_height, x.shape[2]), samples(0, output_width, x.shape[3])
-    pooled = _pool(x, images, rows, columns, _read_linear, adds=mode == "avg")
-    return pooled / maximum(down * across, 1).reshape((images.count, 1, 1, 1)) if mode == "avg" else pooled
+    bins, averages = (output_height, output_width), mode == "avg"
+    return align_regions(x, corners, images, bins, per_bin=sampling_ratio, averages=averages, may_be_thin=is_shifted)
 
 
 @operator("MaxRoiPool")
@@ -138,16 +56,4 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatia
     check_rank(x, 4)
     check_rank(rois, 2, "rois")
     down, across = per_axis("pooled_shape", pooled_shape, 2, 1)
-    rois = rois.conform((rois.shape[0], 5), "rois")
-    scaled = rois * spatial_scale
-    corners = where(scaled < 0, -floor(0.5 - scaled), floor(scaled + 0.5))
-
-    def samples(coordinate: int, bins: int, size: Dim) -> _Samples:
-        start, number = corners.slice(1, coordinate, 1), arange(bins).cast(x.dtype)
-        length = maximum(corners.slice(1, coordinate + 2, 1) - start + 1, 1) / bins
-        first = clip(floor(number * length) + start, 0, size)
-        end = clip(((number + 1) * length).apply("ceil") + start, 0, size)
-        return _Samples(first, first.like(1), _as_count(end - first, size))
-
-    rows, columns = samples(2, down, x.shape[2]), samples(1, across, x.shape[3])
-    return _pool(x, rois.pick(1, 0).cast(INT64), rows, columns, _read_whole, adds=False)
+    return max_pool_regions(x, rois.conform((rois.shape[0], 5), "rois"), (down, across), spatial_scale)

@@ -1,56 +1,22 @@
-"""Random operators. Each number is a hash of a key and its own position, so no order of evaluation can change it."""
+"""Random operators."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tensorkiln.frontends.onnx.types import read_dtype
-from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.narrow_types import float_limits
-from tensorkiln.ir.types import BF16, BOOL, F16, F32, F64, INT32, INT64, UINT64, DType
-from tensorkiln.loops.builder import Builder
-from tensorkiln.loops.memory import Buffer
-from tensorkiln.loops.registers import Register
+from tensorkiln.ir.types import BF16, BOOL, F16, F32, F64, INT32, INT64, DType
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.draws import choose_classes, drop_out, make_key, normal, uniform
 from tensorkiln.maths.working_types import widen
-from tensorkiln.operators.arguments import check_choice, check_rank
 from tensorkiln.operators.casts import convert
 from tensorkiln.operators.registry import Node, operator
-from tensorkiln.operators.scans import cumulative
 from tensorkiln.operators.twister import twisted_uniform
-from tensorkiln.primitives import Tensor, branch, constant, exp, full, kernel, log, require, sqrt, tabulate, where
+from tensorkiln.primitives import Tensor, branch, full
 from tensorkiln.primitives.graph import active_graph
 
 _FLOATS = tuple(dtype.onnx for dtype in (F32, F16, F64, BF16))
-
-
-def _hash(key: Tensor, position: Tensor) -> Tensor:
-    """Number `position` of the SplitMix64 stream that starts at `key` (Steele, Lea and Flood, 2014)."""
-    bits = key + (position.cast(UINT64) + 1) * 0x9E3779B97F4A7C15
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-    return bits ^ bits >> 31
-
-
-def _make_key(seed: float | None) -> Tensor:
-    def draw(build: Builder, key: Buffer) -> None:
-        key[0] = build.call_for(UINT64, "tk_fresh_seed")
-
-    if seed is None:
-        (key,) = kernel(draw, [], [(UINT64, ())])
-    else:
-        key = constant(seed, INT64 if isinstance(seed, int) else F64).bitcast(UINT64)
-    for trip in (0, *active_graph().trips):
-        key = _hash(key, constant(trip, INT64))
-    return key
-
-
-def _uniform(key: Tensor, shape: Sequence[Dim], dtype: DType) -> Tensor:
-    """Numbers in [0, 1) that `dtype` holds exactly, in f32 or f64."""
-    digits: int = float_limits(dtype.numpy).nmant + 1
-    bits = _hash(key, tabulate(shape, lambda at: dims.flatten_index(at, shape))) >> 64 - digits
-    return (bits.cast(INT64).cast(F64) if dtype is F64 else bits.cast(INT32).cast(F32)) * 2.0**-digits
 
 
 def _float_type(code: int) -> DType:
@@ -64,15 +30,13 @@ def random_uniform(*, shape: Sequence[Dim], dtype: int, low: float, high: float,
     each trip of a loop gets its own. Without one, runs differ. So it is for every random operator.
     """
     type = _float_type(dtype)
-    return (_uniform(_make_key(seed), shape, type) * (high - low) + low).cast(type)
+    return (uniform(make_key(seed), shape, type) * (high - low) + low).cast(type)
 
 
 @operator("RandomNormal")
 def random_normal(*, shape: Sequence[Dim], dtype: int, mean: float, scale: float, seed: float | None = None) -> Tensor:
-    type, key = _float_type(dtype), _make_key(seed)
-    # The Box-Muller transform.
-    first, second = (_uniform(_hash(key, key.like(draw)), shape, F64 if type is F64 else F32) for draw in (0, 1))
-    return (sqrt(log(1 - first) * -2) * (second * math.tau).apply("cos") * scale + mean).cast(type)
+    type = _float_type(dtype)
+    return (normal(make_key(seed), shape, type) * scale + mean).cast(type)
 
 
 @operator("RandomUniformLike", widens=False)
@@ -92,28 +56,14 @@ def random_normal_like(
 @operator("Bernoulli", widens=False)
 def bernoulli(probability: Tensor, *, dtype: int | None = None, seed: float | None = None) -> Tensor:
     chance = widen(probability)
-    drawn = _uniform(_make_key(seed), chance.shape, chance.dtype) < chance
+    drawn = uniform(make_key(seed), chance.shape, chance.dtype) < chance
     return convert(drawn, read_dtype(dtype or probability.dtype.onnx))
 
 
 @operator("Multinomial")
 def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float | None = None) -> Tensor:
     check_choice("dtype", dtype, (INT32.onnx, INT64.onnx))
-    check_rank(logits, 2)
-    batch, classes = logits.shape
-    require(dims.less(0, classes), "there must be a class to choose, but the input has the shape ", logits.shape)
-    totals = cumulative("add", exp(logits - logits.max(1, keepdims=True)).cast(F64), 1)
-    targets = _uniform(_make_key(seed), (batch, sample_size), F64) * totals.slice(1, classes - 1, 1)
-
-    def bisect(build: Builder, sample: Register, totals: Buffer, targets: Buffer, chosen: Buffer) -> None:
-        low, high = build.variable(0), build.variable(classes - 1)
-        with build.repeat_while(lambda: low.value < high.value):
-            middle = low.value + high.value >> 1
-            is_within = targets[sample] < totals[sample / sample_size, middle]
-            low.value, high.value = is_within.select(low.value, middle + 1), is_within.select(middle, high.value)
-        chosen[sample] = low.value
-
-    return kernel(bisect, [totals, targets], [(read_dtype(dtype), targets.shape)], tasks=targets.count, cost=100)[0]
+    return choose_classes(logits, sample_size, read_dtype(dtype), seed)
 
 
 @operator("Dropout", widens=False)
@@ -127,12 +77,12 @@ def dropout(
     def drop() -> list[Tensor]:
         data = widen(x)
         share = data.like(0.5) if ratio is None else ratio.scalar().cast(data.dtype)
-        require(((share >= 0) & (share < 1)).dim(), "the ratio must be at least 0 and below 1", code="bad-operand")
         if seed is not None and 0 <= seed < 2**32 and not active_graph().trips:
-            mask = twisted_uniform(seed, x.shape) >= share.cast(F64)
+            noise = twisted_uniform(seed, x.shape)
         else:
-            mask = _uniform(_make_key(seed), x.shape, data.dtype) >= share
-        return [convert(where(mask, data * (1 / (1 - share)), 0), x.dtype), mask]
+            noise = uniform(make_key(seed), x.shape, data.dtype)
+        y, mask = drop_out(data, share, noise)
+        return [convert(y, x.dtype), mask]
 
     y, mask = branch(0 if training is None else training.dim(), drop, lambda: [x, full(x.shape, True, BOOL)])
     return [y, mask if node.opset >= 10 else mask.cast(x.dtype)]

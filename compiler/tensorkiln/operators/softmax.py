@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorkiln.ir import dims
-from tensorkiln.operators.reductions import position_of
+from tensorkiln.maths.reductions import position_of
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, arange, exp, where
 

@@ -9,7 +9,7 @@ from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import BF16, BOOL, F16, F32, F64, DType
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.checks import check_choice
 from tensorkiln.operators.attention import stages
 from tensorkiln.operators.registry import Node, Subgraph, operator
 from tensorkiln.primitives import Tensor, require

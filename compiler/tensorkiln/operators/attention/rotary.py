@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.ir import dims
-from tensorkiln.operators.arguments import check_rank
+from tensorkiln.maths.checks import check_rank
 from tensorkiln.operators.attention.stages import merge_heads, split_heads
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, check_indices, concat, require, stack, take

@@ -12,7 +12,7 @@ import numpy as np
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.operators.arguments import check_rank
+from tensorkiln.maths.checks import check_rank
 from tensorkiln.primitives import Tensor, arange, concat, exp, matmul, maximum, require, sqrt, tanh, where
 
 # From this many queries on, storing all the scores costs more than packing the shared keys for each head.

@@ -8,7 +8,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64
-from tensorkiln.operators.arguments import check_rank, check_ranks
+from tensorkiln.maths.checks import check_rank, check_ranks
 from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
 from tensorkiln.operators.microsoft.layers import add_bias

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkiln.diagnostics import InvalidError
-from tensorkiln.operators.arguments import check_rank, check_ranks
+from tensorkiln.maths.checks import check_rank, check_ranks
 from tensorkiln.operators.microsoft.attention import MASK_FILTER, attend_to_self
 from tensorkiln.operators.microsoft.layers import add_bias, embed_layer_normalisation
 from tensorkiln.operators.microsoft.schemas import contributed, refuse

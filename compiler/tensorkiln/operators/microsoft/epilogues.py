@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorkiln.diagnostics import InvalidError
-from tensorkiln.operators import activations
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths import activations
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.operators.activations import clip_by_attributes
 from tensorkiln.operators.convolution import convolve
 from tensorkiln.operators.microsoft.forerunners import parametric_softplus, scaled_tanh
 from tensorkiln.operators.microsoft.schemas import contributed
@@ -18,7 +19,7 @@ from tensorkiln.primitives import Tensor, tanh
 # Each with the names of its parameters.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "": (lambda x: x, ()),
-    "Clip": (activations.clip_by_attributes, ("min", "max")),
+    "Clip": (clip_by_attributes, ("min", "max")),
     "Elu": (activations.elu, ("alpha",)),
     "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
     "HardSwish": (activations.hard_swish, ()),

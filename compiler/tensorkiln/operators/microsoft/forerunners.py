@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from tensorkiln.operators.activations import softplus
-from tensorkiln.operators.arguments import check_rank
-from tensorkiln.operators.convolution import add_bias
-from tensorkiln.operators.generators import range_of, triangle
-from tensorkiln.operators.grids import grid_sample
-from tensorkiln.operators.indexing import gather_slices
+from tensorkiln.maths.activations import softplus
+from tensorkiln.maths.checks import check_rank
+from tensorkiln.maths.convolution import add_bias
+from tensorkiln.maths.generators import range_of
+from tensorkiln.maths.grids import grid_sample
+from tensorkiln.maths.indexing import gather_slices
+from tensorkiln.operators.generators import triangle
 from tensorkiln.operators.microsoft.schemas import contributed
 from tensorkiln.operators.movement import slice_
 from tensorkiln.operators.shapes import unsqueeze

@@ -6,7 +6,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT64
-from tensorkiln.operators.arguments import check_choice, check_rank, require_between
+from tensorkiln.maths.checks import check_choice, check_rank, require_between
 from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
 from tensorkiln.operators.microsoft.layers import simplified_layer_normalisation

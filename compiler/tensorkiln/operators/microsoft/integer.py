@@ -8,11 +8,11 @@ from typing import Any
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import F32
-from tensorkiln.operators.activations import leaky_relu, sigmoid
-from tensorkiln.operators.arguments import check_rank
+from tensorkiln.maths.activations import leaky_relu, sigmoid
+from tensorkiln.maths.checks import check_rank
+from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.operators.microsoft.schemas import contributed
 from tensorkiln.operators.pooling import average_pool, max_pool
-from tensorkiln.operators.products import swap_last_axes
 from tensorkiln.operators.quantised import linear
 from tensorkiln.operators.quantised.linear import dequantise_whole
 from tensorkiln.operators.quantised.products import matmul_integer, product_scale, qlinear_conv

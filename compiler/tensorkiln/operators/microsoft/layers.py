@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.types import F32, INT32
-from tensorkiln.operators.activations import gelu, swish
-from tensorkiln.operators.arguments import check_rank
+from tensorkiln.maths.activations import gelu, swish
+from tensorkiln.maths.checks import check_rank
+from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.operators.microsoft.schemas import contributed
 from tensorkiln.operators.normalisation import scale_by_rms, standardise
-from tensorkiln.operators.products import swap_last_axes
 from tensorkiln.primitives import Tensor, arange, check_indices, full, matmul, take
 
 _SKIP_RESULTS = "output:T mean?:float inv_std_var?:float input_skip_bias_sum?:T"

@@ -8,7 +8,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.types import INT64, UINT8
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.arguments import check_at_least, check_choice, check_rank
+from tensorkiln.maths.checks import check_at_least, check_choice, check_rank
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
 from tensorkiln.operators.text.token_patterns import between_separators, matching
 from tensorkiln.operators.text.words import cut_strings

@@ -11,7 +11,7 @@ import numpy as np
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.types import DType, dtype_of
-from tensorkiln.operators.arguments import check_ranks
+from tensorkiln.maths.checks import check_ranks
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, constant
 

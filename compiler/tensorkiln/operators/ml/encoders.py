@@ -10,11 +10,11 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.types import F32, INT64, STRING, DType
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.selection.sorting import top_k
 from tensorkiln.operators.casts import convert
 from tensorkiln.operators.lookup import NOT_FOUND, find
 from tensorkiln.operators.ml.attributes import as_array, as_rows, check_length, ml_operator, one_of, table
-from tensorkiln.operators.selection.sorting import top_k_by_attribute
 from tensorkiln.operators.structures.values import Map
 from tensorkiln.primitives import Tensor, arange, full, require, scatter, take
 
@@ -125,7 +125,7 @@ def cast_map(x: Map, *, cast_to: str, map_form: str, max_map: int) -> Tensor:
     dtype: DType = _CAST_TYPES[cast_to]
     values = convert(x.values, dtype)
     if map_form == "DENSE":
-        return take(values, top_k_by_attribute(x.keys, axis=0, k=x.keys.count, largest=0)[1], 0).unsqueeze(0)
+        return take(values, top_k(x.keys, axis=0, k=x.keys.count, largest=0)[1], 0).unsqueeze(0)
     lowest = x.keys.min().dim()
     require(dims.at_most(0, lowest), "the map has the negative key ", lowest, code="index-out-of-range")
     return _spread(values, x.keys, max_map, "0" if dtype is STRING else 0)

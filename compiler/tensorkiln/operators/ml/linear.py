@@ -9,9 +9,9 @@ import numpy as np
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import F32, F64
-from tensorkiln.operators.activations import sigmoid
-from tensorkiln.operators.arguments import check_choice
-from tensorkiln.operators.arithmetic import power
+from tensorkiln.maths.activations import sigmoid
+from tensorkiln.maths.arithmetic import power
+from tensorkiln.maths.checks import check_choice
 from tensorkiln.operators.ml.attributes import as_array, as_rows, check_length, ml_operator, one_of, table
 from tensorkiln.operators.ml.coupling import couple
 from tensorkiln.operators.ml.scores import best_label, decide, transform

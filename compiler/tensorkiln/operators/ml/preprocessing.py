@@ -7,8 +7,8 @@ import math
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import F32, F64, INT64
-from tensorkiln.operators.arguments import check_choice
-from tensorkiln.operators.logic import is_nan
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.comparisons import is_nan
 from tensorkiln.operators.ml.attributes import as_array, as_rows, check_length, ml_operator, one_of, table
 from tensorkiln.primitives import Tensor, check_indices, concat, require, sqrt, take, where
 

@@ -6,10 +6,10 @@ import math
 
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import F32, F64, INT64
-from tensorkiln.operators.activations import sigmoid
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.activations import sigmoid
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.reductions import position_of
 from tensorkiln.operators.ml.attributes import table
-from tensorkiln.operators.reductions import position_of
 from tensorkiln.operators.softmax import softmax
 from tensorkiln.primitives import Tensor, concat, exp, log, sqrt, take, where
 

@@ -11,7 +11,7 @@ import numpy as np
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import F32, F64
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.checks import check_choice
 from tensorkiln.operators.ml.attributes import as_array, as_rows, check_length, check_range, ml_operator, one_of, table
 from tensorkiln.operators.ml.forests import Forest, Mode
 from tensorkiln.operators.ml.scores import TRANSFORMS, best_label, decide, transform

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir.types import F4E2M1, F8E4M3FN, F32, INT8, UINT8
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.checks import check_choice
 from tensorkiln.operators.quantised.gguf_blocks import FORMATS, Blocks, cover, gguf_format, scaled
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, concat, constant, take, where

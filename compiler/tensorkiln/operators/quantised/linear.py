@@ -8,7 +8,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import BF16, F8E8M0, F16, F32, F64, INT32, UINT8, DType
-from tensorkiln.operators.casts import saturating_cast
+from tensorkiln.maths.casts import saturating_cast
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, maximum, minimum, replace_at, require, where
 

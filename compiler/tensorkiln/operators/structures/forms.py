@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from tensorkiln.diagnostics import InvalidError, UnsupportedError
 from tensorkiln.ir.types import BOOL, DeclaredTensorType, DType
-from tensorkiln.operators.arguments import zero_of
+from tensorkiln.maths.working_types import zero_of
 from tensorkiln.operators.structures.packs import Pack, common_type, declare
 from tensorkiln.operators.structures.values import OptionalValue, Part, TensorSequence
 from tensorkiln.primitives import Tensor, constant

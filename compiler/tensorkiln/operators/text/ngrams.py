@@ -14,7 +14,7 @@ from tensorkiln.ir.types import F32, INT64, STRING
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.arguments import check_choice, check_ranks
+from tensorkiln.maths.checks import check_choice, check_ranks
 from tensorkiln.operators.lookup import NOT_FOUND, bisect, find
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, constant, full, kernel, scatter

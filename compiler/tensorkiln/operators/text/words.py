@@ -11,14 +11,16 @@ from tensorkiln.ir.types import INT64, STRING
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-from tensorkiln.operators.arguments import check_choice
+from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.selection.masks import marked_positions
+from tensorkiln.maths.strings import case_table, change_case, join_strings
 from tensorkiln.operators.lookup import NOT_FOUND, find
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.selection.masks import marked_positions
-from tensorkiln.operators.text.elementwise import case_table, change_case
 from tensorkiln.primitives import Tensor, as_size, constant, kernel, require, take
 
 _CASE_CHANGES = {"LOWER": str.lower, "UPPER": str.upper, "NONE": None}
+
+operator("StringConcat")(join_strings)
 
 
 def cut_strings(

@@ -1,0 +1,82 @@
+"""Rearranges elements by rules that do not depend on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, chain
+
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.maths.axes import by_axis, look_up, read_axes
+from tensorkiln.maths.checks import check_at_least, check_rank, requested_shape
+from tensorkiln.maths.generators import steps_between
+from tensorkiln.primitives import Tensor, as_size, require
+
+
+def cut_into(x: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:
+    total, sizes = x.shape[x.axis(axis)], [as_size(size, "the size of a part") for size in sizes]
+    require(dims.equal(sum(sizes), total), "the parts ", sizes, " do not add up to the axis, of size ", total)
+    return [x.slice(axis, start, size) for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)]
+
+
+def slice_axes(
+    x: Tensor, *, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[Dim] = (), steps: Sequence[Dim] = ()
+) -> Tensor:
+    axes, steps = read_axes(axes or range(len(starts)), x.rank), steps or [1] * len(starts)
+    lengths = [len(listed) for listed in (starts, ends, axes, steps)]
+    require(int(len(set(lengths)) == 1), "starts, ends, axes and steps must have one length, but have ", lengths)
+    sizes = [look_up(axis, range(x.rank), x.shape) for axis in axes]
+    cuts = list(map(_cut, sizes, starts, ends, steps))
+    firsts = by_axis(axes, [first for first, _, _ in cuts], [0] * x.rank)
+    strides = by_axis(axes, [stride for _, stride, _ in cuts], [1] * x.rank)
+    return x.at(
+        by_axis(axes, [count for _, _, count in cuts], x.shape),
+        lambda index: [first + at * stride for first, at, stride in zip(firsts, index, strides, strict=True)],
+    )
+
+
+def _cut(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim, Dim]:
+    """The first position, the stride and the count of a slice of one axis."""
+    require(1 - dims.equal(step, 0), "a step is 0", code="bad-operand")
+    step, backwards = dims.clamp(step, -dims.MAX_SIZE, dims.MAX_SIZE), dims.less(step, 0)
+    start, end = (dims.choose(dims.less(at, 0), at + size, at) for at in (start, end))
+    first = dims.clamp(start, 0, size - backwards)
+    count = steps_between(first, dims.clamp(end, -backwards, size - backwards), step)
+    # A start past the end leaves nothing to read, so it may stay the plain number that it is.
+    is_plain = isinstance(start, int) and 0 <= start < dims.MAX_SIZE and backwards == 0
+    return start if is_plain else first, 1 if count == 1 else step, count
+
+
+def repeat_whole(x: Tensor, counts: Sequence[Dim]) -> Tensor:
+    pairs = requested_shape(list(chain(*zip(counts, x.shape, strict=True))))
+    tiles = x.at(pairs, lambda index: index[1::2])
+    return tiles.reshape([count * size for count, size in zip(pairs[::2], x.shape, strict=True)])
+
+
+def _check_blocks(x: Tensor, block: int) -> None:
+    check_rank(x, 4)
+    check_at_least("blocksize", block, 1)
+
+
+def depth_to_space(x: Tensor, block: int, *, depth_last: bool) -> Tensor:
+    """The channels are (depth, row, column) of a block, or with `depth_last` (row, column, depth)."""
+    _check_blocks(x, block)
+    batch, channels, height, width = x.shape
+    require(dims.equal(channels % block**2, 0), channels, f" channels do not make blocks of {block**2}")
+    depth = channels // block**2
+    if depth_last:
+        blocks = x.reshape((batch, block, block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        blocks = x.reshape((batch, depth, block, block, height, width)).transpose((0, 1, 4, 2, 5, 3))
+    return blocks.reshape((batch, depth, height * block, width * block))
+
+
+def space_to_depth(x: Tensor, block: int, *, depth_last: bool) -> Tensor:
+    _check_blocks(x, block)
+    batch, channels, height, width = x.shape
+    is_whole = dims.equal(height % block + width % block, 0)
+    require(is_whole, "an image of ", x.shape[2:], f" does not make blocks of {block} by {block}")
+    rows, columns = height // block, width // block
+    blocks = x.reshape((batch, channels, rows, block, columns, block))
+    moved = blocks.transpose((0, 3, 5, 1, 2, 4) if depth_last else (0, 1, 3, 5, 2, 4))
+    return moved.reshape((batch, channels * block**2, rows, columns))

@@ -1,0 +1,1 @@
+"""Resizing: `axes` says where each result comes from, and `resampling` reads it."""

@@ -1,0 +1,1 @@
+"""Picks elements by their values, so that the data decides an order or a size."""

@@ -1,1 +1,0 @@
-"""Resize and Upsample: `axes` says where each result comes from, and `resampling` reads it."""

@@ -1,1 +1,0 @@
-"""Operators that pick elements by their values, so that the data decides an order or a size."""

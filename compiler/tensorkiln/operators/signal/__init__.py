@@ -1,1 +1,0 @@
-"""Signal processing. The window functions need no code: their ONNX function bodies serve."""
