@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
+from tensorkiln import own_process
 from tensorkiln_cli.reporting import EXIT_FAULT, EXIT_INTERRUPTED, EXIT_USAGE, complain
 
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
@@ -39,6 +40,7 @@ COMMANDS = [
 
 
 def main() -> None:
+    own_process.claim()
     # The NumPy in this process multiplies nothing large, and its idle threads would spin against a model's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # At the default of 700, collections among the objects that imports make take a tenth of a second.

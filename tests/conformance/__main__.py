@@ -8,12 +8,14 @@ from fnmatch import fnmatchcase
 
 from tests.conformance.suite import conformance_cases, expected_failures, operators_by_case
 
+from tensorkiln import own_process
 from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.triage.running import run_cases
 
 
 def main():
+    own_process.claim()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="parts of case names, or shell patterns")
     parser.add_argument("--op", action="append", default=[], help="cases that use these operators: Conv,MaxPool")

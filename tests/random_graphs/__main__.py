@@ -11,11 +11,13 @@ from tests.random_graphs.graphs import random_graph
 from tests.random_graphs.reach import missed
 from tests.random_graphs.trial import run_trials, runnable_cpus
 
+from tensorkiln import own_process
 from tensorkiln.frontends.onnx.types import read_type
 from tensorkiln.triage.datasets import DataSet, Interface, write_data_set
 
 
 def main():
+    own_process.claim()
     parser = argparse.ArgumentParser(prog="python -m tests.random_graphs", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=5000)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,7 +13,12 @@ import llvmlite.binding as llvm
 from tensorkiln.codegen.llvm import Translation
 from tensorkiln.targets.target import Target
 
-_OPTIONS_LOCK = threading.Lock()
+# Every call of llvmlite takes this lock. A child that was forked while another thread had it would wait for ever.
+_LLVM_LOCK = llvm.ffi.lib._lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_LLVM_LOCK.__enter__, after_in_parent=_LLVM_LOCK.__exit__, after_in_child=_LLVM_LOCK.__exit__
+    )
 
 
 @cache
@@ -42,8 +47,11 @@ def _machine_for(target: Target, opt_level: int) -> Any:
 
 @contextmanager
 def _without_strength_reduction() -> Iterator[None]:
-    """It takes more time than the rest of the back end. The option is the whole process's, so it is put back."""
-    with _OPTIONS_LOCK:
+    """It takes more time than the rest of the back end.
+
+    The option is the whole process's, so other users of llvmlite wait until it is put back.
+    """
+    with _LLVM_LOCK:
         llvm.set_option("tensorkiln", "-disable-lsr=true")
         try:
             yield
@@ -53,13 +61,15 @@ def _without_strength_reduction() -> Iterator[None]:
 
 def emit_object(translation: Translation, target: Target, opt_level: int) -> bytes:
     machine = _machine_for(target, opt_level)
+    module = _prepare(translation, machine)
     with _without_strength_reduction():
-        code: bytes = machine.emit_object(_prepare(translation, machine))
+        code: bytes = machine.emit_object(module)
     return code
 
 
 def emit_assembly(translation: Translation, target: Target, opt_level: int) -> str:
     machine = _machine_for(target, opt_level)
+    module = _prepare(translation, machine)
     with _without_strength_reduction():
-        text: str = machine.emit_assembly(_prepare(translation, machine))
+        text: str = machine.emit_assembly(module)
     return text

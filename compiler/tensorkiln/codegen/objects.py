@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,8 +14,6 @@ from tensorkiln.targets.target import Target
 
 # Enough operations to pay for LLVM's start. Batches go by size and not by time, so that builds repeat.
 _BATCH_OPERATIONS = 1200
-# The thread needs the interpreter between its calls to LLVM, and by default waits 5 ms for it each time.
-_SWITCH_SECONDS = 0.0005
 # Weights of this size take long enough to write that even a little code is better made beside them.
 _WORTH_A_THREAD = 16 << 20
 
@@ -33,17 +30,12 @@ class Objects:
         self._taken: list[Operation] = []
         self._waiting: list[Operation] = []
         self._waiting_operations = 0
-        self._usual_switch = sys.getswitchinterval()
 
     def __enter__(self) -> Objects:
-        sys.setswitchinterval(min(self._usual_switch, _SWITCH_SECONDS))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown(cancel_futures=True)
-        # Of compilations that overlap, only the first has seen the usual interval.
-        if self._usual_switch > _SWITCH_SECONDS:
-            sys.setswitchinterval(self._usual_switch)
 
     def offer(self, function: Operation) -> None:
         """`function` is complete, and calls only those offered before it."""

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from tensorkiln import own_process
 from tensorkiln.codegen import machine
 from tensorkiln.codegen.link import link_shared, weights_ahead
 from tensorkiln.codegen.objects import Objects, translate_whole
@@ -54,7 +54,7 @@ def compile_model(
     manager = PassManager(name, flags, observer, STAGES)
     companions: list[Path] = []
     files_read: set[Path] = set()
-    with manager.explaining(), _without_cycle_collection():
+    with manager.explaining(), own_process.tuned_for_compiling():
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
         with Objects(target, flags.opt_level) as objects:
@@ -77,18 +77,6 @@ def passes_after(stage: object, flags: Flags) -> Sequence[Pass]:
 def passes_left(module: Operation, flags: Flags) -> Sequence[Pass]:
     stage = module.attributes["tk.stage"]
     return FUNCTION_PASSES if stage == "parse" and is_loop_form(module) else passes_after(stage, flags)
-
-
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Nearly all of the IR lives to the end, so looking through it for garbage only makes a large model slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> None:

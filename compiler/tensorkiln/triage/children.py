@@ -16,6 +16,7 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
 
+from tensorkiln import own_process
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
 from tensorkiln.driver.report import Observer
 
@@ -190,6 +191,7 @@ def _apply(function: Callable[[Item], Result], items: Sequence[Item], index: int
 
 
 def _serve(work: Callable[[int], object], orders: Connection, connection: Connection, scratch: str) -> None:
+    own_process.claim()
     tempfile.tempdir = scratch
     announce_to(lambda stage: connection.send(("stage", stage)))
     # Ctrl-C reaches every process of the terminal. A child just ends, and the parent cleans up.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -16,6 +15,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
+from tensorkiln import own_process
 from tensorkiln.ir.types import DType
 from tensorkiln.triage.children import Death, call_in_child
 from tensorkiln.triage.values import Datum
@@ -24,9 +24,6 @@ from tensorkiln.triage.widening import bodies, widen_model, widen_value
 _TIMEOUT_SECONDS = 300
 _F32_ACCURACY = 1
 HOW_TO_INSTALL = "run pip install '.[onnxruntime]' in a clone of Tensorkiln, or pip install onnxruntime"
-
-# ONNX Runtime reports on the models that it loads to its maker, unless this is set before it is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class OracleError(Exception):
@@ -46,7 +43,8 @@ class Oracle:
 
     def consult(self, model: Path | ModelProto, inputs: Sequence[Datum]) -> list[Datum]:
         """The outputs, computed in a child process, since an oracle may abort on an odd model."""
-        import_module(self.module)  # Once here, and not in every child.
+        if own_process.is_claimed():
+            import_module(self.module)  # Once here, and not in every child.
         outputs = call_in_child(partial(self.run, model, inputs), timeout=_TIMEOUT_SECONDS)
         if isinstance(outputs, Death):
             reason = outputs.message.partition("\n")[0] if outputs.trace else outputs.code.replace("-", " ")

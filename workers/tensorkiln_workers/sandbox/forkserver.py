@@ -19,6 +19,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from tensorkiln import own_process
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.sandbox.child import run_child
 from tensorkiln_workers.sandbox.confinement import missing_protections
@@ -104,6 +105,7 @@ def _kill_group(pid: int) -> None:
 
 
 def main() -> None:
+    own_process.claim()
     # A service manager signals every process at once, but it is for the worker to say when its jobs stop.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     missing_protections()  # For the libraries that it loads.

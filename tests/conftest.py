@@ -1,0 +1,4 @@
+import os
+
+# Tests call ONNX Runtime in their own process. It would report on each model to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
