@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -12,7 +12,7 @@ from tensorkiln.flags.parsing import UsageError
 from tensorkiln.frontends.archives import Allowance, Unpacked, is_archive
 from tensorkiln.triage.cases.case import Case
 from tensorkiln.triage.cases.listing import TOP, Files, Listing
-from tensorkiln.triage.cases.names import is_settings, listed, speaks_of_data
+from tensorkiln.triage.cases.names import SETTINGS, is_settings, listed, speaks_of_data
 from tensorkiln.triage.cases.opening import missing_model, open_case
 from tensorkiln.triage.cases.ownership import (
     are_twins,
@@ -73,7 +73,8 @@ def _search(path: Path, allowance: Allowance | None) -> list[Case]:
     unpacked = None if path.is_dir() else Unpacked(path, allowance)
     listing = Listing(allowance=unpacked.allowance, unpacked=[unpacked]) if unpacked else Listing(allowance=allowance)
     drafts = _Search(listing.of(unpacked.folder if unpacked else path.absolute())).drafts
-    return [draft.complete(listing) for draft in sorted(drafts, key=lambda draft: draft.name.parts)]
+    all_settings = {name.parent: name.name for name in filter(is_settings, listing.files)}
+    return [draft.complete(listing, all_settings) for draft in sorted(drafts, key=lambda draft: draft.name.parts)]
 
 
 @dataclass
@@ -86,7 +87,8 @@ class _Draft:
     files: Files = field(default_factory=dict)
     refusal: RejectionError | None = None
 
-    def complete(self, listing: Listing) -> Case:
+    def complete(self, listing: Listing, all_settings: Mapping[PurePosixPath, str]) -> Case:
+        """`all_settings` has the name of each folder's `case.toml`."""
         name = "" if self.name == TOP else str(self.name)
         if self.folder is None:
             return Case(
@@ -94,7 +96,8 @@ class _Draft:
             )
         folder, model = listing.folders[self.folder], self.model.relative_to(self.folder)
         path = listing.files.get(self.model, folder / model)
-        settings = self.files.get(settings_of(model, self.files) or TOP)
+        nearest = (each / all_settings.get(self.folder / each, SETTINGS) for each in model.parents)
+        settings = next(filter(None, map(self.files.get, nearest)), None)
         return Case(name, path, str(model), folder, settings, lambda: self.files, self.refusal, listing.unpacked)
 
 
@@ -130,7 +133,7 @@ class _Search:
         if not owners and not chosen and _is_meant_for_one_below(files, drafts):
             lower = drafts[:]
         left_out = {model for model in models if chosen and model != chosen and are_twins(model, chosen)}
-        drafts += [_Draft(model, model) for model in models if model not in owners and model not in left_out]
+        drafts += [_Draft(model, model) for model in set(models) - set(owners) - left_out]
         owners = [model for model in owners if model not in left_out]
         if chosen:
             others = {name: path for name, path in files.items() if not describes_a_case(name)}
