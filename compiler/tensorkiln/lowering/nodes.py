@@ -10,8 +10,9 @@ from typing import Any, Self
 
 from tensorkiln.diagnostics import Findings, InvalidError, LimitError, Location, Note, RejectionError, UnsupportedError
 from tensorkiln.frontends.onnx import expand_function, function_opsets, schema_function
+from tensorkiln.frontends.onnx.meanings import Binding, binding_of, chosen_keywords
 from tensorkiln.frontends.onnx.opsets import split_name
-from tensorkiln.ir.operations import Block, Operation, Value
+from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.ir.types import BF16, F16, F32, NoneType, Type
 from tensorkiln.lowering import declarations, schemas
 from tensorkiln.lowering.demotion import demote
@@ -42,6 +43,13 @@ class Policy:
     strict: bool
     demotes: bool
     forgives: bool = False
+
+    @staticmethod
+    def of(module: Operation, *, demotes: bool) -> Policy:
+        function, binding = entry_function(module), binding_of(module)
+        outputs = dict(zip(function.body.terminator.operands, function.attributes["tk.output_types"], strict=True))
+        strict, forgives = binding is Binding.ALL, binding is Binding.OUTPUT_ELEMENTS
+        return Policy({} if binding is Binding.NONE else outputs, strict, demotes, forgives)
 
 
 @dataclass(frozen=True)
@@ -140,7 +148,7 @@ class NodeLowering:
         opsets = node.attributes.get("tk.opsets", opsets)
         schema = schemas.schema_for(node, opsets)
         schemas.check_counts(node, schema)
-        attributes = schemas.read_attributes(node, schema)
+        attributes = schemas.read_attributes(node, schema) | chosen_keywords(node)
         operands = [self.values[operand] for operand in node.operands]
         if any(operand is FAILED for operand in operands):
             for block in node.blocks():
@@ -175,7 +183,7 @@ class NodeLowering:
             }
             wanted = tuple(not isinstance(result.type, NoneType) for result in node.results)
             declared = tuple(result.type for result in node.results)
-            attributes["node"] = Node(opsets[domain], wanted, declared, attributes, is_mlir=self._policy.strict)
+            attributes["node"] = Node(opsets[domain], wanted, declared, attributes)
             results = _call(operator, schema, operands, attributes)
         if any(not isinstance(result.type, NoneType) for result in node.results[len(results) :]):
             raise InvalidError("wrong-count", f"it has {len(node.results)} outputs, but gives {len(results)}")

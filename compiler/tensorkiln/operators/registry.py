@@ -26,7 +26,6 @@ class Node:
     wanted: tuple[bool, ...]
     declared: tuple[Type, ...]
     attributes: Mapping[str, Any]
-    is_mlir: bool = False
 
 
 @dataclass

@@ -68,12 +68,14 @@ def resize(
     antialias: int = 0,
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: str = "stretch",
+    unrounded_corners: bool = False,
     node: Node,
 ) -> Tensor:
     """Any axis may be resized. A size is the f32 product with its scale, rounded down; `roi` does not enter it.
 
-    Interpolated integers are rounded to nearest even, and saturate. In MLIR text, `align_corners` with `scales`
-    divides by the size before rounding, as ONNX did when torch-mlir's form and its tests were made.
+    Interpolated integers are rounded to nearest even, and saturate. With `tk.unrounded_corners`, as in MLIR text,
+    `align_corners` with `scales` divides by the size before rounding, as ONNX did when torch-mlir's form and its tests
+    were made.
     """
     check_choice("mode", mode, ("nearest", "linear", "cubic"))
     check_choice("nearest_mode", nearest_mode, _ROUNDINGS)
@@ -85,7 +87,7 @@ def resize(
         planned = _by_sizes(x, numbers, vector_of(sizes, len(numbers), "sizes"), keep_aspect_ratio_policy)
     elif is_given(scales) and not is_given(sizes):
         planned = axes_by_scales(x, numbers, vector_of(scales, len(numbers), "scales"))
-        if node.is_mlir and locate is positions.align_corners:
+        if unrounded_corners and locate is positions.align_corners:
             locate = positions.align_unrounded_corners
     else:
         raise InvalidError("wrong-count", "exactly one of scales and sizes must be given")

@@ -66,25 +66,25 @@ def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
 
 
 @operator("Squeeze", widens=False)
-def squeeze_by_attribute(x: Tensor, *, axes: Sequence[Dim] = (), node: Node) -> Tensor:
-    return shapes.squeeze_axes(x, axes) if axes else shapes.squeeze_to_rank(x, _squeezed_rank(x, node))
+def squeeze_by_attribute(x: Tensor, *, axes: Sequence[Dim] = (), fixed_rank: bool = False, node: Node) -> Tensor:
+    return shapes.squeeze_axes(x, axes) if axes else shapes.squeeze_to_rank(x, _squeezed_rank(x, node, fixed_rank))
 
 
 @operator("Squeeze", since=13, widens=False)
-def squeeze(x: Tensor, axes: Tensor | None = None, *, node: Node) -> Tensor:
+def squeeze(x: Tensor, axes: Tensor | None = None, *, fixed_rank: bool = False, node: Node) -> Tensor:
     """Without `axes`, what follows is compiled for each rank that dynamic sizes allow.
 
-    In MLIR text the declared type decides which axes go.
+    With `tk.fixed_rank`, as in MLIR text, the declared type decides which axes go.
     """
-    return squeeze_by_attribute(x, axes=axes.dims() if is_given(axes) else (), node=node)
+    return squeeze_by_attribute(x, axes=axes.dims() if is_given(axes) else (), fixed_rank=fixed_rank, node=node)
 
 
-def _squeezed_rank(x: Tensor, node: Node) -> int:
+def _squeezed_rank(x: Tensor, node: Node, is_fixed: bool) -> int:
     possible, declared = shapes.squeezed_ranks(x), declared_shape(node)
     left = x.rank - sum(dims.equal(size, 1) for size in x.shape)
     # The declared rank comes first, as the one to keep if there are too many.
     ranks = sorted(possible, key=lambda rank: declared is None or rank != len(declared))
-    if not node.is_mlir:
+    if not is_fixed:
         return next((rank for rank in ranks[:-1] if _leaves(left, rank)), ranks[-1])
     if declared is None or len(declared) != possible[0]:
         message = f" does not leave the rank {ranks[0]} that the model was compiled for: give Squeeze its axes"

@@ -15,15 +15,7 @@ from tensorkiln.primitives.graph import Graph
 
 def lower(module: Operation, context: Context) -> Operation:
     source, findings = entry_function(module), context.findings
-    outputs = source.body.terminator.operands
-    binding = dict(zip(outputs, source.attributes["tk.output_types"], strict=True))
-    # skl2onnx declares one column for a regressor of several targets, so such a model's outputs only earn a warning.
-    if any(node.name.startswith("onnx.ai.onnx.ml.") for node in source.body.operations):
-        binding = {}
-    is_strict = module.attributes.get("tk.strict_shapes", False)
-    # PyTorch's exporter often declares a wrong rank for what comes out of an If or a Loop.
-    forgives = not is_strict and any(node.regions for node in source.body.operations)
-    policy = Policy(binding, is_strict, context.flags.demote_f64_to_f32, forgives)
+    policy = Policy.of(module, demotes=context.flags.demote_f64_to_f32)
     findings.stage = "verify"
     with Graph(Block(), source.location).activate() as graph:
         boundary = Boundary(graph, context.flags)

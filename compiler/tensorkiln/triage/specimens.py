@@ -14,6 +14,7 @@ from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.driver.compilation import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx.export import export_model
+from tensorkiln.frontends.onnx.meanings import Binding, binding_of
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function, make_function, make_module
 from tensorkiln.ir.types import Type
 from tensorkiln.triage.arbitration import RESIDUE
@@ -43,7 +44,7 @@ class Specimen:
     @property
     def is_mlir(self) -> bool:
         """MLIR is held to stricter rules than ONNX, so a failure that came in it is tried in it."""
-        return bool(self.module.attributes.get("tk.strict_shapes"))
+        return binding_of(self.module) is Binding.ALL
 
     @property
     def file_name(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorkiln.frontends.mlir.onnx_opsets import find_domain
+from tensorkiln.frontends.onnx.meanings import BINDING, Binding, binding_of, open_choice
 from tensorkiln.frontends.onnx.opsets import split_name
 from tensorkiln.ir.attributes import Number
 from tensorkiln.ir.operations import Block, Operation, Region, Value, entry_function, make_function, make_module
@@ -33,7 +34,9 @@ def print_torch_form(module: Operation) -> str:
         "res_attrs": tuple({"iree.abi.name": name} for name in source.attributes["tk.output_names"]),
     }
     function = make_function(source.attributes["sym_name"], writer.block(source.body, "func.return"), place, attributes)
-    return print_module(make_module([function], place, {}), weights=True)
+    binding = binding_of(module)
+    stated = {} if binding is Binding.ALL else {BINDING: binding.value}
+    return print_module(make_module([function], place, stated), weights=True)
 
 
 class _Writer:
@@ -67,6 +70,8 @@ class _Writer:
             **{f"torch.onnx.{name}": _torch_attribute(value) for name, value in own.items()},
             **_opset_attributes(node.attributes.get("tk.opsets", {}), "torch.onnx_meta.version"),
         }
+        if (choice := open_choice(node)) and not node.attributes.get(choice):
+            written.attributes[choice] = False
         # torch-mlir orders regions by their attributes' names.
         graphs = dict(zip(node.attributes.get("tk.regions", ()), node.blocks(), strict=True))
         written.regions = [Region(self.block(graphs[name], "torch.operator_terminator")) for name in sorted(graphs)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.diagnostics import Findings, InvalidError, RejectionError
+from tensorkiln.frontends.onnx.meanings import binding_of
 from tensorkiln.ir.attributes import ElidedElements
 from tensorkiln.ir.dialects.onnx import check_opsets
 from tensorkiln.ir.dialects.rules import attribute
@@ -28,6 +29,8 @@ def check_dump(module: Operation, findings: Findings) -> None:
         blamed = entries[0]
         if stage == "parse" and "tk.opsets" in blamed.attributes:
             _check_onnx_function(blamed)
+            blamed = module
+            binding_of(module)
         elif stage != "parse":
             blamed = module
             attribute(module, "tk.signature", str, "a string")

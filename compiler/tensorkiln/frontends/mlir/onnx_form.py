@@ -13,6 +13,7 @@ from tensorkiln.frontends.mlir.onnx_attributes import onnx_type, onnx_value
 from tensorkiln.frontends.mlir.onnx_opsets import find_domain, missing_opset, read_opsets
 from tensorkiln.frontends.mlir.program import Program, boundary_names, name_of
 from tensorkiln.frontends.onnx.attributes import constant_value
+from tensorkiln.frontends.onnx.meanings import BINDING, Binding, binding_of, settle_choice
 from tensorkiln.frontends.onnx.opsets import check_known, find_schema, split_name
 from tensorkiln.ir.operations import Block, Operation, Region, Value, make_function, make_module
 from tensorkiln.ir.types import DeclaredTensorType, NoneType, TorchType, Type, UnknownType
@@ -32,6 +33,7 @@ def convert_onnx_form(program: Program, findings: Findings) -> Operation:
     try:
         opsets = read_opsets(function, read_opsets(program.module, {}))
         _check_function(function, opsets)
+        binding = binding_of(program.module, Binding.ALL)
         converter = _Converter(program, findings, opsets)
         body = converter.convert_block(function.body, "func.return", opsets)
         if not body.terminator.operands:
@@ -48,7 +50,7 @@ def convert_onnx_form(program: Program, findings: Findings) -> Operation:
         "tk.output_types": tuple(value.type for value in body.terminator.operands),
     }
     converted = make_function(name_of(function), body, function.location, attributes)
-    stage = {"tk.entry": name_of(function), "tk.stage": "parse", "tk.strict_shapes": True}
+    stage = {"tk.entry": name_of(function), "tk.stage": "parse", BINDING: binding.value}
     return make_module([converted], program.module.location, stage)
 
 
@@ -136,6 +138,7 @@ class _Converter:
             node.attributes = {"value": constant_value(self._attributes(operation, node.result.type))}
             return
         node.attributes = self._attributes(operation, None)
+        settle_choice(node, operation.attributes, default=True)
         if opsets != self._opsets:
             node.attributes["tk.opsets"] = opsets
         if operation.regions:

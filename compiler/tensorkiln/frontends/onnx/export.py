@@ -8,6 +8,14 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
+from tensorkiln.frontends.onnx.meanings import (
+    BINDING,
+    binding_in_onnx_file,
+    binding_of,
+    declared_squeeze_axes,
+    open_choice,
+)
+from tensorkiln.frontends.onnx.metadata import write_metadata
 from tensorkiln.frontends.onnx.opsets import find_schema, split_name
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
@@ -24,17 +32,22 @@ from tensorkiln.ir.types import (
 
 # The first version in which an initializer need not be an input too.
 _OLDEST_IR_VERSION = 4
+_AXES_BECOME_AN_INPUT = 13
 
 
 def export_model(module: Operation) -> ModelProto:
     function = entry_function(module)
-    opsets = function.attributes["tk.opsets"]
+    opsets = dict(function.attributes["tk.opsets"])
+    for node in function.body.walk():
+        opsets = node.attributes.get("tk.opsets", {}) | opsets
     exporter = _Exporter(opsets)
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     ir_version = max(_OLDEST_IR_VERSION, helper.find_min_ir_version_for(imports, ignore_unknown=True))
     model = ModelProto(ir_version=ir_version, opset_import=imports, producer_name="tensorkiln")
     names, types = function.attributes.get("tk.output_names", ()), function.attributes.get("tk.output_types", ())
     exporter.write_graph(model.graph, function.body, names, types)
+    if (binding := binding_of(module)) is not binding_in_onnx_file(function.body):
+        write_metadata(model, {BINDING: binding})
     return model
 
 
@@ -82,6 +95,8 @@ class _Exporter:
                 graph.initializer.append(numpy_helper.from_array(array, self._name(operation.result)))
             elif operation.name != "onnx.None":
                 self.write_node(graph.node.add(), operation)
+                if (axes := declared_squeeze_axes(operation)) is not None:
+                    self._state_axes(graph, operation, axes)
                 declared = (value for value in operation.results if not isinstance(value.type, UnknownType | NoneType))
                 graph.value_info.extend(self._describe(value) for value in declared if value not in outputs)
         for position, output in enumerate(outputs):
@@ -108,6 +123,20 @@ class _Exporter:
                 )
         for name, region in zip(operation.attributes.get("tk.regions", ()), operation.regions, strict=False):
             self.write_graph(node.attribute.add(name=name, type=AttributeProto.GRAPH).g, region.blocks[0])
+        kept = ("tk.opsets", open_choice(operation))
+        write_metadata(node, {key: value for key, value in operation.attributes.items() if key in kept})
+
+    def _state_axes(self, graph: GraphProto, squeeze: Operation, axes: Sequence[int]) -> None:
+        """Mends the last node, so that tools which pass over its metadata drop the same axes."""
+        node = graph.node[-1]
+        del node.input[1:], node.attribute[:]
+        if not axes:
+            node.op_type = "Identity"
+        elif squeeze.attributes.get("tk.opsets", self._opsets).get("", 1) < _AXES_BECOME_AN_INPUT:
+            node.attribute.append(helper.make_attribute("axes", axes))
+        else:
+            node.input.append(self._claim("axes", "value:"))
+            graph.initializer.append(numpy_helper.from_array(np.array(axes, np.int64), node.input[1]))
 
     def _describe(self, value: Value, type: Type | None = None) -> ValueInfoProto:
         type = value.type if type is None or isinstance(type, UnknownType) else type

@@ -16,6 +16,8 @@ from tensorkiln.diagnostics import Findings, InvalidError, Location, RejectionEr
 from tensorkiln.frontends.onnx.attributes import constant_value, read_attribute
 from tensorkiln.frontends.onnx.faults import SharedFaultError
 from tensorkiln.frontends.onnx.local_functions import LocalFunctions, check_nesting, check_node_count
+from tensorkiln.frontends.onnx.meanings import open_choice, settle_choice
+from tensorkiln.frontends.onnx.metadata import read_metadata
 from tensorkiln.frontends.onnx.opsets import describe_domain, means_the_same, read_opsets
 from tensorkiln.frontends.onnx.ordering import sort_nodes
 from tensorkiln.frontends.onnx.scopes import Closure, Frame, Scope
@@ -23,6 +25,7 @@ from tensorkiln.frontends.onnx.tensors import read_sparse_tensor, read_tensor
 from tensorkiln.frontends.onnx.types import read_domain, read_text, read_type
 from tensorkiln.frontends.sources import ModelFile
 from tensorkiln.ir.attributes import Elements
+from tensorkiln.ir.dialects.onnx import check_opsets
 from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.ir.types import DeclaredTensorType, NoneType, TensorType, Type, UnknownType
 
@@ -173,6 +176,8 @@ class GraphReader:
             attributes["tk.regions"] = order
         types = [UnknownType() if output else NoneType() for output in node.output]
         operation = Operation(name, operands, types, location, attributes, regions)
+        if node.metadata_props:
+            _restore_meaning(operation, node)
         scope.block.operations.append(operation)
         return operation.results
 
@@ -256,6 +261,17 @@ class GraphReader:
                 return
             self._reported.add((rejection.code, rejection.subject))
         self._findings.reject(rejection, location)
+
+
+def _restore_meaning(operation: Operation, node: NodeProto) -> None:
+    """A reproducer's node may have come from MLIR text."""
+    stated = read_metadata(node, "tk.opsets", open_choice(operation))
+    settle_choice(operation, stated, default=False)
+    if (opsets := stated.get("tk.opsets")) is not None:
+        if not isinstance(opsets, dict):
+            raise InvalidError("bad-opset", "the metadata 'tk.opsets' must give domains and their versions")
+        check_opsets(opsets)
+        operation.attributes["tk.opsets"] = opsets
 
 
 def _add_constant(elements: Elements, scope: Scope, location: Location) -> Value:

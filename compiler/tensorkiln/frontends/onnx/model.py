@@ -8,6 +8,8 @@ from tensorkiln.diagnostics import Findings, InvalidError, Location
 from tensorkiln.frontends.onnx.graphs import GraphReader
 from tensorkiln.frontends.onnx.loading import load_model
 from tensorkiln.frontends.onnx.local_functions import LocalFunctions
+from tensorkiln.frontends.onnx.meanings import BINDING, binding_in_onnx_file, read_binding
+from tensorkiln.frontends.onnx.metadata import read_metadata
 from tensorkiln.frontends.onnx.opsets import check_known, read_opsets
 from tensorkiln.frontends.onnx.scopes import Frame, Scope
 from tensorkiln.frontends.onnx.types import read_text, read_type
@@ -49,4 +51,5 @@ def read_onnx(source: ModelFile | ModelProto, name: str, findings: Findings) -> 
         "tk.output_types": tuple(read_type(output.type) for output in model.graph.output),
     }
     function = make_function(_ENTRY, body, location, attributes)
-    return make_module([function], location, {"tk.entry": _ENTRY, "tk.stage": "parse"})
+    binding = read_binding(read_metadata(model, BINDING).get(BINDING, binding_in_onnx_file(body)))
+    return make_module([function], location, {"tk.entry": _ENTRY, "tk.stage": "parse", BINDING: binding.value})
