@@ -1,10 +1,14 @@
 """Libraries whose `tk_main` is written by hand in LLVM's text, to test the runtime and the linker on their own."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 from llvmlite import binding
 
 from tensorkiln.codegen.link import link_shared
 from tensorkiln.codegen.program import Program
+from tensorkiln.codegen.symbols import runtime_symbol
 from tensorkiln.codegen.weights import Blob
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.targets.target import resolve_target
@@ -31,13 +35,16 @@ def signature(inputs, outputs):
     return {side: [{"name": name, "type": kind} for name, kind in ports.items()] for side, ports in sides.items()}
 
 
-def emit(text, target):
+def emit(text, target, symbols):
+    def symbol(found):
+        return symbols.main if found[0] == "tk_main" else runtime_symbol(found[0])
+
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     machine = binding.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, reloc="pic", codemodel="small"
     )
-    module = binding.parse_assembly(DECLARATIONS + text)
+    module = binding.parse_assembly(re.sub(r"(?<=@)tk_\w+", symbol, DECLARATIONS + text))
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     return machine.emit_object(module)
@@ -47,7 +54,8 @@ def program(folder, text, ports, weights=b"", target=None, **options):
     target = target or resolve_target()
     blob = Blob()
     blob.place(Elements.of(np.frombuffer(weights, np.uint8)))
-    return Program([emit(text, target)], blob, ports, target, **options)
+    empty = Program([], blob, ports, target, **options)
+    return replace(empty, objects=[emit(text, target, empty.symbols)])
 
 
 def build(output, *arguments, **options):

@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 import tensorkiln
-from tensorkiln.codegen.toolchain import RUNTIME_SOURCES
+from tensorkiln.codegen.symbols import RUNTIME_SOURCES
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
 from tensorkiln.flags.parsing.options import OPTIONS
 from tensorkiln.runtime.profile import KernelProfile

@@ -27,9 +27,9 @@ def cache_folder() -> Path:
 
 
 @cache
-def recipe_digest(*sources: Path) -> str:
-    """Changes with the toolchain and with the files, so that a name which holds it is never stale."""
-    return _digest_of([*_TOOLCHAIN_SOURCES, *sorted(sources)], version("ziglang"))[:16]
+def recipe_digest(*sources: Path, options: tuple[str, ...] = ()) -> str:
+    """Changes with the toolchain, the files and the options, so that a name which holds it is never stale."""
+    return _digest_of([*_TOOLCHAIN_SOURCES, *sorted(sources)], " ".join((version("ziglang"), *options)))[:16]
 
 
 def built_once(name: str, build: Callable[[Path], Iterable[Path]]) -> Path:

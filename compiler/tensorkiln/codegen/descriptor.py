@@ -1,24 +1,48 @@
-"""The object file that describes a model to the C runtime: `tk_description` of `runtime/c/runtime.h`."""
+"""The object file that joins a model to the C runtime: its `tk_description`, and the functions that it exports."""
 
 from __future__ import annotations
 
 import copy
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from llvmlite import binding
 
 from tensorkiln.codegen.program import Program
+from tensorkiln.codegen.symbols import OURS, Symbols, runtime_symbol
 from tensorkiln.ir.types import DTYPE_FROM_NUMPY_NAME, STRING
 from tensorkiln.runtime.abi import MARKER
 from tensorkiln.runtime.signature import Signature, ValueType, flatten
-from tensorkiln.targets.target import Target
+from tensorkiln.targets.platforms import Platform
 
-WEIGHTS_SYMBOL, WEIGHTS_SECTION = "tk_weights_blob", ".weights"
 _ANY_SIZE, _FIRST_NAMED_SIZE = -1, -2
 _ONNX_TYPES = {name: dtype.onnx for name, dtype in DTYPE_FROM_NUMPY_NAME.items()} | {"string": STRING.onnx}
 _ROW = "{ ptr, i32, i32 }"
 _PORT = "{ ptr, ptr, i32, i32 }"
+_DESCRIPTION = "@description"
+
+
+class _Export(NamedTuple):
+    """A function of `model.h`. A `size_t` is passed as an address is."""
+
+    name: str
+    result: str
+    parameters: tuple[str, ...] = ()
+    adds_description: bool = False
+
+
+_EXPORTS = (
+    _Export("abi_version", "i32"),
+    _Export("signature", "ptr", adds_description=True),
+    _Export("create", "i32", ("ptr", "ptr"), adds_description=True),
+    _Export("destroy", "void", ("ptr",)),
+    _Export("run", "i32", ("ptr",) * 5),
+    _Export("error", "ptr", ("ptr",)),
+    _Export("take_output", "ptr", ("ptr", "ptr")),
+    _Export("profile", "ptr", ("ptr", "ptr")),
+    _Export("free", "void", ("ptr",)),
+)
 
 
 def complete_signature(signature: Signature) -> Signature:
@@ -40,7 +64,7 @@ def describe_model(program: Program, weights_digest: str) -> bytes:
     codes = {size: _FIRST_NAMED_SIZE - position for position, size in enumerate(first_axes)}
     features = {feature: program.platform.features[feature] for feature in target.enabled_features}
 
-    module = _Constants()
+    module, symbols = _Module(), program.symbols
     fields = [
         module.text(MARKER.decode() + program.name),
         module.text(json.dumps(signature)),
@@ -51,16 +75,32 @@ def describe_model(program: Program, weights_digest: str) -> bytes:
         module.array(_ROW, [_row(module, key, feature.word, feature.bit) for key, feature in features.items()]),
         _weights_address(module, program),
         module.text(weights_digest),
+        f"ptr @{symbols.main}",
         f"i64 {program.weights_bytes}",
         *(f"i32 {len(table)}" for table in (inputs, outputs, features)),
     ]
     types = ", ".join(field.split()[0] for field in fields)
-    module.lines.append(f"@tk_model = hidden constant {{ {types} }} {{ {', '.join(fields)} }}, align 8")
-    return module.emit(target)
+    module.lines.append(f"{_DESCRIPTION} = internal constant {{ {types} }} {{ {', '.join(fields)} }}, align 8")
+    module.lines.append(f"declare hidden void @{symbols.main}(ptr)")
+    module.lines += [_forward(export, symbols) for export in _EXPORTS]
+    return module.emit(program.platform)
 
 
-class _Constants:
-    """A module of constants in LLVM's text. Each method returns a typed pointer to what it defined."""
+def _forward(export: _Export, symbols: Symbols) -> str:
+    """An exported function, which only jumps to the runtime's."""
+    name, result, types, adds_description = export
+    callee, parameters = runtime_symbol(OURS + name), [f"{type} %a{at}" for at, type in enumerate(types)]
+    arguments = [*parameters, f"ptr {_DESCRIPTION}"] if adds_description else parameters
+    call = f"tail call {result} @{callee}({', '.join(arguments)})"
+    body = f"{call} ret void" if result == "void" else f"%result = {call} ret {result} %result"
+    return (
+        f"declare hidden {result} @{callee}({', '.join(argument.split()[0] for argument in arguments)})\n"
+        f"define {result} @{symbols.exported(name)}({', '.join(parameters)}) nounwind {{ {body} }}"
+    )
+
+
+class _Module:
+    """In LLVM's text. Each method that defines a constant returns a typed pointer to it."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -78,34 +118,31 @@ class _Constants:
         self.lines.append(f"@c{len(self.lines)} = private constant {initializer}")
         return f"ptr @c{len(self.lines) - 1}"
 
-    def emit(self, target: Target) -> bytes:
+    def emit(self, platform: Platform) -> bytes:
+        """For the baseline CPU, as the runtime is: this code runs before the CPU is checked."""
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
-        llvm_target = binding.Target.from_triple(target.triple)
+        llvm_target = binding.Target.from_triple(platform.triple)
         with (
             binding.create_context() as context,
-            llvm_target.create_target_machine(target.cpu, target.features, 0, "pic", "small") as machine,
+            llvm_target.create_target_machine(platform.baseline_cpu, "", 0, "pic", "small") as machine,
         ):
-            header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"'
+            header = f'target triple = "{platform.triple}"\ntarget datalayout = "{machine.target_data}"'
             with binding.parse_assembly("\n".join([header, *self.lines]), context) as module:
                 return bytes(machine.emit_object(module))
 
 
-def _port(module: _Constants, name: str, tensor: ValueType, codes: dict[str, int]) -> str:
+def _port(module: _Module, name: str, tensor: ValueType, codes: dict[str, int]) -> str:
     shape = [size if isinstance(size, int) else codes.get(size, _ANY_SIZE) for size in tensor["shape"]]
     return f"{{ {module.text(name)}, {module.array('i64', shape)}, i32 {len(shape)}, i32 {tensor['onnx_type']} }}"
 
 
-def _row(module: _Constants, name: str, first: int, second: int) -> str:
+def _row(module: _Module, name: str, first: int, second: int) -> str:
     return f"{{ {module.text(name)}, i32 {first}, i32 {second} }}"
 
 
-def _weights_address(module: _Constants, program: Program) -> str:
-    """The linking step supplies the bytes, which would take LLVM far too long."""
+def _weights_address(module: _Module, program: Program) -> str:
     if program.has_weights_file:
         return "ptr null"
-    if program.platform.object_format == "elf":
-        module.lines.append(f'@{WEIGHTS_SYMBOL} = hidden constant [0 x i8] [], section "{WEIGHTS_SECTION}", align 64')
-    else:
-        module.lines.append(f"@{WEIGHTS_SYMBOL} = external hidden constant i8")
-    return f"ptr @{WEIGHTS_SYMBOL}"
+    module.lines.append(program.object_format.declare_weights(program.symbols.weights))
+    return f"ptr @{program.symbols.weights}"

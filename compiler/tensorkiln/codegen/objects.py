@@ -8,8 +8,11 @@ from functools import partial
 
 from tensorkiln.codegen import background, machine
 from tensorkiln.codegen.llvm import Translation, translate
+from tensorkiln.codegen.object_formats import object_format_of
+from tensorkiln.codegen.symbols import Symbols
 from tensorkiln.codegen.weights import Blob
 from tensorkiln.ir.operations import Operation
+from tensorkiln.targets.platforms import find_platform
 from tensorkiln.targets.target import Target
 
 # Enough operations to pay for LLVM's start. Batches go by size and not by time, so that builds repeat.
@@ -21,9 +24,10 @@ _WORTH_A_THREAD = 16 << 20
 class Objects:
     """A context, in which `offer` takes each kernel as it is generated, and `offer_rest` then the whole module."""
 
-    def __init__(self, target: Target, opt_level: int) -> None:
+    def __init__(self, target: Target, opt_level: int, model_name: str) -> None:
         self.blob = Blob()
         self.target = target
+        self._symbols = _symbols(target, model_name)
         self._opt_level = opt_level
         self._thread = ThreadPoolExecutor(1)
         self._emitters: list[Callable[[], bytes]] = []
@@ -56,15 +60,19 @@ class Objects:
         return [emit() for emit in self._emitters]
 
     def _start(self, functions: Sequence[Operation], entry: str) -> None:
-        translation = translate(functions, self.target, self.blob, entry, self._taken)
+        translation = translate(functions, self.target, self._symbols, self.blob, entry, self._taken)
         emit = partial(machine.emit_object, translation, self.target, self._opt_level)
         is_small = not self._taken and self.blob.size < _WORTH_A_THREAD
         self._emitters.append(emit if is_small else background.start(self._thread, emit))
 
 
-def translate_whole(module: Operation, target: Target) -> Translation:
+def translate_whole(module: Operation, target: Target, model_name: str) -> Translation:
     """As one LLVM module, for dumps."""
-    return translate(_functions(module), target, Blob(), module.attributes["tk.entry"])
+    return translate(_functions(module), target, _symbols(target, model_name), Blob(), module.attributes["tk.entry"])
+
+
+def _symbols(target: Target, model_name: str) -> Symbols:
+    return object_format_of(find_platform(target.triple)).symbols(model_name)
 
 
 def _functions(module: Operation) -> list[Operation]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensorkiln.codegen.object_formats import NativeFormat, ObjectFormat, object_format_of
+from tensorkiln.codegen.symbols import Symbols
 from tensorkiln.codegen.weights import Blob
 from tensorkiln.runtime.signature import Signature
 from tensorkiln.targets.platforms import Platform, find_platform
@@ -16,7 +18,7 @@ LARGEST_EMBEDDED_WEIGHTS = 1536 << 20
 
 @dataclass(frozen=True)
 class Program:
-    """`objects` define `tk_main`, and their other global symbols also start with `tk_`."""
+    """`objects` were emitted under `symbols`, and define its `main`."""
 
     objects: Sequence[bytes]
     weights: Blob
@@ -28,6 +30,24 @@ class Program:
     @property
     def platform(self) -> Platform:
         return find_platform(self.target.triple)
+
+    @property
+    def object_format(self) -> ObjectFormat:
+        return object_format_of(self.platform)
+
+    @property
+    def native_format(self) -> NativeFormat:
+        object_format = self.object_format
+        assert isinstance(object_format, NativeFormat), f"no C program links with a library for {self.target.triple}"
+        return object_format
+
+    @property
+    def symbols(self) -> Symbols:
+        return self.object_format.symbols(self.name)
+
+    @property
+    def library_name(self) -> str:
+        return self.object_format.library_name(self.name)
 
     @property
     def weights_bytes(self) -> int:

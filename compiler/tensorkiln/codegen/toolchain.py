@@ -5,37 +5,34 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from pathlib import Path
 
-from tensorkiln import runtime
+from tensorkiln.codegen import symbols
 from tensorkiln.codegen.build_cache import built_once, recipe_digest
+from tensorkiln.codegen.object_formats import object_format_of
+from tensorkiln.codegen.symbols import OURS, RUNTIME_SOURCES, runtime_symbol
 from tensorkiln.targets.platforms import PLATFORMS, Platform, find_platform
 from tensorkiln.targets.target import Target
 from tensorkiln.targets.zig import run_zig
 
-RUNTIME_SOURCES = Path(runtime.__file__).with_name("c")
-
 _C_FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-fno-math-errno", "-fno-stack-protector")
 _RUNTIME_OBJECT = "runtime.o"
-_SYSTEM_FILES = {
-    # Stubs, which record each library's name and glibc 2.17's version of each symbol.
-    "elf": ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6"),
-    "macho": (),
-    "wasm": ("crt1-reactor.o", "libc.a", "libzigc.a", "libcompiler_rt.a"),
-}
 
 
 def runtime_object(platform: Platform) -> Path:
-    digest = recipe_digest(Path(__file__), *RUNTIME_SOURCES.glob("*.[ch]"))
+    sources = (Path(__file__), Path(symbols.__file__), *RUNTIME_SOURCES.glob("*.[ch]"))
+    digest = recipe_digest(*sources, options=object_format_of(platform).c_options)
     return built_once(f"runtime-{platform.zig_target}-{digest}", partial(_compile_runtime, platform)) / _RUNTIME_OBJECT
 
 
 def system_files(platform: Platform) -> list[Path]:
     """Cached apart from the runtime, since WebAssembly's C library takes most of a minute to build."""
-    if not (names := _SYSTEM_FILES[platform.object_format]):
+    object_format = object_format_of(platform)
+    if not (names := object_format.system_files):
         return []
-    digest = recipe_digest(Path(__file__))
+    digest = recipe_digest(Path(__file__), options=(*object_format.system_command, *names))
     folder = built_once(f"system-{platform.zig_target}-{digest}", partial(_build_system_files, platform))
     return [folder / name for name in names]
 
@@ -51,9 +48,11 @@ def _fill_cache(platform: Platform) -> None:
 
 
 def _compile_runtime(platform: Platform, scratch: Path) -> list[Path]:
+    names = sorted(set(re.findall(rf"\b{OURS}\w+", (RUNTIME_SOURCES / "runtime.h").read_text())))
+    defines = (f"#define {name} {runtime_symbol(name)}\n" for name in names)
     includes = (f'#include "{source.name}"\n' for source in sorted(RUNTIME_SOURCES.glob("*.c")))
-    (scratch / "runtime.c").write_text("".join(includes))
-    layout = ("-ffunction-sections", "-fdata-sections", *(() if platform.object_format == "wasm" else ("-fPIC",)))
+    (scratch / "runtime.c").write_text("".join((*defines, *includes)))
+    layout = ("-ffunction-sections", "-fdata-sections", *object_format_of(platform).c_options)
     source = ("-I", RUNTIME_SOURCES, "-cflags", *_C_FLAGS, "--", "runtime.c")
     run_zig("build-obj", *platform.zig_options, *layout, *source, f"-femit-bin={_RUNTIME_OBJECT}", folder=scratch)
     return [scratch / _RUNTIME_OBJECT]
@@ -62,11 +61,10 @@ def _compile_runtime(platform: Platform, scratch: Path) -> list[Path]:
 def _build_system_files(platform: Platform, scratch: Path) -> list[Path]:
     """Zig builds them in its own cache when it links anything."""
     (scratch / "empty.c").touch()
-    if platform.object_format == "wasm":
-        run_zig("build-exe", "-mexec-model=reactor", *platform.zig_options, "-fcompiler-rt", "empty.c", folder=scratch)
-    else:
-        run_zig("build-lib", "-dynamic", *platform.zig_options, "empty.c", folder=scratch)
-    return [min(scratch.rglob(name)) for name in _SYSTEM_FILES[platform.object_format]]
+    object_format = object_format_of(platform)
+    command, *options = object_format.system_command
+    run_zig(command, *platform.zig_options, *options, "empty.c", folder=scratch)
+    return [min(scratch.rglob(name)) for name in object_format.system_files]
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def compile_model(
     with manager.explaining(), own_process.tuned_for_compiling():
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
-        with Objects(target, flags.opt_level) as objects:
+        with Objects(target, flags.opt_level, flags.name) as objects:
             context = Context(flags, target, manager.findings, objects.offer)
             module = _run_passes(manager, source, name, context, files_read)
             companions = _build(manager, module, objects, output, flags, shipment or Shipment())
@@ -100,7 +100,7 @@ def _build(
     manager: PassManager, module: Operation, objects: Objects, output: Path, flags: Flags, shipment: Shipment
 ) -> list[Path]:
     target, signature = objects.target, json.loads(module.attributes["tk.signature"])
-    whole = cache(partial(translate_whole, module, target))
+    whole = cache(partial(translate_whole, module, target, flags.name))
     manager.dump_module("llvm", "before", module)
     with manager.stage("llvm"):
         objects.offer_rest(module)
@@ -130,7 +130,7 @@ def _dump_before_crash(
         module = _run_passes(again, source, name, Context(flags, target, again.findings))
         again.dump_module("llvm", "before", module)
         if crashed.current in _BACK_END[1:]:
-            again.dump(crashed.current, "before", "llvm", lambda: translate_whole(module, target).text)
+            again.dump(crashed.current, "before", "llvm", lambda: translate_whole(module, target, flags.name).text)
 
 
 class _DumpsOnly(Observer):

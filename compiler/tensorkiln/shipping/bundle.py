@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from tensorkiln.codegen.descriptor import complete_signature
 from tensorkiln.codegen.link import library_files, link_static
+from tensorkiln.codegen.object_formats import NativeFormat
 from tensorkiln.codegen.program import Program
 from tensorkiln.runtime.abi import ABI_VERSION
 from tensorkiln.shipping import SelfTest
@@ -39,10 +40,10 @@ def write_bundle(
         draft = Path(draft_name)
         for name, source in library_files(program, library).items():
             shutil.copy(source, draft / name)
-        if program.platform.object_format == "wasm":
-            _write_javascript_files(program, draft, self_test)
-        else:
+        if isinstance(program.object_format, NativeFormat):
             _write_c_files(program, version, draft, self_test)
+        else:
+            _write_javascript_files(program, draft, self_test)
         (draft / "manifest.json").write_text(json.dumps(_manifest(program, version, draft), indent=2) + "\n")
         files = sorted(draft.iterdir())
         if archive is not None:
@@ -63,13 +64,13 @@ def _write_archive(files: list[Path], top_folder: str, archive: Path) -> None:
 
 
 def _write_c_files(program: Program, version: str, folder: Path, self_test: SelfTest | None) -> None:
-    name, platform = program.name, program.platform
-    link_static(program, folder / platform.library_name(name), folder / f"lib{name}.a")
+    name, native = program.name, program.native_format
+    link_static(program, folder / program.library_name, folder / native.static_library_name(name))
     known_inputs = flat_arrays(program, "inputs", self_test.data_sets[0][0]) if self_test else []
     sources = {
         f"{name}.h": header_source(program),
         "example.c": example_source(program, [array.shape for array in known_inputs]),
-        f"{name}Config.cmake": render("config.cmake", name=name, platform=platform),
+        f"{name}Config.cmake": render("config.cmake", name=name, object_format=native),
         f"{name}ConfigVersion.cmake": render("config_version.cmake", version=Version(version)),
     }
     for file, text in sources.items():

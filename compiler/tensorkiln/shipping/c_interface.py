@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorkiln.codegen.program import Program
-from tensorkiln.codegen.toolchain import RUNTIME_SOURCES
+from tensorkiln.codegen.symbols import RUNTIME_SOURCES
 from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
 from tensorkiln.runtime.signature import ValueType, flatten
 from tensorkiln.shipping.sources import render
@@ -99,5 +99,5 @@ def example_source(program: Program, known_shapes: Sequence[Sequence[int]]) -> s
         for tensor, shape in zip(model.inputs, known_shapes, strict=False)
         for size, known in zip(tensor.sizes or (), shape, strict=False)
     }
-    weights_file = program.has_weights_file and program.platform.library_name(program.name) + WEIGHTS_SUFFIX
+    weights_file = program.has_weights_file and program.library_name + WEIGHTS_SUFFIX
     return render("example.c", model=model, known_sizes=known_sizes, weights_file=weights_file)

@@ -22,7 +22,7 @@ from tensorkiln.runtime.tensors import to_array
 from tensorkiln.runtime.values import to_tensors
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.sources import render
-from tensorkiln.targets.zig import assemble_file, run_zig
+from tensorkiln.targets.zig import run_zig
 from tensorkiln.triage.limits import FIGURES, BandLimits, Limits, find_limits
 from tensorkiln.triage.precision import Precision
 from tensorkiln.triage.tolerances import Tolerance
@@ -124,15 +124,14 @@ class _Data:
 
 def write_executable(program: Program, self_test: SelfTest, folder: Path) -> None:
     """`folder` holds the header and the shared library, beside which the executable must stay."""
-    platform = program.platform
+    platform, native = program.platform, program.native_format
     with tempfile.TemporaryDirectory(dir=folder) as scratch_name:
         scratch = Path(scratch_name)
         data_sets, most_bands = _write_data(program, self_test, scratch / _DATA_FILE)
         source = render("selftest.c", name=program.name, data_sets=data_sets, most_bands=most_bands, **_MEASURE)
         (scratch / "selftest.c").write_text(source)
-        assemble_file(scratch / _DATA_FILE, "test_data", platform, scratch / "data.o")
-        own_folder = "@loader_path" if platform.object_format == "macho" else "$ORIGIN"
-        library = ("-I..", "-L..", f"-l{program.name}", "-fno-each-lib-rpath", "-rpath", own_folder)
+        native.assemble_file(scratch / _DATA_FILE, "test_data", scratch / "data.o")
+        library = ("-I..", "-L..", f"-l{program.name}", *native.options_to_load_beside())
         run_zig(
             "build-exe", *platform.zig_options, "selftest.c", "data.o", *library, "--name", SELF_TEST, folder=scratch
         )

@@ -31,7 +31,7 @@ def write_wheel(program: Program, library: Path, version: str, folder: Path) -> 
     tag = f"py3-none-{platform.wheel_tag}"
     distribution = f"{name.lower()}-{version}"
     files: dict[str, Path | str] = {
-        f"{name}/__init__.py": render("package.py", name=name, version=version, library=platform.library_name(name)),
+        f"{name}/__init__.py": render("package.py", name=name, version=version, library=program.library_name),
         **{f"{name}/{file}": source for file, source in library_files(program, library).items()},
         **{f"{name}/_runtime/{source.name}": source for source in loader_sources()},
         f"{distribution}.dist-info/METADATA": _metadata(program, version),

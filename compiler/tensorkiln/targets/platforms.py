@@ -6,7 +6,6 @@ import platform
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.targets import cpu_features
@@ -15,12 +14,15 @@ from tensorkiln.targets.cpu_features import Feature
 
 @dataclass(frozen=True, eq=False)
 class Platform:
-    """`spellings` matches the triples that users write for it. The first of `features` is always present."""
+    """`spellings` matches the triples that users write for it. The first of `features` is always present.
+
+    `object_format` names one of `codegen/object_formats`.
+    """
 
     triple: str
     spellings: str
     zig_target: str
-    object_format: Literal["elf", "macho", "wasm"]
+    object_format: str
     wheel_tag: str | None
     baseline_cpu: str
     example_cpus: tuple[str, ...]
@@ -32,12 +34,13 @@ class Platform:
         return self.zig_target.partition("-")[0]
 
     @property
+    def is_linux(self) -> bool:
+        return self.zig_target.split("-")[1] == "linux"
+
+    @property
     def zig_options(self) -> tuple[str, ...]:
         """For the baseline CPU, so that C code can run far enough to report one that is too old for the model."""
         return "-target", self.zig_target, "-mcpu=baseline", "-OReleaseFast", "-fstrip", "-fno-compiler-rt", "-lc"
-
-    def library_name(self, model_name: str) -> str:
-        return {"elf": "lib{}.so", "macho": "lib{}.dylib", "wasm": "{}.wasm"}[self.object_format].format(model_name)
 
 
 _LINUX = r"(-(unknown|pc|none|redhat|suse))?-linux(-gnu)?"

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import ziglang
 
-from tensorkiln.targets.platforms import Platform
-
 _EXECUTABLE = Path(ziglang.__file__).with_name("zig.exe" if os.name == "nt" else "zig")
 
 
@@ -35,17 +33,3 @@ def run_zig(*arguments: str | Path, folder: Path | None = None, source: str = ""
     if finished.returncode != 0:
         raise ToolError(f"zig {arguments[0]} ended with status {finished.returncode}: {finished.stderr.strip()}")
     return finished.stdout
-
-
-def assemble_file(content: Path, symbol: str, platform: Platform, output: Path) -> None:
-    """Writes an object that holds a file's bytes as a constant, aligned to 64."""
-    label = f"_{symbol}" if platform.object_format == "macho" else symbol
-    before, after = {
-        "elf": (f".section .rodata\n.hidden {label}", '.section .note.GNU-stack, ""'),
-        "macho": (f".const\n.private_extern {label}", ""),
-        "wasm": (f'.section .rodata.{label}, "", @\n.hidden {label}', f".size {label}, {content.stat().st_size + 1}"),
-    }[platform.object_format]
-    path = "".join(f"\\{byte:03o}" for byte in bytes(content.absolute()))
-    # The last byte keeps the constant from being empty.
-    source = f'{before}\n.globl {label}\n.p2align 6\n{label}:\n.incbin "{path}"\n.byte 0\n{after}\n'
-    run_zig("clang", "-target", platform.triple, "-c", "-x", "assembler", "-", "-o", output.absolute(), source=source)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorkiln.codegen.build_cache import built_once, recipe_digest
-from tensorkiln.codegen.toolchain import RUNTIME_SOURCES
+from tensorkiln.codegen.symbols import RUNTIME_SOURCES
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import DTYPE_FROM_ONNX, STRING, dtype_of
 from tensorkiln.runtime.abi import MARKER, WEIGHTS_SUFFIX
@@ -69,7 +69,7 @@ def _build_runner(platform: Platform, scratch: Path) -> list[Path]:
 
 
 def _find_emulator(platform: Platform) -> list[str]:
-    if platform.object_format != "elf" or sys.platform != "linux":
+    if not platform.is_linux or sys.platform != "linux":
         raise CannotRunError(f"it is for {platform.triple}, which qemu-user does not run here")
     name = f"qemu-{platform.architecture}"
     emulator = shutil.which(name) or shutil.which(f"{name}-static")

@@ -12,12 +12,13 @@ from tests.support.programs import require
 import tensorkiln
 from tensorkiln.codegen import toolchain
 from tensorkiln.codegen.link import link_shared, link_static
+from tensorkiln.codegen.symbols import RUNTIME_SOURCES, runtime_symbol
 from tensorkiln.codegen.weights import HUGE_PAGE
 from tensorkiln.targets.platforms import PLATFORMS, find_platform
 from tensorkiln.targets.target import resolve_target
-from tensorkiln.targets.zig import ToolError
+from tensorkiln.targets.zig import ToolError, run_zig
 
-FUNCTIONS = set(re.findall(r"model_(\w+)\(", (toolchain.RUNTIME_SOURCES / "model.h").read_text()))
+FUNCTIONS = set(re.findall(r"model_(\w+)\(", (RUNTIME_SOURCES / "model.h").read_text()))
 
 
 def calling(function):
@@ -53,6 +54,24 @@ def test_the_name_starts_every_symbol_that_could_collide(tmp_path):
 
     assert defined("-D", tmp_path / "net.so") == {f"net_{function}" for function in FUNCTIONS}
     assert {symbol[:4] for symbol in defined(tmp_path / "net.a")} == {"net_"}
+    weak = re.findall(r" W (tk_\S+)", subprocess.check_output([require("nm"), tmp_path / "net.a"], text=True))
+    assert runtime_symbol("tk_run") in weak and all(symbol.endswith(runtime_symbol("")) for symbol in weak)
+
+
+@pytest.mark.parametrize("triple", [None, "arm64-apple-darwin"])
+def test_static_libraries_that_are_linked_whole_do_not_collide(tmp_path, triple):
+    for name in ("one", "other"):
+        program = scaler(tmp_path, 2, name=name, target=resolve_target(triple))
+        link_static(program, tmp_path / "unused.so", tmp_path / name / "library.a")
+        run_zig("ar", "x", "library.a", folder=tmp_path / name)
+    (tmp_path / "main.c").write_text(
+        "int one_abi_version(void), other_abi_version(void);"
+        "int main(void) { return one_abi_version() + other_abi_version(); }"
+    )
+    members = sorted(tmp_path.glob("*/*.o"))
+    assert [member.name for member in members].count("runtime.o") == 2
+    run_zig("build-exe", *program.platform.zig_options, "main.c", *members, "--name", "both", folder=tmp_path)
+    assert triple or subprocess.run([tmp_path / "both"]).returncode == 2
 
 
 def test_a_macos_library_exports_the_abi_and_needs_only_libsystem(tmp_path):

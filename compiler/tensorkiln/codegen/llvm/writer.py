@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensorkiln.codegen.llvm.spelling import aggregate_text, bytes_text, global_name, type_text
+from tensorkiln.codegen.symbols import OURS, Symbols, runtime_symbol
 from tensorkiln.codegen.weights import Blob
 from tensorkiln.diagnostics import CompileError, RejectionError, UnsupportedError
 from tensorkiln.diagnostics.placing import place
@@ -36,11 +37,16 @@ class Translation:
 
 
 def translate(
-    functions: Sequence[Operation], target: Target, blob: Blob, entry: str, apart: Sequence[Operation] = ()
+    functions: Sequence[Operation],
+    target: Target,
+    symbols: Symbols,
+    blob: Blob,
+    entry: str,
+    apart: Sequence[Operation] = (),
 ) -> Translation:
     """`apart` are the functions that are compiled apart from the entry, whether or not they are among `functions`."""
-    shared, functions = _ModuleWriter(target, blob), [function for function in functions if function.blocks()]
-    shared.apart = {function.attributes["sym_name"] for function in apart}
+    shared, functions = _ModuleWriter(target, symbols, blob), [function for function in functions if function.blocks()]
+    shared.visible = {entry, *(function.attributes["sym_name"] for function in apart)}
     shared.defined = {function.attributes["sym_name"] for function in functions}
     bodies = [FunctionWriter(shared, function).write(entry) for function in functions]
     # Without these LLVM splits 512-bit vectors on the CPUs whose tuning prefers narrower ones.
@@ -58,17 +64,21 @@ def translate(
 
 
 class _ModuleWriter:
-    def __init__(self, target: Target, blob: Blob) -> None:
+    def __init__(self, target: Target, symbols: Symbols, blob: Blob) -> None:
         self.target = target
+        self.symbols = symbols
         self.declarations: dict[str, str] = {}
         self.defined: set[str] = set()
-        self.apart: set[str] = set()
+        # The model's functions that other objects can see.
+        self.visible: set[str] = set()
         self.blob = blob
         self.has_variables = False
 
     def symbol(self, name: str) -> str:
-        """What other objects can see starts with `tk_`, which linking turns into the model's name."""
-        return global_name(f"tk_{name}" if name in self.apart else name)
+        if name in self.visible:
+            return global_name(self.symbols.hidden(name))
+        is_in_runtime = name.startswith(OURS) and name not in self.defined
+        return global_name(runtime_symbol(name) if is_in_runtime else name)
 
     def kernel(self, name: str) -> str:
         """The symbol of a parallel kernel, which is declared if it is in another object."""
@@ -167,7 +177,7 @@ class FunctionWriter:
         result = aggregate_text(value.type for value in body.terminator.operands)
         # The entry only makes calls, and optimising one long block costs more than linear time.
         effort = "noinline optnone #0" if name == entry else "#0"
-        linkage = "hidden" if name == entry or name in self.module.apart else "internal"
+        linkage = "hidden" if name in self.module.visible else "internal"
         heading = f"{self.module.symbol(name)}({', '.join([CONTEXT, *parameters])})"
         return "\n".join(
             [

@@ -1,15 +1,15 @@
 /* The life of a context, and a run. */
 #include "runtime.h"
 
-int32_t model_abi_version(void) { return TENSORKILN_ABI_VERSION; }
+int32_t tk_abi_version(void) { return TENSORKILN_ABI_VERSION; }
 
-const char *model_signature(void) { return tk_model.signature; }
+const char *tk_signature(const tk_description *model) { return model->signature; }
 
 static bool allocate_results(tk_context *context) {
-    context->results = calloc((size_t)tk_model.output_count + 1, sizeof(tk_result));
+    context->results = calloc((size_t)context->model->output_count + 1, sizeof(tk_result));
     bool allocated = context->results != NULL;
-    for (int32_t index = 0; allocated && index < tk_model.output_count; index++) {
-        const tk_port *port = &tk_model.outputs[index];
+    for (int32_t index = 0; allocated && index < context->model->output_count; index++) {
+        const tk_port *port = &context->model->outputs[index];
         int64_t *shape = context->results[index].shape = calloc((size_t)port->rank + 1, sizeof(int64_t));
         allocated = shape != NULL;
         if (allocated) memcpy(shape, port->shape, (size_t)port->rank * sizeof(int64_t));
@@ -34,17 +34,18 @@ static bool read_options(tk_context *context, const tensorkiln_options *given, t
     return true;
 }
 
-int32_t model_create(const tensorkiln_options *given, tk_context **created) {
+int32_t tk_create(const tensorkiln_options *given, tk_context **created, const tk_description *model) {
     if (!created) return TENSORKILN_INVALID_ARGUMENT;
     tk_context *context = *created = calloc(1, sizeof(tk_context));
     if (!context) return TENSORKILN_OUT_OF_MEMORY;
+    context->model = model;
     tensorkiln_options options = {0};
     context->is_ready = read_options(context, given, &options) && tk_check_cpu(context) &&
                         tk_open_weights(context, options.weights_path) && allocate_results(context);
     return context->status;
 }
 
-void model_destroy(tk_context *context) {
+void tk_destroy(tk_context *context) {
     if (!context) return;
     tk_stop_pool(context);
     tk_release_memory(context);
@@ -61,8 +62,8 @@ static bool check_count(tk_context *context, const char *what, const void *array
     return false;
 }
 
-int32_t model_run(tk_context *context, const tensorkiln_tensor *inputs, size_t input_count,
-                  tensorkiln_output *outputs, size_t output_count) {
+int32_t tk_run(tk_context *context, const tensorkiln_tensor *inputs, size_t input_count,
+               tensorkiln_output *outputs, size_t output_count) {
     if (!context) return TENSORKILN_INVALID_ARGUMENT;
     if (!context->is_ready) return context->status;
     atomic_store_explicit(&context->status, TENSORKILN_OK, memory_order_relaxed);
@@ -70,16 +71,17 @@ int32_t model_run(tk_context *context, const tensorkiln_tensor *inputs, size_t i
     context->inputs = inputs;
     context->outputs = outputs;
     context->pool_is_checked = false;
-    if (!check_count(context, "input", inputs, input_count, tk_model.input_count) ||
-        !check_count(context, "output", outputs, output_count, tk_model.output_count) || !tk_check_inputs(context))
+    if (!check_count(context, "input", inputs, input_count, context->model->input_count) ||
+        !check_count(context, "output", outputs, output_count, context->model->output_count) ||
+        !tk_check_inputs(context))
         return context->status;
-    for (int32_t index = 0; index < tk_model.output_count; index++) {
-        const tk_port *port = &tk_model.outputs[index];
+    for (int32_t index = 0; index < context->model->output_count; index++) {
+        const tk_port *port = &context->model->outputs[index];
         outputs[index].tensor = (tensorkiln_tensor){NULL, context->results[index].shape, port->rank, port->dtype};
         context->results[index].is_filled = false;
     }
     tk_reset_strings(context);
-    tk_main(context);
+    context->model->main(context);
     return context->status;
 }
 

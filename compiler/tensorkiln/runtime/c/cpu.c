@@ -53,8 +53,8 @@ bool tk_check_cpu(tk_context *context) {
     read_capabilities(words);
     char missing[512] = "";
     size_t length = 0;
-    for (int32_t index = 0; index < tk_model.feature_count && length < sizeof missing; index++) {
-        const tk_feature *feature = &tk_model.features[index];
+    for (int32_t index = 0; index < context->model->feature_count && length < sizeof missing; index++) {
+        const tk_feature *feature = &context->model->features[index];
         if (!(words[feature->word] >> feature->bit & 1))
             length += (size_t)snprintf(missing + length, sizeof missing - length, length ? ", %s" : "%s", feature->name);
     }
@@ -62,6 +62,6 @@ bool tk_check_cpu(tk_context *context) {
         tk_report(context, TENSORKILN_UNSUPPORTED_CPU,
                   "the model was compiled for the CPU '%s', and this CPU lacks %s: compile it again with a "
                   "--target-cpu that this machine has",
-                  tk_model.cpu, missing);
+                  context->model->cpu, missing);
     return length == 0;
 }

@@ -29,4 +29,4 @@ void tk_fail(tk_context *context, const char *message, const int64_t *values) {
     *end = '\0';
 }
 
-const char *model_error(const tk_context *context) { return context ? context->error : "out of memory"; }
+const char *tk_error(const tk_context *context) { return context ? context->error : "out of memory"; }

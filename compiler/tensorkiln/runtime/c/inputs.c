@@ -14,18 +14,18 @@ typedef struct {
     char text[400];
 } shape_text;
 
-static shape_text format_shape(const int64_t *shape, int32_t rank, bool is_declared) {
+/* With `names`, the shape is a declared one, whose negative sizes stand for them. */
+static shape_text format_shape(const int64_t *shape, int32_t rank, const tk_size_name *names) {
     enum { LONGEST_AXIS = 80 };
     shape_text result = {""};
     char *end = result.text;
     for (int32_t axis = 0; axis < rank && end < result.text + sizeof result.text - LONGEST_AXIS; axis++) {
         const char *comma = axis ? ", " : "";
-        if (!is_declared || shape[axis] >= 0)
+        if (!names || shape[axis] >= 0)
             end += snprintf(end, LONGEST_AXIS, "%s%lld", comma, (long long)shape[axis]);
         else
             end += snprintf(end, LONGEST_AXIS, "%s%.64s", comma,
-                            shape[axis] == TK_ANY_SIZE ? "?"
-                                                       : tk_model.size_names[TK_FIRST_NAMED_SIZE - shape[axis]].name);
+                            shape[axis] == TK_ANY_SIZE ? "?" : names[TK_FIRST_NAMED_SIZE - shape[axis]].name);
     }
     return result;
 }
@@ -34,26 +34,27 @@ static shape_text format_shape(const int64_t *shape, int32_t rank, bool is_decla
     (tk_report(context, TENSORKILN_INVALID_ARGUMENT, "input '%s' " format, port->name, ##__VA_ARGS__), false)
 
 static bool check_input(tk_context *context, const tk_port *port, const tensorkiln_tensor *input) {
+    const tk_size_name *names = context->model->size_names;
     if (input->dtype != port->dtype)
         return REFUSE("has type %s, but the model takes %s", dtype_name(input->dtype), dtype_name(port->dtype));
     if (input->rank != port->rank)
         return REFUSE("has rank %d, but the model takes rank %d: [%s]", input->rank, port->rank,
-                      format_shape(port->shape, port->rank, true).text);
+                      format_shape(port->shape, port->rank, names).text);
     if (port->rank > 0 && !input->shape) return REFUSE("has a null shape");
     int64_t elements = 1;
     for (int32_t axis = 0; axis < port->rank; axis++) {
         int64_t size = input->shape[axis], declared = port->shape[axis];
         if (size < 0 || (declared >= 0 && size != declared))
-            return REFUSE("has shape [%s], but the model takes [%s]", format_shape(input->shape, port->rank, false).text,
-                          format_shape(port->shape, port->rank, true).text);
+            return REFUSE("has shape [%s], but the model takes [%s]", format_shape(input->shape, port->rank, NULL).text,
+                          format_shape(port->shape, port->rank, names).text);
         if (__builtin_mul_overflow(elements, size, &elements)) return REFUSE("has more than 2^63 elements");
         if (declared > TK_FIRST_NAMED_SIZE) continue;
-        const tk_size_name *first = &tk_model.size_names[TK_FIRST_NAMED_SIZE - declared];
+        const tk_size_name *first = &names[TK_FIRST_NAMED_SIZE - declared];
         int64_t known = context->inputs[first->input].shape[first->axis];
         if (size != known)
             return REFUSE("has %s = %lld on axis %d, but input '%s' has %s = %lld on axis %d", first->name,
-                          (long long)size, axis, tk_model.inputs[first->input].name, first->name, (long long)known,
-                          first->axis);
+                          (long long)size, axis, context->model->inputs[first->input].name, first->name,
+                          (long long)known, first->axis);
     }
     return elements == 0 || input->data || REFUSE("has null data");
 }
@@ -61,7 +62,7 @@ static bool check_input(tk_context *context, const tk_port *port, const tensorki
 #undef REFUSE
 
 bool tk_check_inputs(tk_context *context) {
-    for (int32_t index = 0; index < tk_model.input_count; index++)
-        if (!check_input(context, &tk_model.inputs[index], &context->inputs[index])) return false;
+    for (int32_t index = 0; index < context->model->input_count; index++)
+        if (!check_input(context, &context->model->inputs[index], &context->inputs[index])) return false;
     return true;
 }

@@ -83,7 +83,7 @@ void *tk_output(tk_context *context, int64_t index, int64_t bytes) {
     tk_result *result = &context->results[index];
     if (output->buffer && (uint64_t)bytes > output->capacity) {
         tk_report(context, TENSORKILN_INVALID_ARGUMENT, "output '%s' needs %lld bytes, but its buffer holds %zu",
-                  tk_model.outputs[index].name, (long long)bytes, output->capacity);
+                  context->model->outputs[index].name, (long long)bytes, output->capacity);
         return NULL;
     }
     result->is_filled = !output->buffer;
@@ -92,8 +92,9 @@ void *tk_output(tk_context *context, int64_t index, int64_t bytes) {
     return data;
 }
 
-void *model_take_output(tk_context *context, size_t index) {
-    if (!context || !context->is_ready || context->status != TENSORKILN_OK || index >= (size_t)tk_model.output_count)
+void *tk_take_output(tk_context *context, size_t index) {
+    if (!context || !context->is_ready || context->status != TENSORKILN_OK ||
+        index >= (size_t)context->model->output_count)
         return NULL;
     tk_result *result = &context->results[index];
     if (!result->is_filled) return NULL;
@@ -102,11 +103,11 @@ void *model_take_output(tk_context *context, size_t index) {
     return data;
 }
 
-void model_free(void *data) { free(data); }
+void tk_free(void *data) { free(data); }
 
 void tk_release_memory(tk_context *context) {
     for (int64_t slot = 0; slot < context->slot_count; slot++) free(context->slots[slot].data);
-    for (int32_t index = 0; context->results && index < tk_model.output_count; index++) {
+    for (int32_t index = 0; context->results && index < context->model->output_count; index++) {
         free(context->results[index].block.data);
         free(context->results[index].shape);
     }

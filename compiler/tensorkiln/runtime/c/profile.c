@@ -30,7 +30,7 @@ void tk_account(tk_context *context, int64_t kernel, int64_t started, int64_t op
     entry->bytes += bytes;
 }
 
-size_t model_profile(const tk_context *context, const tensorkiln_kernel_profile **kernels) {
+size_t tk_profile(const tk_context *context, const tensorkiln_kernel_profile **kernels) {
     if (!context || !kernels) return 0;
     *kernels = context->profile;
     return context->profile_count;

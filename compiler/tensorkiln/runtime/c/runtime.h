@@ -1,5 +1,6 @@
 /* What the runtime's files share with each other and with generated code. Every .c file here is compiled into one
- * object for the platform's baseline CPU, and the linker drops what a model does not use. */
+ * object for the platform's baseline CPU, and the linker drops what a model does not use. It serves any model, and
+ * keeps no state but in a context. codegen/toolchain.py gives each name here its ending. */
 #ifndef TK_RUNTIME_H
 #define TK_RUNTIME_H
 
@@ -10,9 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#pragma GCC visibility push(default)
 #include "model.h"
-#pragma GCC visibility pop
+
 #pragma GCC visibility push(hidden)
 
 enum { TK_ALIGNMENT = 64, TK_MAX_THREADS = 1024 };
@@ -51,13 +51,12 @@ typedef struct {
     const tk_feature *features;
     const void *weights; /* null when they are in a file of their own */
     const char *weights_digest;
+    void (*main)(tensorkiln_context *context);
     int64_t weights_bytes;
     int32_t input_count;
     int32_t output_count;
     int32_t feature_count;
 } tk_description;
-
-extern const tk_description tk_model;
 
 /* The context. */
 
@@ -78,6 +77,7 @@ typedef struct tk_string_chunk tk_string_chunk;
 struct tensorkiln_context {
     _Atomic int32_t status; /* first, because generated code reads it */
     bool is_ready;
+    const tk_description *model;
     const void *weights;
     const tensorkiln_tensor *inputs;
     tensorkiln_output *outputs;
@@ -95,6 +95,21 @@ struct tensorkiln_context {
 };
 
 typedef tensorkiln_context tk_context;
+
+/* Every static library brings a copy of the functions below, and a program may link all of them whole. */
+#pragma clang attribute push(__attribute__((weak)), apply_to = function)
+
+/* What the exported functions jump to. */
+
+__typeof__(model_abi_version) tk_abi_version;
+const char *tk_signature(const tk_description *model);
+int32_t tk_create(const tensorkiln_options *options, tk_context **context, const tk_description *model);
+__typeof__(model_destroy) tk_destroy;
+__typeof__(model_run) tk_run;
+__typeof__(model_error) tk_error;
+__typeof__(model_take_output) tk_take_output;
+__typeof__(model_profile) tk_profile;
+__typeof__(model_free) tk_free;
 
 /* Between the runtime's files. */
 
@@ -116,7 +131,6 @@ void tk_stop_pool(tk_context *context);
 
 typedef void tk_kernel(tk_context *context, void *frame, int64_t begin, int64_t end, int64_t worker);
 
-void tk_main(tk_context *context);
 const void *tk_weights(tk_context *context);
 const void *tk_input(tk_context *context, int64_t index);
 int64_t tk_input_size(tk_context *context, int64_t index, int64_t axis);
@@ -152,5 +166,6 @@ int64_t tk_format_real(tk_context *context, double number);
 int64_t tk_parse_real(tk_context *context, int64_t string, double *number);
 int64_t tk_parse_integer(tk_context *context, int64_t string, uint64_t *number);
 
+#pragma clang attribute pop
 #pragma GCC visibility pop
 #endif

@@ -1,57 +1,22 @@
-"""The edits that we make to object files and libraries, for which the toolchain has no command."""
+"""The edits that put weights into ELF files, for which the toolchain has no command."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import struct
-from collections.abc import Callable
 from pathlib import Path
 
 from tensorkiln.codegen.weights import HUGE_PAGE, Blob
 
-_ELF_MAGIC = b"\x7fELF"
-_ELF_SYMBOL_TABLE, _MACHO_SYMBOL_TABLE = 2, 2
-_ELF_SYMBOL_BYTES, _MACHO_SYMBOL_BYTES = 24, 16
-# Within an ELF section header.
-_TYPE_FIELD, _ADDRESS_FIELD, _EXTENT_FIELD, _LINK_FIELD = 4, 16, 24, 40
+# Within a section's header.
+_TYPE_FIELD, _ADDRESS_FIELD, _EXTENT_FIELD = 4, 16, 24
 _STORED, _NOT_STORED = 1, 8
 # Within the file's header.
 _SEGMENTS_FIELD, _SECTIONS_FIELD = 32, 40
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 
 Code = bytes | bytearray
-
-
-def rename_symbols(code: bytes, rename: Callable[[str], str]) -> bytes:
-    """Renames the symbols of a 64-bit ELF or Mach-O object, by appending a longer string table."""
-    edited = bytearray(code)
-    if code.startswith(_ELF_MAGIC):
-        sections = _elf_sections(code)
-        table = next(header for header in sections if _read(code, "<I", header + _TYPE_FIELD) == _ELF_SYMBOL_TABLE)
-        start, size = struct.unpack_from("<QQ", code, table + _EXTENT_FIELD)
-        symbols = range(start, start + size, _ELF_SYMBOL_BYTES)
-        extent_format, extent = "<QQ", sections[_read(code, "<I", table + _LINK_FIELD)] + _EXTENT_FIELD
-        prefix = ""
-    else:
-        command = 32
-        while _read(code, "<I", command) != _MACHO_SYMBOL_TABLE:
-            command += _read(code, "<I", command + 4)
-        start, count = struct.unpack_from("<II", code, command + 8)
-        symbols = range(start, start + count * _MACHO_SYMBOL_BYTES, _MACHO_SYMBOL_BYTES)
-        extent_format, extent = "<II", command + 16
-        prefix = "_"
-    start, size = struct.unpack_from(extent_format, code, extent)
-    strings = bytearray(code[start : start + size])
-    # In both formats a symbol starts with its name's offset.
-    for symbol in symbols:
-        offset = _read(code, "<I", symbol)
-        name = strings[offset : strings.index(0, offset)].decode("latin-1").removeprefix(prefix)
-        if rename(name) != name:
-            struct.pack_into("<I", edited, symbol, len(strings))
-            strings += f"{prefix}{rename(name)}\0".encode("latin-1")
-    struct.pack_into(extent_format, edited, extent, len(code), len(strings))
-    return bytes(edited + strings)
 
 
 def write_with_section(code: bytes, section: str, content: Blob, output: Path) -> None:
@@ -84,7 +49,7 @@ def fill_section(library: Path, section: str, content: Blob, draft: Path | None 
     A `draft` from `start_library` becomes the library, unless the code has outgrown its room.
     """
     code, size = bytearray(library.read_bytes()), content.size
-    header, sections = _find_section(code, section), _elf_sections(code)
+    header, sections = _find_section(code, section), _sections(code)
     address, first = _read(code, "<Q", header + _ADDRESS_FIELD), _read(code, "<Q", _SEGMENTS_FIELD)
     segments = range(first, first + _SEGMENT.size * _read(code, "<H", 56), _SEGMENT.size)
     segment = next(at for at in segments if _SEGMENT.unpack_from(code, at)[3:7] == (address, address, 0, size))
@@ -116,12 +81,12 @@ def _complete_draft(draft: Path, code: Code, ending: Code) -> None:
 
 
 def _find_section(code: Code, name: str) -> int:
-    sections = _elf_sections(code)
+    sections = _sections(code)
     names = _read(code, "<Q", sections[_read(code, "<H", 62)] + _EXTENT_FIELD)
     return next(at for at in sections if code.startswith(f"{name}\0".encode(), names + _read(code, "<I", at)))
 
 
-def _elf_sections(code: Code) -> range:
+def _sections(code: Code) -> range:
     """The offsets of the section headers."""
     start, (size, count) = _read(code, "<Q", _SECTIONS_FIELD), struct.unpack_from("<HH", code, 58)
     return range(start, start + size * count, size)

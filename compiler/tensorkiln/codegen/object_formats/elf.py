@@ -1,0 +1,65 @@
+"""Linux. The weights are a section of their own, which we fill, so that no tool has to copy them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tensorkiln.codegen.object_formats import elf_sections
+from tensorkiln.codegen.object_formats.interface import Link, NativeFormat
+from tensorkiln.codegen.weights import HUGE_PAGE, Blob
+from tensorkiln.targets.zig import run_zig
+
+_SECTION = ".weights"
+_OPTIONS = ("-shared", "-Bsymbolic", "--gc-sections", "--eh-frame-hdr", "--as-needed", "-zdefs", "-znow")
+# A library with this much in weights spends a little more on room, so that they lie in huge pages.
+_WORTH_HUGE_PAGES = 8 * HUGE_PAGE
+
+
+class Elf(NativeFormat):
+    c_options = ("-fPIC",)
+    # Stubs, which record each library's name and glibc 2.17's version of each symbol.
+    system_files = ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6")
+    system_command = ("build-lib", "-dynamic")
+    archive_format = "gnu"
+
+    def library_name(self, model_name: str) -> str:
+        return f"lib{model_name}.so"
+
+    def declare_weights(self, symbol: str) -> str:
+        return f'@{symbol} = hidden constant [0 x i8] [], section "{_SECTION}", align 64'
+
+    def wants_draft(self, weights: Blob) -> bool:
+        return weights.size >= _WORTH_HUGE_PAGES
+
+    def start_draft(self, weights: Blob, draft: Path) -> None:
+        elf_sections.start_library(draft, weights)
+
+    def link_shared(self, link: Link, system_files: Sequence[Path], draft: Path | None) -> None:
+        library, description = self.library_name(link.model_name), link.folder / link.objects[0]
+        weights = link.weights if link.weights and link.weights.size else None
+        if weights:
+            description.write_bytes(elf_sections.reserve_section(description.read_bytes(), _SECTION, weights.size))
+        address = f"ALIGN({HUGE_PAGE})" if draft else ""
+        (link.folder / "layout").write_text(
+            f"SECTIONS {{ {_SECTION} {address} : {{ *({_SECTION}) }} }} INSERT AFTER .bss"
+        )
+        options = (*_OPTIONS, "-znoexecstack", "--threads=1", "--script=layout")
+        run_zig("ld.lld", *options, *link.objects, *system_files, "-o", library, folder=link.folder)
+        if weights:
+            elf_sections.fill_section(link.folder / library, _SECTION, weights, draft)
+
+    def objects_with_weights(self, link: Link) -> list[str]:
+        if link.weights is not None:
+            description = link.folder / link.objects[0]
+            elf_sections.write_with_section(description.read_bytes(), _SECTION, link.weights, description)
+        return list(link.objects)
+
+    def constant_directives(self, symbol: str, size: int) -> tuple[str, str, str]:
+        return symbol, f".section .rodata\n.hidden {symbol}", '.section .note.GNU-stack, ""'
+
+    def options_to_load_beside(self) -> tuple[str, ...]:
+        return "-fno-each-lib-rpath", "-rpath", "$ORIGIN"
+
+    def cmake_properties(self, model_name: str) -> Mapping[str, str]:
+        return {"IMPORTED_NO_SONAME": "TRUE"}
