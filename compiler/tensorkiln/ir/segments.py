@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.attributes import DenseArray, Elements, ElidedElements
-from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.spelling import format_type
 from tensorkiln.ir.types import I32, VectorType
 
@@ -34,6 +34,20 @@ def segment_sizes(operation: Operation, role: Role, required: int = 0) -> tuple[
     if len(found) > 1:
         raise _fault(f"has both '{newer}' and '{older}', and they differ", help=f"remove '{older}'")
     return found.pop() if found else None
+
+
+def sizes_attribute(*sizes: int) -> dict[str, DenseArray]:
+    return {_SPELLINGS["operand"][0]: DenseArray(I32, sizes)}
+
+
+def operand_segments(operation: Operation) -> list[list[Value]]:
+    """Of an operation that verifies."""
+    newer, older = _SPELLINGS["operand"]
+    name, segments, start = newer if newer in operation.attributes else older, [], 0
+    for size in _read_sizes(name, operation.attributes[name]):
+        segments.append(operation.operands[start : start + size])
+        start += size
+    return segments
 
 
 def _checked_sizes(operation: Operation, role: Role, name: str, required: int) -> tuple[int, ...]:

@@ -20,9 +20,12 @@ _INTEGER_KINDS = ("add", "mul", "minsi", "minui", "maxsi", "maxui", "and", "or",
 _FLOAT_KINDS = ("add", "mul", "minnumf", "maxnumf", "minimumf", "maximumf")
 
 
+def kind_name(kind: OpaqueAttribute) -> str:
+    return kind.text.removeprefix("#vector.kind<").removesuffix(">")
+
+
 def reduction_kind(operation: Operation) -> str:
-    text = rules.attribute(operation, "kind", OpaqueAttribute, "a #vector.kind").text
-    return text.removeprefix("#vector.kind<").removesuffix(">")
+    return kind_name(rules.attribute(operation, "kind", OpaqueAttribute, "a #vector.kind"))
 
 
 def _check_access(address: Sequence[Value], vector: Value) -> VectorType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from tensorkiln.diagnostics import Findings, LimitError, Location
@@ -19,17 +19,18 @@ from tensorkiln.ir.unsupported import complaint_key, undefined_operation
 from tensorkiln.ir.verifier import MAX_ERRORS, UNREADABLE
 
 
-@dataclass
 class Draft:
     """An operation while it is read."""
 
-    name: str
-    offset: int
-    operands: list[Value] = field(default_factory=list)
-    result_types: Sequence[Type] = ()
-    attributes: dict[str, Any] = field(default_factory=dict)
-    regions: list[Region] = field(default_factory=list)
-    successors: Sequence[Block] = ()
+    __slots__ = ("attributes", "name", "offset", "operands", "regions", "result_types", "successors")
+
+    def __init__(self, name: str, offset: int) -> None:
+        self.name, self.offset = name, offset
+        self.operands: list[Value] = []
+        self.result_types: Sequence[Type] = ()
+        self.attributes: dict[str, Any] = {}
+        self.regions: Sequence[Region] = ()
+        self.successors: Sequence[Block] = ()
 
 
 class _CannotGoOnError(Exception):
@@ -171,7 +172,10 @@ class Parser(AttributeParser):
             draft.regions = self.separated(self.region)
             self.expect(")", "to end region list")
         self.extras(draft)
-        self.signature(draft, uses)
+        self.expect(":", "followed by operation type")
+        type = self.function_type()
+        self.add_operands(draft, uses, type.inputs)
+        draft.result_types = type.results
         return draft
 
     def _custom_form(self) -> Draft:
@@ -182,6 +186,8 @@ class Parser(AttributeParser):
         draft = Draft(current_name(self.advance()), offset)
         if draft.name in FORMS:
             FORMS[draft.name].parse(self, draft)
+            if self.token == ",":
+                raise self.expected("the end of the operation")
             return draft
         if definition_of(draft.name) is not None:
             raise self.error(
@@ -225,13 +231,6 @@ class Parser(AttributeParser):
         self.advance()
         return use
 
-    def uses(self, count: int) -> list[Use]:
-        found = [self.use()]
-        while len(found) < count:
-            self.expect(",")
-            found.append(self.use())
-        return found
-
     def new_name(self) -> Use:
         if "#" in self.token and self.token.startswith("%"):
             raise self.error("result number not allowed in a definition")
@@ -242,13 +241,6 @@ class Parser(AttributeParser):
             message = f"expected {len(uses)} operand types but had {len(types)}"
             raise self.error(message, draft.offset, "operand-count")
         draft.operands += map(self.scopes.resolve, uses, types)
-
-    def signature(self, draft: Draft, uses: Sequence[Use]) -> None:
-        """`: (operand types) -> result types`"""
-        self.expect(":", "followed by operation type")
-        type = self.function_type()
-        self.add_operands(draft, uses, type.inputs)
-        draft.result_types = type.results
 
     def extras(self, draft: Draft, keyword: str = "") -> None:
         """An attribute dictionary, if there is one."""

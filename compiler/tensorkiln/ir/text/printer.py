@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorkiln.diagnostics import Findings, Outcome
@@ -61,7 +61,7 @@ class Printer(AttributePrinter):
     def typed_value(self, value: Value) -> str:
         return f"{self.value(value)}: {format_type(value.type)}"
 
-    def signature(self, operation: Operation) -> str:
+    def _signature(self, operation: Operation) -> str:
         results = format_results([result.type for result in operation.results])
         return f"({self.value_types(operation.operands)}) -> {results}"
 
@@ -110,8 +110,8 @@ class Printer(AttributePrinter):
             text += f"[{', '.join(self._labels.get(block, '^unknown') for block in operation.successors)}]"
         if operation.regions:
             text += f" ({', '.join(map(self.region, operation.regions))})"
-        attributes = function_attributes(operation) if name == "func.func" else operation.attributes
-        return f"{text}{self.optional_dictionary(attributes)} : {self.signature(operation)}"
+        attributes = _function_attributes(operation) if name == "func.func" else operation.attributes
+        return f"{text}{self.optional_dictionary(attributes)} : {self._signature(operation)}"
 
     def _next(self, stem: str) -> int:
         self._counts[stem] += 1
@@ -141,14 +141,18 @@ def _stem(operation: Operation) -> str:
     return ""
 
 
-def function_attributes(function: Operation) -> dict[str, Any]:
-    """A function's attributes, with the names of its arguments among them."""
+def _function_attributes(function: Operation) -> dict[str, Any]:
     arguments = next((block.arguments for block in function.blocks()), [])
+    listed = with_argument_names(arguments, function.attributes.get("arg_attrs"))
+    return function.attributes if listed is None else {**function.attributes, "arg_attrs": listed}
+
+
+def with_argument_names(
+    arguments: Sequence[Value], listed: Sequence[dict[str, Any]] | None
+) -> Sequence[dict[str, Any]] | None:
+    """A function's `arg_attrs`, with the names of its arguments among them."""
     names = [None if isinstance(argument.name, SsaName) else argument.name for argument in arguments]
     if all(name is None for name in names):
-        return function.attributes
-    others = function.attributes.get("arg_attrs") or [{}] * len(names)
-    merged = (
-        other if name is None else {**other, NAME_ATTRIBUTE: name} for name, other in zip(names, others, strict=False)
-    )
-    return {**function.attributes, "arg_attrs": tuple(merged)}
+        return listed
+    pairs = zip(names, listed or [{}] * len(names), strict=False)
+    return tuple(other if name is None else {**other, NAME_ATTRIBUTE: name} for name, other in pairs)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tensorkiln.ir.operations import Operation
 
 if TYPE_CHECKING:
-    from tensorkiln.ir.text.parser import Draft, Parser
-    from tensorkiln.ir.text.printer import Printer
+    from tensorkiln.ir.text.grammar import Form
 
 # The argument attribute that holds the name that a model gave to one of its inputs.
 NAME_ATTRIBUTE = "tk.name"
@@ -24,26 +22,9 @@ class SsaName(str):
     __slots__ = ()
 
 
-@dataclass(frozen=True)
-class Form:
-    """The custom syntax of an operation, which follows its name.
-
-    `parse` fills in a draft. `print` gets only operations that verify, and gives their text with its leading space.
-    """
-
-    parse: Callable[[Parser, Draft], None]
-    print: Callable[[Printer, Operation], str]
-
-
 FORMS: dict[str, Form] = {}
 # Run on an operation that has been read in either form, before it is verified.
 NORMALISERS: dict[str, Callable[[Operation], None]] = {}
-
-
-def define_form(
-    *names: str, parse: Callable[[Parser, Draft], None], print: Callable[[Printer, Operation], str]
-) -> None:
-    FORMS.update(dict.fromkeys(names, Form(parse, print)))
 
 
 def current_name(written: str) -> str:

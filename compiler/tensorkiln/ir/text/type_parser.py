@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensorkiln.diagnostics import LimitError
 from tensorkiln.ir import types
+from tensorkiln.ir.dialects.rules import wrong_type
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.spelling import format_type
 from tensorkiln.ir.text.aliases import Aliases
@@ -54,6 +56,12 @@ class TypeParser(Scanner):
         type = self.remembering(_SIMPLE_TYPE, self._any_type)
         self.depth -= 1
         return type
+
+    def type_of_kind(self, kind: builtins.type[Type]) -> Type:
+        start, found = self.start, self.type()
+        if not isinstance(found, kind):
+            raise TextError(wrong_type("the operand", f"a {kind.__name__.removesuffix('Type').lower()}", found), start)
+        return found
 
     def colon_type(self) -> Type:
         self.expect(":")

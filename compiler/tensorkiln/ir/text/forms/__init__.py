@@ -1,4 +1,4 @@
-"""The custom syntax of each dialect, parser beside printer. Importing this package defines the forms."""
+"""The custom syntax of each dialect, in the notation of `grammar`. Importing this package declares the forms."""
 
 from tensorkiln.ir.text.forms import elementwise, func, memref, scf, torch, vector
 
