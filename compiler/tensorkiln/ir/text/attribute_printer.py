@@ -68,16 +68,16 @@ class AttributePrinter:
         raise TypeError(f"the attribute {value!r} has no text")
 
     def dictionary(self, entries: Iterable[tuple[str, Any]]) -> str:
-        listed = (
+        listed = [
             format_name(key) + ("" if isinstance(value, attributes.Unit) else f" = {self.attribute(value)}")
             for key, value in entries
-        )
+        ]
         return f"{{{', '.join(listed)}}}"
 
     def optional_dictionary(self, entries: Mapping[str, Any], omit: Sequence[str] = (), keyword: str = "") -> str:
         """A space and the dictionary, or nothing if it is empty."""
-        keys = sorted(key for key in entries if key not in omit)
-        return f"{keyword} {self.dictionary((key, entries[key]) for key in keys)}" if keys else ""
+        keys = sorted([key for key in entries if key not in omit])
+        return f"{keyword} {self.dictionary([(key, entries[key]) for key in keys])}" if keys else ""
 
     def contents(self, elements: Elements) -> str:
         """A constant without its type."""

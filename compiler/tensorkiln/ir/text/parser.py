@@ -114,10 +114,10 @@ class Parser(AttributeParser):
         except _KnownUnsupportedError:
             fault = self.previous_end
         self.depth, self._has_skipped = depth, True
-        skipped = skip_operation(self, start, fault)
-        for name in skipped.values:
+        values, symbol = skip_operation(self, start, fault)
+        for name in values:
             self.scopes.poison(name)
-        return Operation(UNREADABLE, (), (), self.locate(start), {"sym_name": skipped.symbol})
+        return Operation(UNREADABLE, (), (), self.locate(start), {"sym_name": symbol})
 
     def _operation(self) -> Operation:
         start = self.start
@@ -180,7 +180,7 @@ class Parser(AttributeParser):
 
     def _custom_form(self) -> Draft:
         offset = self.start
-        if not self.at_word:
+        if self.token not in FORMS and not self.at_word:
             shown = self.expected("an operation")
             raise TextError(shown.rejection, offset if self.token else shown.offset)
         draft = Draft(current_name(self.advance()), offset)

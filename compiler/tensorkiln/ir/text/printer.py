@@ -56,7 +56,7 @@ class Printer(AttributePrinter):
         return ", ".join(map(self.value, values))
 
     def value_types(self, values: Iterable[Value]) -> str:
-        return format_types(value.type for value in values)
+        return format_types([value.type for value in values])
 
     def typed_value(self, value: Value) -> str:
         return f"{self.value(value)}: {format_type(value.type)}"

@@ -3,41 +3,36 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 
 from tensorkiln.ir.text.scanner import Scanner
 from tensorkiln.ir.text.scopes import Use
 
-_STATEMENT = re.compile(
+# These are compiled only once there is an error.
+_STATEMENT = (
     r'%[\w$.-]+(?::\d+)?(?:\s*,\s*%[\w$.-]+(?::\d+)?){0,64}\s*=|"[\w$.]+"\s*\(|\^|[#!][\w$]+\s*=|\{-#'
     r"|[a-z_]\w*\.[\w.]++(?![ \t]*[=<,])|(?:return|call|module|func)\b"
 )
-_SYMBOL_DEFINITION = re.compile(r'[\w.]*(?:func|global)\b[^@\n]{0,40}@"?([\w$.]+)')
+_SYMBOL_DEFINITION = r'[\w.]*(?:func|global)\b[^@\n]{0,40}@"?([\w$.]+)'
 
 
-@dataclass
-class Skipped:
-    """What unreadable text may have defined."""
+def skip_operation(scanner: Scanner, start: int, fault: int) -> tuple[list[Use], str | None]:
+    """Move to the first statement that begins a line after `fault`, or to the brace that closes this region.
 
-    values: list[Use] = field(default_factory=list)
-    symbol: str | None = None
-
-
-def skip_operation(scanner: Scanner, start: int, fault: int) -> Skipped:
-    """Move to the first statement that begins a line after `fault`, or to the brace that closes this region."""
+    Gives the values and the symbol that the unreadable text may have defined.
+    """
     column = scanner.locate(start).column or 0
-    definition = _SYMBOL_DEFINITION.match(scanner.text, start)
-    skipped, braces, parentheses = Skipped(symbol=definition[1] if definition else None), 0, 0
+    statement, definition = re.compile(_STATEMENT), re.compile(_SYMBOL_DEFINITION).match(scanner.text, start)
+    values, braces, parentheses = [], 0, 0
     scanner.seek(start)
     while token := scanner.token:
         if braces == 0 and scanner.start > start and scanner.start >= fault:
-            starts_statement = scanner.at_line_start and _STATEMENT.match(scanner.text, scanner.start)
+            starts_statement = scanner.at_line_start and statement.match(scanner.text, scanner.start)
             is_continued = starts_statement and parentheses > 0 and (scanner.locate(scanner.start).column or 0) > column
             if (starts_statement and not is_continued) or (token == "}" and scanner.at_line_start):
                 break
         if token.startswith("%") and braces == 0 and definition is None:
-            skipped.values.append(Use(token.partition("#")[0], scanner.start))
+            values.append(Use(token.partition("#")[0], scanner.start))
         braces = max(braces + (token == "{") - (token == "}"), 0)
         parentheses += (token == "(") - (token == ")")
         scanner.advance()
-    return skipped
+    return values, definition[1] if definition else None

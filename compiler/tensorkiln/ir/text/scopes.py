@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorkiln.diagnostics import InvalidError, Note
@@ -24,11 +23,11 @@ class Use(NamedTuple):
     offset: int
 
 
-@dataclass
 class _RegionScope:
-    names: list[str] = field(default_factory=list)
-    blocks: dict[str, Block] = field(default_factory=dict)
-    undefined_blocks: dict[str, int] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.blocks: dict[str, Block] = {}
+        self.undefined_blocks: dict[str, int] = {}
 
 
 class Scopes:
