@@ -1,6 +1,6 @@
 """The passes, in order. Read this first.
 
-    ONNX operators  --lower-->  tensor primitives  --fuse-->  groups  --generate-->  loops and vectors
+    ONNX operators --lower--> primitives and composites --decompose, fuse--> groups --generate--> loops and vectors
 
 Each takes a module and gives a module, and keeps all that it knows in the IR, so that any dump can be compiled on.
 The driver then translates the loops to LLVM, emits machine code, and links.
@@ -10,57 +10,83 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeAlias, TypeVar
 
 from tensorkiln.ir.operations import Operation
 from tensorkiln.passes.attention import simplify_attention
-from tensorkiln.passes.context import Context
 from tensorkiln.passes.decoding import add_single_token_forms
+from tensorkiln.passes.decompose import decompose
 from tensorkiln.passes.fold import fold
 from tensorkiln.passes.fuse import fuse
 from tensorkiln.passes.generate import generate
-from tensorkiln.passes.integers import use_integer_instructions
+from tensorkiln.passes.integers import use_integer_formats
+from tensorkiln.passes.layers import find_layers
 from tensorkiln.passes.layout import choose_layout
 from tensorkiln.passes.legalise import legalise
 from tensorkiln.passes.lower import lower
 from tensorkiln.passes.pack import pack
 from tensorkiln.passes.patches import cut_into_patches
 from tensorkiln.passes.plan import plan_memory
+from tensorkiln.passes.prune import prune
 from tensorkiln.passes.reassociate import reassociate
+from tensorkiln.passes.recognise import recognise
 from tensorkiln.passes.reductions import reshape_reductions
-from tensorkiln.passes.rewriting import remove_dead
+from tensorkiln.passes.residuals import join_residuals
 from tensorkiln.passes.strings import place_strings
 from tensorkiln.passes.tile import tile
 from tensorkiln.passes.winograd import use_winograd
+from tensorkiln.passes.zeros import note_sparse_rows
+from tensorkiln.primitives import tk
+from tensorkiln.rewriting.context import Context, TargetContext
+
+Given = TypeVar("Given", bound=Context, contravariant=True)
 
 
 @dataclass(frozen=True)
-class Pass:
-    """A pass runs from `-O<level>` up. One of level 0 is needed by those after it."""
+class Pass(Generic[Given]):
+    """A pass runs from `-O<level>` up. One of level 0 cannot be left out.
+
+    It is left out with any pass that it `needs`, earlier or later, and skips a module with nothing that it `acts_on`.
+    """
 
     name: str
-    run: Callable[[Operation, Context], Operation]
+    run: Callable[[Operation, Given], Operation]
     level: int = 0
+    needs: tuple[str, ...] = ()
+    acts_on: tuple[type[Operation], ...] = (Operation,)
 
 
-PASSES = (
+Step: TypeAlias = Pass[TargetContext]
+
+# These know no CPU.
+FIRST_HALF: tuple[Pass[Context], ...] = (
+    Pass("layers", find_layers, level=1),
     Pass("lower", lower),
-    Pass("prune", lambda module, _: remove_dead(module)),
-    Pass("layout", choose_layout, level=1),
-    Pass("attention", simplify_attention, level=2),
-    Pass("integers", use_integer_instructions, level=1),
+    Pass("prune", prune),
+    Pass("recognise", recognise, level=1),
+    Pass("layout", choose_layout, level=1, acts_on=(tk.View,)),
+    Pass("residuals", join_residuals, level=2, acts_on=(tk.Quantise,)),
+    Pass("attention", simplify_attention, level=2, acts_on=(tk.Attention,)),
+    Pass("decoding", add_single_token_forms, level=3, acts_on=(tk.Append,)),
+)
+SECOND_HALF: tuple[Step, ...] = (
+    Pass("integers", use_integer_formats, level=1, acts_on=(tk.Dequantise, tk.Cast)),
+    Pass("decompose", decompose, acts_on=(tk.Composite,)),
     Pass("reassociate", reassociate, level=2),
-    Pass("decoding", add_single_token_forms, level=3),
-    Pass("reductions", reshape_reductions, level=2),
-    Pass("patches", cut_into_patches, level=3),
-    Pass("winograd", use_winograd, level=2),
-    Pass("pack", pack),
+    Pass("reductions", reshape_reductions, level=2, acts_on=(tk.Reduce,)),
+    Pass("zeros", note_sparse_rows, level=2, acts_on=(tk.Max,)),
+    # Weights that were transformed on every run would cost more than the form saves.
+    Pass("patches", cut_into_patches, level=3, needs=("winograd", "fold"), acts_on=(tk.Conv,)),
+    Pass("winograd", use_winograd, level=2, needs=("fold",), acts_on=(tk.Conv,)),
+    Pass("pack", pack, acts_on=(tk.Matmul, tk.Conv)),
     Pass("fold", fold, level=1),
     Pass("strings", place_strings),
-    Pass("tile", tile, level=3),
+    Pass("tile", tile, level=3, needs=("fold",), acts_on=(tk.Product,)),
     Pass("fuse", fuse),
     Pass("plan", plan_memory),
     Pass("generate", generate),
 )
+PASSES: tuple[Step, ...] = (*FIRST_HALF, *SECOND_HALF)
 
 # A user's own function of scalars and memrefs is loops already, and takes these instead.
-FUNCTION_PASSES = (Pass("legalise", legalise),)
+FUNCTION_PASSES: tuple[Step, ...] = (Pass("legalise", legalise),)

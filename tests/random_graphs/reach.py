@@ -1,8 +1,9 @@
 """Which kernels a compilation generated, and which of their hard cases, read from its loop-level IR."""
 
+from tensorkiln.ir.types import VectorType
 from tensorkiln.kernels import library
 
-_GENERATED = {generate.__module__.rpartition(".")[2] for generate in library._GENERATORS.values()}
+_GENERATED = {name for name, _ in library.GENERATORS.values()}
 _KERNELS = _GENERATED | {"rows", "tiles", "integer contraction", "integer transforms"}
 _WITH_REGISTER_TILES = ("contraction", "integer contraction", "depthwise")
 # From this many cycles on, the runtime's pool shares a kernel's tasks between threads.
@@ -16,8 +17,17 @@ def reached_by(module, has_pool):
         name = launch.attributes["callee"].name
         callees = [call.attributes["callee"].name for call in functions[name].walk() if call.name == "tk.launch"]
         operations = [operation for function in (name, *callees) for operation in functions[function].walk()]
-        instructions = {operation.attributes["instruction"] for operation in operations if operation.name == "tk.dot"}
-        kernel = "integer contraction" if instructions and not callees else name.rpartition("_")[0]
+        formats = {operation.attributes["format"] for operation in operations if operation.name == "tk.dot"}
+        kernel = name.rpartition("_")[0]
+        sums = {
+            result.type.dtype
+            for loop in operations
+            if _accumulates(loop)
+            for result in loop.results
+            if isinstance(result.type, VectorType)
+        }
+        if kernel == "contraction" and not any(dtype.is_float for dtype in sums):
+            kernel = "integer contraction"
         if kernel == "transforms" and not any(operation.name == "arith.addf" for operation in operations):
             kernel = "integer transforms"
         tasks, cost = map(_static_value, launch.operands[:2])
@@ -30,7 +40,7 @@ def reached_by(module, has_pool):
             "partial vector on two threads": is_masked and is_shared and has_pool,
             "partial tile": len({len(loop.results) for loop in operations if _accumulates(loop)}) > 1,
         }
-        yield from ((kernel, case) for case in (*instructions, *filter(cases.get, cases)))
+        yield from ((kernel, case) for case in (*formats, *filter(cases.get, cases)))
 
 
 def missed(reached):
@@ -48,4 +58,5 @@ def _static_value(value):
 
 def _accumulates(loop):
     """Whether this loop carries a tile of sums. A kernel with tiles of two sizes has a partial one."""
-    return loop.name == "scf.for" and loop.results and any(x.name in ("math.fma", "tk.dot") for x in loop.walk())
+    steps = (x for x in loop.walk() if x.name in ("math.fma", "tk.dot", "arith.muli"))
+    return loop.name == "scf.for" and loop.results and any(isinstance(x.result.type, VectorType) for x in steps)

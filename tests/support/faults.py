@@ -4,10 +4,12 @@ import functools
 from dataclasses import replace
 from unittest import mock
 
-from tensorkiln.driver import compilation
+from tensorkiln import pipeline
+from tensorkiln.ir.operations import Operation
 from tensorkiln.operators.registry import OPERATORS
-from tensorkiln.passes.rewriting import rewrite
+from tensorkiln.primitives import tk
 from tensorkiln.primitives.elementwise import ELEMENTWISE
+from tensorkiln.rewriting.walk import rewrite
 
 
 def in_operator(name, spoil=lambda result: result * 1.25, when=lambda *operands: True):
@@ -28,13 +30,17 @@ def in_operator(name, spoil=lambda result: result * 1.25, when=lambda *operands:
 def in_pass(name, rule):
     """Has the pass end with one more rewrite: `rule(operation, operands)` gives a replacement or None."""
     passes = [
-        replace(step, run=lambda module, context, run=step.run: rewrite(run(module, context), rule))
+        replace(
+            step,
+            run=lambda module, context, run=step.run: rewrite(run(module, context), tk.Primitive, rule),
+            acts_on=(Operation,),
+        )
         if step.name == name
         else step
-        for step in compilation.PASSES
+        for step in pipeline.PASSES
     ]
-    assert passes != list(compilation.PASSES), f"there is no pass {name}"
-    return mock.patch.object(compilation, "PASSES", tuple(passes))
+    assert passes != list(pipeline.PASSES), f"there is no pass {name}"
+    return mock.patch.object(pipeline, "PASSES", tuple(passes))
 
 
 def in_kernels(primitive, spoil=lambda register: register * 1.25):

@@ -7,7 +7,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from tests.support.portable_dots import with_instructions
 
 import tensorkiln
 from tensorkiln.codegen.objects import Objects
@@ -15,6 +14,9 @@ from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.driver import compilation
 from tensorkiln.driver.report import Observer
 from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.formats import FORMATS
+from tensorkiln.packing import winograd
+from tensorkiln.passes import integers
 from tensorkiln.targets.target import resolve_target
 
 
@@ -26,7 +28,7 @@ class VectorUnit:
     vector_registers: int
     has_fma: bool
     l2_bytes: int
-    instructions: tuple[str, ...]
+    formats: tuple[str, ...]
 
 
 _X86 = ("pmaddubsw", "pmovsxbw+pmaddwd", "pmaddwd")
@@ -36,9 +38,7 @@ VECTOR_UNITS = {
     "avx512": VectorUnit(64, 32, True, 1 << 20, _X86),
     "neon": VectorUnit(16, 32, True, 1 << 20, ("sdot",)),
 }
-VNNI_UNITS = {
-    f"{name}+vnni": replace(VECTOR_UNITS[name], instructions=("vpdpbusd", *_X86)) for name in ("avx2", "avx512")
-}
+VNNI_UNITS = {f"{name}+vnni": replace(VECTOR_UNITS[name], formats=("vpdpbusd", *_X86)) for name in ("avx2", "avx512")}
 on_every_vector_unit = pytest.mark.parametrize("unit", VECTOR_UNITS)
 
 
@@ -68,14 +68,17 @@ def compile_for(unit, model, *flags, threads=2, **changes):
     unit = unit and replace((VECTOR_UNITS | VNNI_UNITS).get(unit, unit), **changes)
 
     def resolve(*arguments):
-        tuning = {name: value for name, value in vars(unit).items() if name != "instructions"}
+        tuning = {name: value for name, value in vars(unit).items() if name != "formats"}
         return replace(resolve_target(*arguments), l1_bytes=32 << 10, **tuning)
 
     compiled = Compiled({})
     with tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
         if unit is not None:
             patches.enter_context(mock.patch.object(compilation, "resolve_target", resolve))
-            patches.enter_context(with_instructions(unit.instructions))
+            # One that this machine lacks takes its portable step.
+            usable = [format for format in FORMATS if format.name in unit.formats]
+            for chooser in (integers, winograd):
+                patches.enter_context(mock.patch.object(chooser, "formats_of", return_value=usable))
         spy = patches.enter_context(
             mock.patch.object(Objects, "offer_rest", autospec=True, side_effect=Objects.offer_rest)
         )

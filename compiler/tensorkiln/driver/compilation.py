@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -15,15 +14,15 @@ from tensorkiln.codegen import machine
 from tensorkiln.codegen.link import link_shared, weights_ahead
 from tensorkiln.codegen.objects import Objects, translate_whole
 from tensorkiln.codegen.program import Program
-from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome
+from tensorkiln.driver.pass_choice import passes_left
 from tensorkiln.driver.pass_manager import PassManager
 from tensorkiln.driver.report import Dump, Observer, Report
 from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
-from tensorkiln.frontends.mlir.loop_form import is_loop_form
 from tensorkiln.ir.operations import Operation
-from tensorkiln.passes.context import Context
-from tensorkiln.pipeline import FUNCTION_PASSES, PASSES, Pass
+from tensorkiln.pipeline import FUNCTION_PASSES, PASSES
+from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.shipping import Shipment
 from tensorkiln.targets.target import Target, resolve_target
 
@@ -58,25 +57,13 @@ def compile_model(
         _warn_of_unknown_passes(manager, flags, name)
         target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
         with Objects(target, flags.opt_level, flags.name) as objects:
-            context = Context(flags, target, manager.findings, objects.offer)
+            context = TargetContext(flags, manager.findings, target, objects.offer)
             module = _run_passes(manager, source, name, context, files_read)
             companions = _build(manager, module, objects, output, flags, shipment or Shipment())
     if manager.findings.outcome is Outcome.CRASH and target is not None and manager.current != "parse":
         _dump_before_crash(manager, source, name, flags, target, observer)
     outcome, diagnostics = manager.findings.outcome, tuple(manager.findings.diagnostics)
     return Report(outcome, diagnostics, tuple(manager.timings), target, tuple(companions), frozenset(files_read))
-
-
-def passes_after(stage: object, flags: Flags) -> Sequence[Pass]:
-    """What is left to do for a module that was last through `stage`."""
-    if stage not in STAGES[: -len(_BACK_END)]:
-        raise InvalidError("invalid-attribute", f"tk.stage is {stage!r}, which is not the name of a pass")
-    return [step for step in PASSES[STAGES.index(stage) :] if step.level <= flags.opt_level]
-
-
-def passes_left(module: Operation, flags: Flags) -> Sequence[Pass]:
-    stage = module.attributes["tk.stage"]
-    return FUNCTION_PASSES if stage == "parse" and is_loop_form(module) else passes_after(stage, flags)
 
 
 def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> None:
@@ -88,7 +75,7 @@ def _warn_of_unknown_passes(manager: PassManager, flags: Flags, name: str) -> No
 
 
 def _run_passes(
-    manager: PassManager, source: Source, name: str, context: Context, files_read: set[Path] | None = None
+    manager: PassManager, source: Source, name: str, context: TargetContext, files_read: set[Path] | None = None
 ) -> Operation:
     with manager.stage("parse"):
         module = read_model(source, name, context.flags, manager.findings, files_read)
@@ -127,7 +114,7 @@ def _dump_before_crash(
     quiet = {"print_ir_before": (crashed.current,), "print_ir_after": (), "print_ir_after_all": False}
     again = PassManager(name, flags.model_copy(update=quiet), _DumpsOnly(observer), STAGES)
     with again.explaining():
-        module = _run_passes(again, source, name, Context(flags, target, again.findings))
+        module = _run_passes(again, source, name, TargetContext(flags, again.findings, target))
         again.dump_module("llvm", "before", module)
         if crashed.current in _BACK_END[1:]:
             again.dump(crashed.current, "before", "llvm", lambda: translate_whole(module, target, flags.name).text)

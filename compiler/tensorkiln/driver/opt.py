@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tensorkiln.diagnostics import Diagnostic, InvalidError, Location, Outcome, RejectionError, Severity
-from tensorkiln.driver.compilation import STAGES, passes_left
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome, RejectionError, Severity
+from tensorkiln.driver.compilation import STAGES
+from tensorkiln.driver.pass_choice import passes_named
 from tensorkiln.driver.pass_manager import PassManager
 from tensorkiln.driver.report import Observer
 from tensorkiln.driver.splits import Run, read_runs, runs_by_section
@@ -19,10 +20,9 @@ from tensorkiln.frontends.mlir.checks import run_checks
 from tensorkiln.frontends.mlir.expectations import check_expectations
 from tensorkiln.frontends.sections import Section
 from tensorkiln.frontends.sources import find_model
-from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.text import parse_module, print_module
-from tensorkiln.passes.context import Context
-from tensorkiln.pipeline import FUNCTION_PASSES, PASSES, Pass
+from tensorkiln.pipeline import FUNCTION_PASSES, PASSES
+from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.targets.target import resolve_target
 
 PASS_NAMES = tuple(step.name for step in (*PASSES, *FUNCTION_PASSES))
@@ -125,21 +125,7 @@ def _optimise(source: Section | Path, name: str, request: RunLine, observer: Obs
                 module = parse_module(source.text, name, findings, first_line=source.line, allow_unregistered=allow)
         if request.passes:
             target = resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
-            module = manager.run(module, _chosen(module, request.passes), Context(flags, target, findings))
+            passes = passes_named(module, request.passes, flags, findings)
+            module = manager.run(module, passes, TargetContext(flags, findings, target))
         text = print_module(module, generic=flags.print_op_generic, weights=True, locations=flags.print_locations)
     return Result(findings.outcome, tuple(findings.diagnostics), text)
-
-
-def _chosen(module: Operation, names: Sequence[str]) -> list[Pass]:
-    """The named passes in the pipeline's order, with the earlier ones that they cannot do without."""
-    remaining = passes_left(module, Flags())
-    positions = {step.name: position for position, step in enumerate(remaining)}
-    for name in names:
-        if name not in positions:
-            help = f"the passes left for it are: {', '.join(positions) or 'none'}"
-            stage = module.attributes["tk.stage"]
-            raise InvalidError(
-                "unknown-pass", f"the pass '{name}' does not apply to this IR after '{stage}'", help=help
-            )
-    last = max(positions[name] for name in names)
-    return [step for step in remaining[: last + 1] if step.level == 0 or step.name in names]

@@ -12,7 +12,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from tensorkiln.diagnostics import CompileError, Diagnostic, Findings, Location, Note, Outcome, RejectionError
+from tensorkiln.diagnostics import (
+    CompileError,
+    Diagnostic,
+    Findings,
+    InvalidError,
+    Location,
+    Note,
+    Outcome,
+    RejectionError,
+)
 from tensorkiln.diagnostics.placing import place_of
 from tensorkiln.driver.report import Dump, Observer, PassTime
 from tensorkiln.flags import Flags
@@ -20,9 +29,12 @@ from tensorkiln.flags.parsing import format_flags
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.text.tracing import TracingPrinter
 from tensorkiln.ir.verifier import verify
-from tensorkiln.passes.context import Context
-from tensorkiln.pipeline import Pass
+from tensorkiln.pipeline import FIRST_HALF, Step
+from tensorkiln.primitives import tk
+from tensorkiln.rewriting.context import TargetContext
+from tensorkiln.targets.target import Target
 
+_KNOW_NO_CPU = frozenset(step.name for step in FIRST_HALF)
 _TRACEBACK_FRAMES = 4
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.ENOMEM)
 
@@ -70,17 +82,21 @@ class PassManager:
             return flags.print_ir_before_all or name in flags.print_ir_before
         return flags.print_ir_after_all or name in flags.print_ir_after
 
-    def run(self, module: Operation, passes: Sequence[Pass], context: Context) -> Operation:
-        verified = None
+    def run(self, module: Operation, passes: Sequence[Step], context: TargetContext) -> Operation:
+        _check_target(module, context.target)
+        verified, kinds = None, set(map(type, module.walk()))
         for step in passes:
             self.dump_module(step.name, "before", module)
             with self.stage(step.name):
-                module = step.run(module, context)
+                if acts := any(issubclass(kind, step.acts_on) for kind in kinds):
+                    module = step.run(module, context)
                 self.findings.raise_errors()
-                module.attributes["tk.stage"] = step.name
-                if (contents := _contents(module)) != verified:
+                tk.STAGE.put(module, step.name)
+                if step.name not in _KNOW_NO_CPU:
+                    tk.TARGET.put(module, _identity(context.target))
+                if acts and (contents := _contents(module)) != verified:
                     self._verify(module)
-                verified = contents
+                    verified, kinds = contents, set(map(type, contents))
             self.dump_module(step.name, "after", module)
         return module
 
@@ -119,6 +135,27 @@ class PassManager:
         command = shlex.join(["tensorkiln", "compile", self._file, "-o", "model.so", *format_flags(self._flags)])
         help = f"this is a fault of the compiler, not of the model; to reproduce it: {command}"
         self.findings.error(Outcome.CRASH, Diagnostic(code, message, location, self.current, notes=notes, help=help))
+
+
+def _identity(target: Target) -> tuple[str, ...]:
+    return target.triple, target.cpu, ",".join(target.enabled_features)
+
+
+def _check_target(module: Operation, target: Target) -> None:
+    """From the second half on, a dump has one target's tiles and instructions."""
+    made_for = tk.TARGET.of(module)
+    if made_for in (None, _identity(target)):
+        return
+    if not isinstance(made_for, tuple) or len(made_for) != len(_identity(target)):
+        raise InvalidError("invalid-attribute", "tk.target must hold a triple, a CPU and its features")
+    triple, cpu, features = map(str, made_for)
+    theirs, ours = set(features.split(",")), set(target.enabled_features)
+    changes = ",".join(sorted([*(f"+{name}" for name in theirs - ours), *(f"-{name}" for name in ours - theirs)]))
+    is_same_cpu = (triple, cpu) == (target.triple, target.cpu)
+    message = f"this dump was made for {cpu} on {triple}, and cannot be compiled for {target.cpu} on {target.triple}"
+    flags = f"--target-features={changes}" if is_same_cpu else f"--target-triple={triple} --target-cpu={cpu}"
+    help = f"add {flags}, or take a dump from no later than '{FIRST_HALF[-1].name}', which suits any target"
+    raise InvalidError("wrong-target", message + (" with other features" if is_same_cpu else ""), help=help)
 
 
 def _contents(module: Operation) -> list[object]:

@@ -25,6 +25,7 @@ class Flags(BaseModel):
     )
     target_features: str = Field(default="", description="Features to add or remove, such as `+avx2,-avx512f`.")
     opt_level: int = Field(default=3, ge=0, le=3, description="How hard to optimise. `-O0` is the plainest code.")
+    disable_pass: tuple[str, ...] = Field(default=(), description="Leave out these optional passes.")
     input_shape: dict[str, tuple[int | None, ...]] = Field(
         default={}, description="Fix an input's shape. `?` leaves a size open."
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from tensorkiln.diagnostics import Location
 from tensorkiln.ir.types import FunctionType, Type
@@ -57,7 +57,12 @@ class Region:
         self.blocks = list(blocks)
 
 
+# The operations that have a class of their own, by name. `typed.py` fills it.
+CLASSES: dict[str, type[Operation]] = {}
+
+
 class Operation:
+    NAME: ClassVar[str]
     __slots__ = ("attributes", "location", "name", "operands", "regions", "results", "successors")
 
     def __init__(
@@ -69,6 +74,8 @@ class Operation:
         attributes: Mapping[str, Any] | None = None,
         regions: Iterable[Region] = (),
     ) -> None:
+        if name in CLASSES:
+            self.__class__ = CLASSES[name]
         self.name = name
         self.operands = list(operands)
         self.results = [Value(type, self) for type in result_types]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from tensorkiln.formats import format_named
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT16
-from tensorkiln.kernels import dots, expansion, sparsity, tiles
+from tensorkiln.kernels import expansion, register_shapes, sparsity
 from tensorkiln.kernels.formulas import Formulas, Load
 from tensorkiln.kernels.kernel import Runs
-from tensorkiln.kernels.tiles import typical
-from tensorkiln.primitives import views
+from tensorkiln.kernels.planning_sizes import lanes_of, typical
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.targets.target import Target
@@ -26,15 +27,16 @@ class Blocking:
     """Of `panels` and `narrow` one is set: where a batch's panels start, or the formula for each of their elements."""
 
     def __init__(self, formulas: Formulas, target: Target) -> None:
-        (a, panels), shape, attributes = formulas.first.operands, formulas.domain.shape, formulas.first.attributes
-        self._target = target
-        self.dtype, self.instruction = formulas.anchor.dtype, attributes.get("instruction")
-        # Small integers come a word at a time, along a last axis of their own.
-        grouped, batch_rank = int(self.instruction is not None), attributes["batch_rank"]
+        product, shape = formulas.leader(tk.Contract), formulas.domain.shape
+        a, panels, format = product.rows, product.weights, format_named(product.format, formulas.anchor.dtype)
+        assert format is not None
+        self.target, self.format, self.dtype = target, format, format.sums
+        # A step's group lies along a last axis of its own.
+        grouped, batch_rank = int(format.group > 1), product.batch_rank
         a_shape, panels_shape = (views.shape_of(x)[: tensor_type(x).rank - grouped] for x in (a, panels))
         self.panel_count, self.width = panels_shape[batch_rank], dims.bounds(panels_shape[-1])[0]
         self.column_axis, self.columns = len(shape) - 1, shape[-1]
-        self.lanes = tiles.lanes_of(self.dtype, target)
+        self.lanes = lanes_of(self.dtype, target)
 
         # The axes of `a` are the result's, but for the depth in place of the columns.
         self.a = formulas.in_memory(a, (*axis_symbols(a_shape), *[0] * grouped))
@@ -59,18 +61,17 @@ class Blocking:
         runs = self.rows_read.runs
         strides = [dims.stride_along(self.a.position, axis_name(run[-1])) for run in runs]
         is_scattered = len(runs) > 1 or not all(isinstance(stride, int) for stride in strides)
-        limit = tiles.MAX_SCATTERED_ROWS if is_scattered else tiles.MAX_ROWS
-        temporaries = dots.registers_for(self.instruction)
-        self.height = tiles.tile_rows(self.rows.count, self.width // self.lanes, target, limit, temporaries)
+        limit = register_shapes.MAX_SCATTERED_ROWS if is_scattered else register_shapes.MAX_ROWS
+        self.height = register_shapes.tile_rows(self.rows.count, self.width // self.lanes, format, target, limit)
         self.is_one_tile = dims.at_most(self.rows.count, self.height) == 1
         self.streams_weights = not self._stays_cached(self.batch.count * self.panel_count * self.panel_size)
         self.slab = self._choose_slab()
         self.slab_count = 1 if self.slab is None else self.depth.count // self.slab
         self.block_tiles, self.most_block_tiles = self._choose_block_tiles()
-        self.stretch = self._choose_stretch() if attributes.get("skips_zeros") else None
+        self.stretch = self._choose_stretch() if product.skips_zeros else None
 
     def _stays_cached(self, elements: Dim) -> bool:
-        return typical(elements) * self.dtype.size <= self._target.l2_bytes // 4
+        return typical(elements) * self.dtype.size <= self.target.l2_bytes // 4
 
     def _choose_slab(self) -> int | None:
         """How many steps of the innermost depth axis to take at a time, or None for the whole depth."""
@@ -79,7 +80,7 @@ class Blocking:
         extent = (self.depth.extents or [1])[-1]
         if not isinstance(extent, int) or self.is_one_tile or self._stays_cached(2 * self.panel_size):
             return None
-        most = self._target.l2_bytes // 16 // (self.width * self.dtype.size)
+        most = self.target.l2_bytes // 16 // (self.width * self.dtype.size)
         return next((steps for steps in range(min(most, extent), most // 4, -1) if extent % steps == 0), None)
 
     def _choose_block_tiles(self) -> tuple[Dim, int]:
@@ -91,10 +92,10 @@ class Blocking:
         shared = typical(tensor_type(self.a.tensor).bytes) // max(typical(self.batch.count * self.rows.count), 1)
         row_bytes = max(min(shared, typical(self.depth.count) * self.dtype.size), 1)
         if self._stays_cached(self.panel_count * self.panel_size):
-            room, least = self._target.l1_bytes // 2, 1
+            room, least = self.target.l1_bytes // 2, 1
             wanted = dims.ceildiv(_MIN_TASKS, dims.maximum(self.batch.count * self.panel_count, 1))
         else:
-            room, least, wanted = self._target.l2_bytes // 2, _MIN_BLOCK_TILES, 1
+            room, least, wanted = self.target.l2_bytes // 2, _MIN_BLOCK_TILES, 1
         most = max(min(room // row_bytes, MAX_BLOCK_ROWS) // self.height, least)
         tile_count = dims.ceildiv(self.rows.count, self.height)
         blocks = dims.maximum(dims.maximum(dims.ceildiv(tile_count, most), wanted), 1)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from tensorkiln.ir import dims
-from tensorkiln.ir.attributes import SymbolRef, Unit
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import F64, UINT8
@@ -14,9 +13,12 @@ from tensorkiln.kernels.library import Entry, Library
 from tensorkiln.kernels.profiling import Profiler
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer, Position, memory_type
+from tensorkiln.primitives import tk
 from tensorkiln.primitives.graph import tensor_type
 
 ARENA_SLOT, SCRATCH_SLOT, FIRST_FREE_SLOT = range(3)
+
+Flow = Callable[["Caller", Operation], None]
 
 
 class Caller:
@@ -26,21 +28,23 @@ class Caller:
         self,
         build: Builder,
         library: Library,
-        flow: Mapping[str, Callable[[Caller, Operation], None]],
+        flow: Flow,
         profiler: Profiler | None = None,
         scratch: Buffer | None = None,
     ) -> None:
         self.build = build
         self.library = library
+        self.flow = flow
         self.buffers: dict[Value, Buffer] = {}
         self.cycles: Dim = 0
-        self._flow = flow
+        self.regions = {} if scratch is None else {"scratch": scratch}
         self._profiler = profiler
-        self._regions = {} if scratch is None else {"scratch": scratch}
         self._undelivered: dict[int, Value] = {}
+        self._destinations: Sequence[Buffer] | None = None
 
-    def prepare(self, arena_bytes: int, outputs: Sequence[Value]) -> None:
-        self._regions["arena"] = self.ask("tk_reserve", ARENA_SLOT, arena_bytes)
+    def prepare(self, arena: Buffer, outputs: Sequence[Value], destinations: Sequence[Buffer] | None = None) -> None:
+        """Without `destinations`, the outputs are the model's."""
+        self.regions["arena"], self._destinations = arena, destinations
         self._undelivered = dict(enumerate(outputs))
 
     def deliver(self) -> None:
@@ -56,62 +60,60 @@ class Caller:
         self.buffers[value] = memory.offset(offset, tensor_type(value).dtype)
 
     def copy(self, destination: Buffer, value: Value) -> Buffer:
-        size = self.build.index(tensor_type(value).bytes).value
-        self.build.emit("tk.memcpy", [destination.value, self.buffers[value].value, size])
+        self.build.copy(destination, self.buffers[value], tensor_type(value).bytes)
         return destination
 
     def write_block(self, block: Block) -> list[Value]:
         build = self.build
         for operation in block.operations[:-1]:
-            build.location, attributes = operation.location, operation.attributes
-            match operation.name:
-                case "tk.constant":
-                    dtype = tensor_type(operation.result).dtype
-                    (memory,) = build.emit("tk.weights", [], [memory_type(dtype)], value=attributes["value"])
-                    self.buffers[operation.result] = Buffer(build, memory, dtype)
-                case "tk.reshape":
-                    self.buffers[operation.result] = self.buffers[operation.operands[0]]
-                case "tk.require":
-                    build.require(attributes["condition"], *attributes["message"])
-                case "tk.output_rank":
-                    build.call("tk_output_rank", [attributes["output"], attributes["rank"]])
-                case "tk.define":
-                    build.bind(str(attributes["binds"][0]), build.index(attributes["value"]))
-                case "tk.bind":
-                    for position, name in enumerate(attributes["binds"]):
+            build.location = operation.location
+            match operation:
+                case tk.Constant():
+                    self.buffers[operation.result] = build.weights(operation.value, tensor_type(operation.result).dtype)
+                case tk.Reshape():
+                    self.buffers[operation.result] = self.buffers[operation.source]
+                case tk.Require():
+                    build.require(operation.condition, *operation.message)
+                case tk.OutputRank():
+                    build.call("tk_output_rank", [operation.output, operation.rank])
+                case tk.Define():
+                    build.bind(str(operation.binds[0]), build.index(operation.value))
+                case tk.Bind():
+                    for position, name in enumerate(operation.binds):
                         build.bind(str(name), self.buffers[operation.operands[0]][position])
-                case "tk.empty":
-                    self._allocate(operation)
-                case "tk.fused" | "tk.kernel":
-                    self._allocate(operation)
+                case tk.Empty():
+                    self.allocate(operation)
+                case tk.Fused() | tk.Kernel():
+                    self.allocate(operation)
                     memory_of = [self.buffers[value] for value in (*operation.operands, *operation.results)]
                     self.call(self.library.entry_for(operation), memory_of, operation)
-                case name:
-                    self._flow[name](self, operation)
+                case _:
+                    self.flow(self, operation)
         return block.terminator.operands
 
     def call(self, entry: Entry, arguments: Sequence[Buffer], source: Operation) -> None:
-        build, work = self.build, entry.work
+        build, work, is_alone = self.build, entry.work, "scratch" in self.regions
         with self._profiler.measuring(build, entry.name, source) if self._profiler else nullcontext():
             if work is None:
                 build.call(entry.name, [*arguments, *entry.sizes])
                 return
-            tasks, cost, *sizes = (build.index(size).value for size in (work.tasks, work.cost, *entry.sizes))
-            where = {"tk.on_this_thread": Unit()} if "scratch" in self._regions else {}
-            self.cycles += work.tasks * work.cost if where else 0
-            operands = [tasks, cost, *(buffer.value for buffer in arguments), *sizes]
-            build.emit("tk.launch", operands, (), (), callee=SymbolRef(entry.name), **where)
+            self.cycles += work.tasks * work.cost if is_alone else 0
+            build.launch(entry.name, [work.tasks, work.cost, *arguments, *entry.sizes], on_this_thread=is_alone)
 
-    def _allocate(self, operation: Operation) -> None:
-        for result, (kind, number) in zip(operation.results, operation.attributes["tk.storage"], strict=True):
-            if kind == "operand":
-                self.buffers[result] = self.buffers[operation.operands[number]]
-            elif kind == "output":
-                self.hold(result, self._output(number))
-            elif kind == "slot":
-                self.hold(result, self.ask("tk_reserve", number, self._checked_size(result)))
-            else:
-                self.hold(result, self._regions[kind], number)
+    def allocate(self, operation: tk.Allocating) -> None:
+        for result, (kind, number) in zip(operation.results, operation.storage, strict=False):
+            is_given = kind == "operand"
+            self.buffers[result] = (
+                self.buffers[operation.operands[number]] if is_given else self.memory_for(result, (kind, number))
+            )
+
+    def memory_for(self, value: Value, storage: tk.Storage) -> Buffer:
+        (kind, number), dtype = storage, tensor_type(value).dtype
+        if kind == "output":
+            return self._output(number).offset(0, dtype)
+        if kind == "slot":
+            return self.ask("tk_reserve", number, self._checked_size(value)).offset(0, dtype)
+        return self.regions[kind].offset(number, dtype)
 
     def _checked_size(self, value: Value) -> Dim:
         """Sizes from data may multiply past 64 bits, so the check multiplies them as floats."""
@@ -126,6 +128,8 @@ class Caller:
 
     def _output(self, position: int) -> Buffer:
         value = self._undelivered.pop(position)
+        if self._destinations is not None:
+            return self._destinations[position]
         size = self._checked_size(value)
         for axis, extent in enumerate(tensor_type(value).shape):
             if not isinstance(extent, int):

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.kernels import dots, expansion
+from tensorkiln.kernels import expansion
 from tensorkiln.kernels.blocking import MAX_BLOCK_ROWS, Blocking
 from tensorkiln.kernels.formulas import Load, Lookup
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
+from tensorkiln.kernels.planning_sizes import CACHE_LINE, typical
 from tensorkiln.kernels.point import Point
 from tensorkiln.kernels.register_tile import RegisterTile
 from tensorkiln.kernels.sparsity import StepLists
-from tensorkiln.kernels.tiles import CACHE_LINE, typical
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.definitions import axis_name
@@ -106,8 +106,7 @@ class _Task:
             assert plan.narrow is not None
             return expansion.expand_slab(self.kernel, plan.narrow, self.panel, slab, plan.width)
         memory = self.kernel.buffers[plan.panels.tensor]
-        lane = dots.lane_of_weights(plan.instruction, plan.dtype)
-        batch = memory.offset(dims.substitute(plan.panels.position, self.batch), lane)
+        batch = memory.offset(dims.substitute(plan.panels.position, self.batch), plan.format.weight_lane)
         return batch.offset(self.panel * plan.panel_size + slab * (plan.slab or 0) * plan.width)
 
     def _point(self, row: Dim, column: Dim, lanes: Lanes, total: Register | None = None) -> Point:

@@ -9,13 +9,12 @@ from functools import partial
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.operations import Operation
-from tensorkiln.kernels import tiles
 from tensorkiln.kernels.formulas import Load
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
+from tensorkiln.kernels.planning_sizes import lanes_of
 from tensorkiln.kernels.point import Point
 from tensorkiln.loops.registers import Register
-from tensorkiln.primitives import views
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import apply_map, axis_name
 
 # Seven sums hide the latency of a multiply-add, and divide the widths of the usual feature maps.
@@ -24,10 +23,10 @@ _TILE = 7
 _MAX_TAPS = 64
 
 
-def suits(conv: Operation) -> bool:
+def suits(conv: tk.Conv) -> bool:
     *window, depth, width = views.shape_of(conv.operands[1])
     is_short = isinstance(window[-1], int) and window[-1] <= _MAX_TAPS
-    return depth == 1 and width == conv.attributes["groups"] > 1 and is_short
+    return depth == 1 and width == conv.groups > 1 and is_short
 
 
 def generate(kernel: Kernel) -> Work:
@@ -37,13 +36,13 @@ def generate(kernel: Kernel) -> Work:
 class _Depthwise:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.build = kernel, kernel.build
-        conv = kernel.formulas.first
+        conv = kernel.formulas.leader(tk.Conv)
         self.x, self.weights = (kernel.formulas.in_memory(operand) for operand in conv.operands)
         self.x_shape, self.window = views.shape_of(conv.operands[0]), views.shape_of(conv.operands[1])[:-2]
-        self.strides, self.dilations, self.before = (conv.attributes[key] for key in ("strides", "dilations", "before"))
+        self.strides, self.dilations, self.before = conv.strides, conv.dilations, conv.before
         self.shape = kernel.formulas.domain.shape
         self.taps, self.channels = dims.bounds(self.window[-1])[0], dims.bounds(self.shape[-1])[0]
-        self.lanes = min(tiles.lanes_of(self.x.dtype, kernel.target), 1 << (self.channels - 1).bit_length())
+        self.lanes = min(lanes_of(self.x.dtype, kernel.target), 1 << (self.channels - 1).bit_length())
 
     def generate(self) -> Work:
         *rows, width, _ = self.shape

@@ -9,27 +9,26 @@ from __future__ import annotations
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Operation, Value
-from tensorkiln.primitives import views
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import axis_symbols
-from tensorkiln.primitives.elementwise import POINTWISE
 
 # These are never stored: whoever reads one computes it on the spot.
-ON_DEMAND = frozenset({"tk.constant", "tk.dims", "tk.iota", "tk.view", "tk.reshape", "tk.pad"})
+ON_DEMAND = (tk.Stored, tk.Dims, tk.Iota, tk.Alias, tk.Pad)
 
 
 def is_on_demand(operation: Operation) -> bool:
-    return operation.name in ON_DEMAND or "tk.on_demand" in operation.attributes
+    return isinstance(operation, ON_DEMAND) or (isinstance(operation, tk.Pointwise) and operation.on_demand is not None)
 
 
 def aligned_operands(operation: Operation) -> list[Value]:
     """The operands that are read at the member's own index."""
-    if operation.name in ("tk.gather", "tk.insert", "tk.scatter"):
+    if isinstance(operation, (tk.Gather, tk.Insert, tk.Scatter)):
         return operation.operands[1:]
-    return operation.operands if operation.name in POINTWISE or operation.name == "tk.reduce" else []
+    return operation.operands if isinstance(operation, (tk.Pointwise, tk.Reduce)) else []
 
 
 def iterated_shape(operation: Operation) -> Shape:
-    is_by_operand = operation.name in ("tk.reduce", "tk.insert", "tk.scatter")
+    is_by_operand = isinstance(operation, (tk.Reduce, tk.Insert, tk.Scatter))
     return views.shape_of(aligned_operands(operation)[0] if is_by_operand else operation.result)
 
 
@@ -42,10 +41,10 @@ class Domain:
         self.add(first, self.index)
 
     def add(self, operation: Operation, index: Shape) -> None:
-        if operation.name == "tk.reduce":
-            self.reduced = operation.attributes["axes"]
+        if isinstance(operation, tk.Reduce):
+            self.reduced = operation.axes
             index = tuple(0 if axis in self.reduced else at for axis, at in enumerate(index))
-        if operation.name not in ("tk.insert", "tk.scatter"):
+        if not isinstance(operation, (tk.Insert, tk.Scatter)):
             self.members[operation.result] = index
 
     def locate(self, operation: Operation) -> Shape | None:
@@ -54,7 +53,7 @@ class Domain:
         pushed = [views.push(x, self.members[views.beneath(x)[0]]) for x in inside]
         whole = self.index if iterated_shape(operation) == self.shape else None
         index = next((landed for landed in pushed if landed is not None), whole)
-        if index is None or (operation.name == "tk.reduce" and index != whole):
+        if index is None or (isinstance(operation, tk.Reduce) and index != whole):
             return None
         for operand, landed in zip(inside, pushed, strict=True):
             source, pulled = views.pull(operand, index) if landed != index else (None, ())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tensorkiln.ir.dims import Dim
 from tensorkiln.kernels.formulas import Formula, Load, walk
 from tensorkiln.kernels.kernel import Kernel
+from tensorkiln.kernels.planning_sizes import CACHE_LINE, lanes_of
 from tensorkiln.kernels.point import Point
-from tensorkiln.kernels.tiles import CACHE_LINE, lanes_of
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.primitives.definitions import apply_map, axis_name
 

@@ -1,4 +1,4 @@
-"""Branches, loops and tiles over tensors, at the loop level.
+"""Branches, loops, layers and tiles over tensors, at the loop level.
 
 What leaves a region is copied to slots of its own, so that the region's other memory can be reused. It is handed over
 as its address, followed by whichever of its sizes the receiver knows only by name.
@@ -6,8 +6,9 @@ as its address, followed by whichever of its sizes the receiver knows only by na
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
+from tensorkiln.diagnostics import InvalidError
 from tensorkiln.diagnostics.placing import placing
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
@@ -18,6 +19,7 @@ from tensorkiln.kernels.kernel import Work
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer, Position, memory_type
 from tensorkiln.loops.registers import Register
+from tensorkiln.primitives import tk
 from tensorkiln.primitives.graph import tensor_type
 
 
@@ -50,15 +52,13 @@ def _receive(caller: Caller, passed: Sequence[Value], receivers: Sequence[Value]
     return memory
 
 
-def _write_if(caller: Caller, operation: Operation) -> None:
-    build, names = caller.build, operation.attributes["binds"]
-    condition, blocks = build.condition(operation.attributes["condition"]), []
+def _write_if(caller: Caller, operation: tk.If) -> None:
+    build, names = caller.build, operation.binds
+    condition, blocks = build.condition(operation.condition), []
     for side in operation.blocks():
         with build.block() as block:
             results = caller.write_block(side)
-            memory = [
-                _keep(caller, slot, x) for (_, slot), x in zip(operation.attributes["tk.storage"], results, strict=True)
-            ]
+            memory = [_keep(caller, slot, x) for (_, slot), x in zip(operation.storage, results, strict=True)]
             passed = _hand_over(caller, memory, _shapes(results), operation.results, names)
             build.emit("scf.yield", passed)
         blocks.append(block)
@@ -67,10 +67,10 @@ def _write_if(caller: Caller, operation: Operation) -> None:
     )
 
 
-def _write_loop(caller: Caller, operation: Operation) -> None:
-    build, attributes, carried = caller.build, operation.attributes, operation.body.arguments
-    slots, names = [slot for _, slot in attributes["tk.storage"]], attributes["carried_sizes"]
-    trips = build.index(attributes["trips"])
+def _write_loop(caller: Caller, operation: tk.Loop) -> None:
+    build, carried = caller.build, operation.body.arguments
+    slots, names = [slot for _, slot in operation.storage], operation.carried_sizes
+    trips = build.index(operation.trips)
     initial = [_keep(caller, slot, value) for slot, value in zip(slots, operation.operands, strict=True)]
     start = [build.index(0).value, *_hand_over(caller, initial, _shapes(operation.operands), carried, names)]
     types = [value.type for value in start]
@@ -79,56 +79,93 @@ def _write_loop(caller: Caller, operation: Operation) -> None:
         build.emit("scf.condition", [((trip < trips) & go_on[0]).value, *test.arguments])
     with build.block(types) as body:
         trip = Register(build, body.arguments[0], INDEX)
-        build.bind(str(attributes["trip"]), trip)
+        build.bind(str(operation.trip), trip)
         memory = _receive(caller, body.arguments[1:], carried, names)
         results = caller.write_block(operation.body)
         shapes = _shapes(results)
         for position, (argument, result) in enumerate(zip(carried, results, strict=True)):
-            if caller.buffers[result] is not caller.buffers[argument] and position not in attributes["appended"]:
+            if caller.buffers[result] is not caller.buffers[argument] and position not in operation.appended:
                 memory[position] = _keep(caller, (trip + 1 & 1) + slots[position], result)
         # Growing may move a tensor, so it comes after every copy.
-        for position in attributes["appended"]:
+        for position in operation.appended:
             held, part = tensor_type(carried[position]), results[position]
             memory[position] = caller.ask("tk_extend", slots[position], held.bytes + tensor_type(part).bytes)
             caller.copy(memory[position].offset(held.bytes), part)
             shapes[position][0] += held.shape[0]
         build.emit("scf.yield", [(trip + 1).value, *_hand_over(caller, memory, shapes, carried, names)])
-    _receive(caller, build.emit("scf.while", start, types, [test, body])[1:], operation.results, attributes["binds"])
+    _receive(caller, build.emit("scf.while", start, types, [test, body])[1:], operation.results, operation.binds)
 
 
-def _write_tiles(caller: Caller, operation: Operation) -> None:
+def _function_over(operation: Operation, values: Sequence[Value], counts: int) -> tuple[Block, Builder]:
+    """The body of a function of so many integers, some bytes of memory, and the memory of each value."""
+    memory = [Value(memory_type(dtype)) for dtype in (UINT8, *(tensor_type(x).dtype for x in values))]
+    body = Block([*(Value(INDEX) for _ in range(counts)), *memory])
+    return body, Builder(body, operation.location)
+
+
+def _as_buffers(build: Builder, values: Sequence[Value], memory: Sequence[Value]) -> list[Buffer]:
+    return [Buffer(build, argument, tensor_type(x).dtype) for x, argument in zip(values, memory, strict=True)]
+
+
+def _write_layers(caller: Caller, operation: tk.Layers) -> None:
+    """One function, which is called for each layer. What is carried takes turns in its result and a spare."""
+    arguments, yielded = operation.body.arguments, operation.body.terminator.operands
+    shared = list(dict.fromkeys(operation.reads()[len(operation.operands) :]))
+    inputs = [*shared, *arguments]
+    body, build = _function_over(operation, [*inputs, *yielded], 0)
+    arena, *memory = body.arguments
+    buffers, inner = _as_buffers(build, [*inputs, *yielded], memory), Caller(build, caller.library, caller.flow)
+    inner.buffers = dict(zip(inputs, buffers, strict=False))
+    inner.prepare(Buffer(build, arena, UINT8), yielded, buffers[len(inputs) :])
+    with placing(build):
+        inner.write_block(operation.body)
+    inner.deliver()
+    entry = caller.library.add("layer", body, operation, tuple(map(dims.symbol, build.captured)), None)
+
+    caller.allocate(operation)
+    carried, own = operation.carried, [caller.regions["arena"], *(caller.buffers[x] for x in shared)]
+    spares = list(map(caller.memory_for, operation.results[:carried], operation.storage[len(operation.results) :]))
+    turns = [caller.buffers[x] for x in operation.results[:carried]], spares
+    state = [caller.buffers[x] for x in operation.operands[:carried]]
+    for layer in range(operation.count):
+        given, taken = (
+            [caller.buffers[x] for x in values[carried + layer :: operation.count]]
+            for values in (operation.operands, operation.results)
+        )
+        following = turns[(operation.count - 1 - layer) % 2]
+        caller.call(entry, [*own, *state, *given, *following, *taken], operation)
+        state = following
+
+
+def _write_tiles(caller: Caller, operation: tk.Tiles) -> None:
     """One kernel, each of whose tasks calls the kernels of the region in turn."""
-    attributes, outer = operation.attributes, list(dict.fromkeys(operation.reads()))
-    body = Block(
-        [
-            *(Value(INDEX) for _ in range(3)),
-            Value(memory_type(UINT8)),
-            *(Value(caller.buffers[x].value.type) for x in outer),
-        ]
-    )
-    build = Builder(body, operation.location)
+    outer = list(dict.fromkeys(operation.reads()))
+    body, build = _function_over(operation, outer, 3)
     begin, end, worker = (Register(build, argument, INDEX) for argument in body.arguments[:3])
     scratch, *memory = body.arguments[3:]
-    inner = Caller(
-        build, caller.library, {}, scratch=Buffer(build, scratch, UINT8).offset(worker * attributes["tk.scratch_bytes"])
-    )
-    inner.buffers = {
-        x: Buffer(build, argument, tensor_type(x).dtype) for x, argument in zip(outer, memory, strict=True)
-    }
+    own = Buffer(build, scratch, UINT8).offset(worker * operation.scratch_bytes)
+    inner = Caller(build, caller.library, caller.flow, scratch=own)
+    inner.buffers = dict(zip(outer, _as_buffers(build, outer, memory), strict=True))
     with build.each(end, start=begin) as task, placing(build):
-        build.bind(str(attributes["task"]), task)
+        build.bind(str(operation.task), task)
         inner.write_block(operation.body)
-    work = Work(attributes["tasks"], inner.cycles)
+    work = Work(operation.tasks, inner.cycles)
     entry = caller.library.add("tiles", body, operation, tuple(map(dims.symbol, build.captured)), work)
-    room = caller.ask(
-        "tk_reserve", SCRATCH_SLOT, caller.build.call_for(INDEX, "tk_thread_count") * attributes["tk.scratch_bytes"]
-    )
+    threads = caller.build.call_for(INDEX, "tk_thread_count")
+    room = caller.ask("tk_reserve", SCRATCH_SLOT, threads * operation.scratch_bytes)
     caller.call(entry, [room, *(caller.buffers[x] for x in outer)], operation)
     caller.buffers[operation.result] = caller.buffers[operation.operands[0]]
 
 
-FLOW: Mapping[str, Callable[[Caller, Operation], None]] = {
-    "tk.if": _write_if,
-    "tk.loop": _write_loop,
-    "tk.tiles": _write_tiles,
-}
+def write_flow(caller: Caller, operation: Operation) -> None:
+    match operation:
+        case tk.If():
+            _write_if(caller, operation)
+        case tk.Loop():
+            _write_loop(caller, operation)
+        case tk.Layers():
+            _write_layers(caller, operation)
+        case tk.Tiles():
+            _write_tiles(caller, operation)
+        case _:
+            raise InvalidError("invalid-primitive", f"'{operation.name}' cannot stand outside a fused group here")

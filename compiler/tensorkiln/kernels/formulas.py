@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
@@ -16,10 +17,12 @@ from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import INT64, DType
 from tensorkiln.kernels.domain import Domain, aligned_operands, is_on_demand
 from tensorkiln.loops.registers import machine_dtype
-from tensorkiln.primitives import views
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import apply_map, axis_symbols
-from tensorkiln.primitives.elementwise import ELEMENTWISE, POINTWISE
+from tensorkiln.primitives.elementwise import ELEMENTWISE
 from tensorkiln.primitives.graph import tensor_type
+
+Leader = TypeVar("Leader", bound=Operation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +72,11 @@ class Load(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Formula):
-    primitive: str
+    primitive: tk.Pointwise
 
     @property
     def cost(self) -> int:
-        return ELEMENTWISE[self.primitive].cost if self.primitive in ELEMENTWISE else 1
+        return ELEMENTWISE[self.primitive.name].cost if isinstance(self.primitive, tk.Elementwise) else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,21 +138,26 @@ class Formulas:
         self.stores: list[Store] = []
         self._formulas: dict[object, Formula] = {}
         results = body.terminator.operands
-        next_write = {member.operands[0]: member.result for member in members if member.name == "tk.insert"}
+        next_write = {member.operands[0]: member.result for member in members if isinstance(member, tk.Insert)}
         for member in members:
             index = self.domain.locate(member) if member is not self.first else self.domain.index
             assert index is not None, f"{member.name} does not fit its group"
             self.domain.add(member, index)
-            if member.name == "tk.insert":
+            if isinstance(member, tk.Insert):
                 filled = member.result
                 while filled in next_write:
                     filled = next_write[filled]
-                shifted = tuple(at + offset for at, offset in zip(index, member.attributes["offsets"], strict=True))
+                shifted = tuple(at + offset for at, offset in zip(index, member.offsets, strict=True))
                 self._store(self.read(member.operands[1], index), filled, shifted)
-            elif member.name != "tk.scatter":
+            elif not isinstance(member, tk.Scatter):
                 self._formulas[member.result] = self._compute(member, index)
                 if member.result in results:
                     self._store(self._formulas[member.result], member.result, self.domain.members[member.result])
+
+    def leader(self, kind: type[Leader]) -> Leader:
+        """The primitive that leads the group, which its generator knows to be of this kind."""
+        assert isinstance(self.first, kind)
+        return self.first
 
     def _store(self, formula: Formula, tensor: Value, index: Shape) -> None:
         self.stores.append(Store(formula, _load(tensor, index), tensor_type(tensor).count))
@@ -169,16 +177,16 @@ class Formulas:
     def _compute(self, member: Operation, index: Shape) -> Formula:
         dtype = tensor_type(member.result).dtype
         operands = tuple(self.read(operand, index) for operand in aligned_operands(member))
-        if member.name == "tk.copy":
+        if isinstance(member, tk.Copy):
             return operands[0]
-        if member.name in POINTWISE:
-            return Apply(dtype, operands, member.name)
-        if member.name == "tk.reduce":
-            return Reduction(dtype, operands, member.attributes["combine"])
-        if member.name != "tk.gather":
+        if isinstance(member, tk.Pointwise):
+            return Apply(dtype, operands, member)
+        if isinstance(member, tk.Reduce):
+            return Reduction(dtype, operands, member.combine)
+        if not isinstance(member, tk.Gather):
             return self.anchor
-        source, axes = member.operands[0], member.attributes["axes"]
-        coordinates, shape = list(apply_map(member.attributes["map"], index)), views.shape_of(source)
+        source, axes = member.operands[0], member.axes
+        coordinates, shape = list(apply_map(member.map, index)), views.shape_of(source)
         names = tuple(f"g{axis}" for axis in axes)
         for axis, name in zip(axes, names, strict=True):
             coordinates[axis] = dims.index_symbol(name, shape[axis])
@@ -204,25 +212,26 @@ class Formulas:
         producer, type = value.producer, tensor_type(value)
         if producer is None:
             return _load(value, index)
-        if producer.name in POINTWISE:
-            return Apply(type.dtype, tuple(self.read(operand, index) for operand in producer.operands), producer.name)
+        if isinstance(producer, tk.Pointwise):
+            return Apply(type.dtype, tuple(self.read(operand, index) for operand in producer.operands), producer)
         source = producer.operands[0] if producer.operands else value
-        match producer.name:
-            case "tk.reshape" if source.producer is None:
+        match producer:
+            case tk.Reshape() if source.producer is None:
                 return Load(type.dtype, (), source, dims.flatten_index(index, type.shape))
-            case "tk.view" | "tk.reshape":
+            case tk.Alias():
                 return self.read(source, views.source_index(producer, index))
-            case "tk.constant":
-                element = producer.attributes["value"].read().reshape(1)
+            case tk.Constant():
+                element = producer.value.read().reshape(1)
                 raw = element.tobytes()
                 is_native = machine_dtype(type.dtype) is type.dtype
                 return Literal(type.dtype, (), element.item() if is_native else _integer(raw, type.dtype))
-            case "tk.iota":
-                return Index(INT64, (), apply_map((producer.attributes["value"],), index)[0])
-            case "tk.dims":
-                position, values = dims.flatten_index(index, type.shape), producer.attributes["values"]
+            case tk.Iota():
+                return Index(INT64, (), apply_map((producer.value,), index)[0])
+            case tk.Dims():
+                position, values = dims.flatten_index(index, type.shape), producer.values
                 return Index(INT64, (), sum(dims.equal(position, at) * size for at, size in enumerate(values)))
-        coordinates = tuple(at - before for at, before in zip(index, producer.attributes["before"], strict=True))
+        assert isinstance(producer, tk.Pad)
+        coordinates = tuple(at - before for at, before in zip(index, producer.before, strict=True))
         sizes = views.shape_of(source)
         doubtful = [
             axis for axis, size in enumerate(sizes) if size != type.shape[axis] or coordinates[axis] != index[axis]

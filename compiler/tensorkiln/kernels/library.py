@@ -16,17 +16,17 @@ from tensorkiln.kernels.kernel import Kernel, Work
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer, memory_type
 from tensorkiln.loops.registers import Register
-from tensorkiln.primitives import symbols
+from tensorkiln.primitives import symbols, tk
 from tensorkiln.primitives.evaluator import specialise
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.targets.target import Target
 
-# By the primitive that leads a group. Any other leads a group of rows.
-_GENERATORS: Mapping[str, Callable[[Kernel], Work]] = {
-    "tk.contract": contraction.generate,
-    "tk.conv": depthwise.generate,
-    "tk.transform": transforms.generate,
-    "tk.scatter": scatter.generate,
+# The kernel's name and its generator, by the primitive that leads a group. Any other leads a group of rows.
+GENERATORS: Mapping[type[Operation], tuple[str, Callable[[Kernel], Work]]] = {
+    tk.Contract: ("contraction", contraction.generate),
+    tk.Conv: ("depthwise", depthwise.generate),
+    tk.Transform: ("transforms", transforms.generate),
+    tk.Scatter: ("scatter", scatter.generate),
 }
 
 
@@ -50,7 +50,7 @@ class Library:
         self._on_kernel = on_kernel
         self._entries: dict[Hashable, tuple[Entry, list[str]]] = {}
 
-    def entry_for(self, operation: Operation) -> Entry:
+    def entry_for(self, operation: tk.Fused | tk.Kernel) -> Entry:
         """Groups that differ only in the names of their symbols are equal. Symbols are numbered as they were made."""
         names = sorted(symbols.mentioned(operation), key=lambda name: (len(name), name))
         neutral = {
@@ -59,7 +59,7 @@ class Library:
         }
         key = _structure(operation, {}, neutral)
         if key not in self._entries:
-            entry = self._generate(operation) if operation.name == "tk.fused" else self._adopt(operation)
+            entry = self._generate(operation) if isinstance(operation, tk.Fused) else self._adopt(operation)
             self._entries[key] = entry, names
         entry, first_names = self._entries[key]
         return entry.renamed(dict(zip(first_names, map(dims.symbol, names), strict=True)))
@@ -79,22 +79,21 @@ class Library:
         build = Builder(body, fused.location)
         buffers = {x: Buffer(build, value, tensor_type(x).dtype) for x, value in zip(tensors, memory, strict=True)}
         formulas = Formulas(fused.body)
-        generate = _GENERATORS.get(formulas.first.name, rows.generate)
+        stem, generate = GENERATORS.get(type(formulas.first), ("rows", rows.generate))
         work = generate(Kernel(build, self._target, formulas, buffers, [Register(build, x, INDEX) for x in span]))
-        stem = generate.__module__.rpartition(".")[2]
         return self.add(stem, body, fused, tuple(map(dims.symbol, build.captured)), work)
 
-    def _adopt(self, kernel: Operation) -> Entry:
+    def _adopt(self, kernel: tk.Kernel) -> Entry:
         """The loops that an operator wrote, as a function."""
         task, *arguments = kernel.body.arguments
-        attributes, operations = kernel.attributes, kernel.body.operations[:-1]
-        if "tasks" not in attributes:
-            return self.add("loops", Block(arguments, operations), kernel, attributes["sizes"], None)
+        operations = kernel.body.operations[:-1]
+        if kernel.tasks is None:
+            return self.add("loops", Block(arguments, operations), kernel, kernel.sizes, None)
         body = Block([Value(INDEX), Value(INDEX), Value(INDEX), *arguments])
         build = Builder(body, kernel.location)
         each = Block([task], [*operations, Operation("scf.yield", (), (), kernel.location)])
         build.emit("scf.for", [*body.arguments[:2], build.index(1).value], [], [each])
-        return self.add("loops", body, kernel, attributes["sizes"], Work(attributes["tasks"], attributes["cost"]))
+        return self.add("loops", body, kernel, kernel.sizes, Work(kernel.tasks, kernel.cost))
 
 
 def _structure(operation: Operation, numbers: dict[Value, int], neutral: Mapping[str, Dim]) -> Hashable:

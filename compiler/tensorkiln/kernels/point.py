@@ -13,6 +13,7 @@ from tensorkiln.kernels.kernel import Kernel, Lanes
 from tensorkiln.kernels.shuffles import load_nearby
 from tensorkiln.loops import conversions
 from tensorkiln.loops.registers import Register
+from tensorkiln.primitives import tk
 from tensorkiln.primitives.elementwise import ELEMENTWISE
 
 
@@ -63,15 +64,15 @@ class Point:
                 return self._look_up(formula)
         raise AssertionError(f"nothing gave a value to {type(formula).__name__}")
 
-    def _apply(self, primitive: str, dtype: DType, first: Register, *others: Register) -> Register:
+    def _apply(self, primitive: tk.Pointwise, dtype: DType, first: Register, *others: Register) -> Register:
         match primitive:
-            case "tk.select":
+            case tk.Select():
                 return first.select(*others)
-            case "tk.bitcast":
+            case tk.Bitcast():
                 return first.bitcast(dtype)
-            case "tk.cast":
+            case tk.Cast():
                 return conversions.cast(first, dtype, native_f16=self._kernel.target.has_f16_conversion)
-        return ELEMENTWISE[primitive].emit(first, *others)
+        return ELEMENTWISE[primitive.name].emit(first, *others)
 
     def _split(self, expression: Dim) -> tuple[Dim, Dim]:
         """An expression as the part that all lanes share, and the rest."""

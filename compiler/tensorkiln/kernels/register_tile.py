@@ -7,12 +7,10 @@ from dataclasses import dataclass
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import INT32
-from tensorkiln.kernels import dots
 from tensorkiln.kernels.blocking import Blocking
 from tensorkiln.kernels.kernel import along
+from tensorkiln.kernels.planning_sizes import CACHE_LINE
 from tensorkiln.kernels.sparsity import StepLists
-from tensorkiln.kernels.tiles import CACHE_LINE
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 
@@ -83,7 +81,7 @@ class RegisterTile:
         if isinstance(extent, int) and 0 < extent < _MAX_UNROLL:
             return extent
         plan = self.plan
-        step = plan.height * plan.width // plan.lanes * (1 + (dots.registers_for(plan.instruction) or 0))
+        step = plan.height * plan.width // plan.lanes * (1 + plan.format.temporaries)
         return min(max(_TRIP_INSTRUCTIONS // step, 1), _MAX_UNROLL)
 
     def _multiply(self, at: Symbols, step: Dim, sums: Sums, *, is_skipping: bool = False) -> Sums:
@@ -97,10 +95,10 @@ class RegisterTile:
         updated: Sums = []
         for row in self.rows:
             position = dims.substitute(row, at)
-            element = self.source.load(position) if plan.instruction is None else self.source.load_as(position, INT32)
-            spread = element.splat(plan.lanes)
+            group = self.source.load(position) if plan.format.group == 1 else self.source.load_as(position, plan.dtype)
+            spread = group.splat(plan.lanes)
             for vector in vectors:
-                updated.append(dots.multiply_add(plan.instruction, spread, vector, sums[len(updated)]))
+                updated.append(plan.format.step(spread, vector, sums[len(updated)], plan.target))
         return updated
 
     def _prefetch(self, step: Dim, is_skipping: bool) -> None:

@@ -12,9 +12,9 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.kernels import transposition
 from tensorkiln.kernels.formulas import Formula, Reduction
 from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work, along
+from tensorkiln.kernels.planning_sizes import typical
 from tensorkiln.kernels.point import Point
 from tensorkiln.kernels.stages import Stage, plan_stages
-from tensorkiln.kernels.tiles import typical
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.elementwise import REDUCERS

@@ -7,21 +7,21 @@ from functools import reduce
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import BOOL, INDEX
-from tensorkiln.kernels import tiles
 from tensorkiln.kernels.formulas import Load, walk
 from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work
+from tensorkiln.kernels.planning_sizes import lanes_of
 from tensorkiln.kernels.point import Point
 from tensorkiln.loops.registers import Register
-from tensorkiln.primitives import views
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import axis_name
 from tensorkiln.primitives.elementwise import COMBINERS
 
 
 def generate(kernel: Kernel) -> Work:
     build, formulas = kernel.build, kernel.formulas
-    operation, domain = formulas.first, formulas.domain
+    operation, domain = formulas.leader(tk.Scatter), formulas.domain
     updates, *indices = (formulas.read(operand, domain.index) for operand in operation.operands[1:])
-    shape, map, axes = views.shape_of(operation.result), operation.attributes["map"], operation.attributes["axes"]
+    shape, map, axes = views.shape_of(operation.result), operation.map, operation.axes
     others = [*map[:-1], *(expression for formula in walk(*indices) for expression in formula.expressions)]
     last = axis_name(len(domain.shape) - 1)
     moves_rows = bool(map) and dims.symbol_name(map[-1]) == last and last not in dims.symbols_of(*others)
@@ -43,13 +43,13 @@ def generate(kernel: Kernel) -> Work:
 
             def write(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
                 point = Point(kernel, at | ({last: start + lanes.symbol} if moves_rows else {}), lanes)
-                value, combine = point.value(updates), operation.attributes["combine"]
+                value, combine = point.value(updates), operation.combine
                 point.store(
                     place,
                     value if combine == "replace" else COMBINERS[combine].emit(point.value(place), value),
                 )
                 return carried
 
-            width = tiles.lanes_of(updates.dtype, kernel.target) if moves_rows else 1
+            width = lanes_of(updates.dtype, kernel.target) if moves_rows else 1
             kernel.vector_loop(domain.shape[-1] if moves_rows else 1, width, write)
     return Work(1, 1)

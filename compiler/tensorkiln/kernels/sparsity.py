@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import DTYPES, INDEX, INT16, INT32
+from tensorkiln.ir.types import DTYPES, INT16, INT32
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
@@ -64,8 +64,8 @@ class StepLists:
             count, numbers = loop.carried
             vectors = (source.load(row + loop.index * lanes, lanes).bitcast(bits) for row in rows)
             is_needed = reduce(Register.__or__, vectors).unequal(0)
-            steps.store(count, build.pure("tk.compress", [numbers, is_needed], INT32, lanes).convert(INT16))
-            loop.carried = [count + build.pure("tk.count_lanes", [is_needed], INDEX, 1), numbers + lanes]
+            steps.store(count, numbers.compress(is_needed).convert(INT16))
+            loop.carried = [count + is_needed.count(), numbers + lanes]
         with build.when(loop.carried[0].equal(0)):
             steps[0] = 0
         self.counts[self.first] = loop.carried[0].maximum(1).convert(INT16)

@@ -8,13 +8,13 @@ from functools import partial
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.kernels import tiles
 from tensorkiln.kernels.direct_tiles import DirectTile
 from tensorkiln.kernels.formulas import Formula, walk
 from tensorkiln.kernels.kernel import Kernel, Lanes, Runs, Work, along
+from tensorkiln.kernels.planning_sizes import lanes_of, typical
 from tensorkiln.kernels.point import Point
 from tensorkiln.loops.registers import Register
-from tensorkiln.primitives import views
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 
 Row = Sequence[float]
@@ -25,16 +25,16 @@ _ELEMENTS_AHEAD = 64
 def generate(kernel: Kernel) -> Work:
     formulas = kernel.formulas
     (source, *fallback), shape = formulas.first.operands, formulas.domain.shape
-    matrix, direct = formulas.first.attributes["matrix"], DirectTile(formulas) if fallback else None
+    matrix, direct = formulas.leader(tk.Transform).matrix, DirectTile(formulas) if fallback else None
     element = formulas.read(source, axis_symbols(views.shape_of(source)))
     expressions = [*formulas.expressions, *(expression for part in walk(element) for expression in part.expressions)]
     places = Runs(shape, range(2, len(shape)), [*expressions, *(direct.expressions if direct else ())])
     taps = range(len(matrix[0]))
     run, extent = places.pop()
-    width = tiles.lanes_of(element.dtype, kernel.target)
+    width = lanes_of(element.dtype, kernel.target)
     # The processor cannot follow as many streams of stores as there are points.
     room = kernel.target.l2_bytes // 2
-    large = (x.place for x in formulas.stores if tiles.typical(x.count * x.place.dtype.size) > room)
+    large = (x.place for x in formulas.stores if typical(x.count * x.place.dtype.size) > room)
     scattered = list(large) if len(matrix) == len(taps) else []
 
     with kernel.tasks(places.count) as task:

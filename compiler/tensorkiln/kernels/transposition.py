@@ -8,8 +8,8 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.kernels.formulas import Load, walk
 from tensorkiln.kernels.kernel import Kernel, Runs, Work, along
+from tensorkiln.kernels.planning_sizes import typical
 from tensorkiln.kernels.point import Point
-from tensorkiln.kernels.tiles import typical
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.definitions import axis_name
 

@@ -327,6 +327,19 @@ class Builder:
         operands = [x.value if isinstance(x, Register | Buffer) else self.index(x).value for x in arguments]
         return self.emit("func.call", operands, results, callee=SymbolRef(name))
 
+    def launch(self, kernel: str, arguments: Sequence[Position | Buffer], *, on_this_thread: bool = False) -> None:
+        """Runs a parallel kernel. The arguments start with its count of tasks, and the cycles that one takes."""
+        operands = [x.value if isinstance(x, Buffer) else self.index(x).value for x in arguments]
+        where = {"tk.on_this_thread": Unit()} if on_this_thread else {}
+        self.emit("tk.launch", operands, (), (), callee=SymbolRef(kernel), **where)
+
+    def weights(self, value: Elements, dtype: DType) -> Buffer:
+        """A constant, in the library's weights."""
+        return Buffer(self, self.emit("tk.weights", [], [memory_type(dtype)], value=value)[0], dtype)
+
+    def copy(self, destination: Buffer, source: Buffer, size: Position) -> None:
+        self.emit("tk.memcpy", [destination.value, source.value, self.index(size).value])
+
     def call_for(self, dtype: DType, name: str, *arguments: Position | Buffer) -> Register:
         return Register(self, self.call(name, arguments, [machine_dtype(dtype)])[0], dtype)
 

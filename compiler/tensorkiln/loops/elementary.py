@@ -82,13 +82,13 @@ def exp(x: Register) -> Register:
     )
 
 
-def decay(x: Register) -> Register:
+def quick_exp(x: Register) -> Register:
     """A quicker exp, for numbers up to 89: within 4 ulp with FMA, and 0 below `NEGLIGIBLE`."""
     return _normal_exp(x, NEGLIGIBLE, 0)
 
 
 def lifted_exp(x: Register) -> Register:
-    """`exp(x) * 2**LIFT` for numbers up to 0, as quick as `decay`. It is never subnormal, and 0 only where exp is."""
+    """`exp(x) * 2**LIFT` for numbers up to 0, as quick as `quick_exp`. Never subnormal, and 0 only where exp is."""
     return _normal_exp(x, VANISHING, LIFT)
 
 

@@ -15,7 +15,9 @@ from typing import Any, Protocol, Self
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Severity, UnsupportedError
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
+from tensorkiln.lowering.layers import lower_run
 from tensorkiln.lowering.open_ranks import join_outputs
+from tensorkiln.lowering.repeats import noted_run
 from tensorkiln.operators.branches import RanksDifferError, assume, join_branches
 from tensorkiln.operators.structures.forms import ranks_agree
 from tensorkiln.primitives import require
@@ -62,9 +64,14 @@ class _Fork:
 
 
 def lower_nodes(lowering: Lowering, block: Block, opsets: Mapping[str, int]) -> None:
-    path = _Path(lowering, _Source(block, opsets), lowering.graph.block, 0)
-    for position in range(len(block.operations) - 1):
-        path.step(position)
+    path, position = _Path(lowering, _Source(block, opsets), lowering.graph.block, 0), 0
+    while position < len(block.operations) - 1:
+        run = noted_run(block.operations, position, lambda: path.source.last_use)
+        for _ in range(len(run.first) if run else 1):
+            path.step(position)
+            position += 1
+        if run is not None and path.fork is None and lower_run(lowering, run, opsets):
+            position += sum(map(len, run.layers))
     if block.terminator.name == "func.return":
         path.join_outputs()
     while path.fork is not None and path.fork.is_usual:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorkiln.maths.losses import negative_log_likelihood
+from tensorkiln.maths.softmax import log_softmax
 from tensorkiln.operators.registry import operator
-from tensorkiln.operators.softmax import log_softmax
 from tensorkiln.primitives import Tensor
 
 operator("NegativeLogLikelihoodLoss")(negative_log_likelihood)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tensorkiln.composites import standardise
+from tensorkiln.composites.normalisation import inverse_spread
 from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import BF16, F32, F64
@@ -20,11 +22,10 @@ def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
     return mean, (deviation * deviation).mean(axes, keepdims=True)
 
 
-def standardise(x: Tensor, axes: Iterable[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` with zero mean and unit variance, its mean, and the inverse of its standard deviation."""
-    mean, variance = moments(x, axes)
-    inverse = 1 / sqrt(variance + epsilon)
-    return (x - mean) * inverse, mean, inverse
+def statistics(x: Tensor, axes: Iterable[int], epsilon: float) -> list[Tensor]:
+    """The mean, and the inverse of the standard deviation, for the operators that can give them too."""
+    mean = x.mean(axes := list(axes), keepdims=True)
+    return [mean, inverse_spread(x - mean, axes, epsilon)]
 
 
 def _along_axis_1(values: Tensor, x: Tensor, what: str, axes: int = 1) -> Tensor:
@@ -35,30 +36,33 @@ def _along_axis_1(values: Tensor, x: Tensor, what: str, axes: int = 1) -> Tensor
 
 @operator("LayerNormalization")
 def layer_normalisation(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, stash_type: int = F32.onnx
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    node: Node,
+    axis: int,
+    epsilon: float,
+    stash_type: int = F32.onnx,
 ) -> list[Tensor]:
     check_choice("stash_type", stash_type, (F32.onnx, BF16.onnx, F64.onnx))
-    y, *statistics = standardise(x, range(x.axis(axis), x.rank), epsilon)
-    y = y * scale.broadcast_to(x.shape)
+    axes = range(x.axis(axis), x.rank)
+    y = standardise(x, axes, epsilon) * scale.broadcast_to(x.shape)
     y = y if bias is None else y + bias.broadcast_to(x.shape)
-    return [y, *(statistic.cast(read_dtype(stash_type)) for statistic in statistics)]
-
-
-def scale_by_rms(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
-    """The result, and the inverse of the root mean square."""
-    inverse = 1 / sqrt((x * x).mean(range(x.axis(axis), x.rank), keepdims=True) + epsilon)
-    return (x * inverse).cast(scale.dtype) * scale.broadcast_to(x.shape), inverse
+    saved = statistics(x, axes, epsilon) if any(node.wanted[1:]) else []
+    return [y, *(statistic.cast(read_dtype(stash_type)) for statistic in saved)]
 
 
 @operator("RMSNormalization")
 def rms_normalisation(x: Tensor, scale: Tensor, *, axis: int, epsilon: float) -> Tensor:
-    return scale_by_rms(x, scale, axis, epsilon)[0]
+    y = standardise(x, range(x.axis(axis), x.rank), epsilon, centres=False)
+    return y.cast(scale.dtype) * scale.broadcast_to(x.shape)
 
 
 @operator("InstanceNormalization")
 def instance_normalisation(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     check_rank(x, 2, or_more=True)
-    y, _, _ = standardise(x, range(2, x.rank), epsilon)
+    y = standardise(x, range(2, x.rank), epsilon)
     return y * _along_axis_1(scale, x, "the scale") + _along_axis_1(bias, x, "the bias")
 
 
@@ -72,7 +76,7 @@ def group_normalisation(
     divides = dims.equal(channels % num_groups, 0) if num_groups > 0 else 0
     require(divides, "the ", channels, f" channels do not make {num_groups} equal groups")
     grouped = x.reshape((batch, num_groups, channels // num_groups, *space))
-    y, _, _ = standardise(grouped, range(2, grouped.rank), epsilon)
+    y = standardise(grouped, range(2, grouped.rank), epsilon)
     y = y.reshape(x.shape) if node.opset >= 21 else y
     return (y * _along_axis_1(scale, y, "the scale") + _along_axis_1(bias, y, "the bias")).reshape(x.shape)
 

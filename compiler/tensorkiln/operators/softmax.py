@@ -4,32 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tensorkiln import composites
 from tensorkiln.ir import dims
-from tensorkiln.maths.reductions import position_of
+from tensorkiln.maths.softmax import hardmax, log_softmax
 from tensorkiln.operators.registry import operator
-from tensorkiln.primitives import Tensor, arange, exp, where
+from tensorkiln.primitives import Tensor
 
 
 @operator("Softmax", since=13)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
-    weights = exp(x - x.max(axis, keepdims=True))
-    return weights * (1 / weights.sum(axis, keepdims=True))
+    return composites.softmax(x, [axis])
 
 
-@operator("LogSoftmax", since=13)
-def log_softmax(x: Tensor, *, axis: int) -> Tensor:
-    shifted = x - x.max(axis, keepdims=True)
-    # The peak adds exactly 1 to the sum. Leaving it out keeps the digits of a probability near 1.
-    is_peak = shifted.apply("loose").equal(0)
-    ties = is_peak.cast(x.dtype).sum(axis, keepdims=True) - 1
-    others = where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True)
-    return shifted - (others + ties).apply("loose").apply("log1p")
-
-
-@operator("Hardmax", since=13, decides=True)
-def hardmax(x: Tensor, *, axis: int) -> Tensor:
-    positions = arange(x.shape[x.axis(axis)], axis=axis, rank=x.rank)
-    return positions.equal(position_of("max", x, axis)).cast(x.dtype)
+operator("LogSoftmax", since=13)(log_softmax)
+operator("Hardmax", since=13, decides=True)(hardmax)
 
 
 def _over_trailing_axes(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -13,22 +13,21 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.kernels.domain import ON_DEMAND, Domain, aligned_operands, is_on_demand, iterated_shape
-from tensorkiln.kernels.tiles import typical
-from tensorkiln.passes.context import Context
-from tensorkiln.passes.outlining import Group, Step, outline
-from tensorkiln.primitives import replace_at, views
-from tensorkiln.primitives.definitions import RULES, axis_name
-from tensorkiln.primitives.elementwise import POINTWISE
+from tensorkiln.kernels.planning_sizes import typical
+from tensorkiln.primitives import replace_at, tk, views
+from tensorkiln.primitives.definitions import axis_name
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.rewriting.context import TargetContext
+from tensorkiln.rewriting.outlining import Group, Step, outline
 
 # Bounds the size of one kernel, so that compile time stays linear in the length of a chain.
 _MAX_MEMBERS = 64
 _SMALL = 4096
-_MAPS = POINTWISE | {"tk.gather"}
-_FOLLOWERS = _MAPS | {"tk.insert", "tk.reduce"}
+_MAPS = (tk.Pointwise, tk.Gather)
+_FOLLOWERS = (*_MAPS, tk.Insert, tk.Reduce)
 
 
-def fuse(module: Operation, context: Context) -> Operation:
+def fuse(module: Operation, context: TargetContext) -> Operation:
     body = entry_function(module).body
     fusion = _Fusion(body.count_uses(), context.target.vector_bytes // 4, is_enabled=context.flags.opt_level > 0)
     _Schedule(fusion, body, ChainMap()).fill()
@@ -58,17 +57,17 @@ class _Schedule:
 
     def fill(self) -> None:
         for operation in self.block.operations:
-            if operation.name in ("tk.constant", "tk.empty"):
+            if isinstance(operation, (tk.Stored, tk.Empty)):
                 self.steps.append(operation)
             elif is_on_demand(operation):
                 self._note_dependence(operation)
-            elif operation.name in ("tk.require", "tk.define", "tk.output_rank"):
+            elif isinstance(operation, (tk.Require, tk.Define, tk.OutputRank)):
                 # They need only symbols, so they run ahead of the groups that can still grow.
                 self.steps.append(operation)
-            elif operation.name == "tk.concat":
+            elif isinstance(operation, tk.Concat):
                 self._concatenate(operation)
-            elif operation.name in RULES:
-                if operation.name == "tk.scatter" and not self._updates_in_place(operation):
+            elif isinstance(operation, tk.Primitive):
+                if isinstance(operation, tk.Scatter) and not self._updates_in_place(operation):
                     operation.operands[0] = self._copy(operation.operands[0], operation)
                 self._place(operation)
             else:
@@ -93,7 +92,7 @@ class _Schedule:
 
     def _place(self, operation: Operation) -> None:
         group, index = self._home(operation, operation.operands)
-        if group.members and operation.name in POINTWISE and index == group.domain.index:
+        if group.members and isinstance(operation, tk.Pointwise) and index == group.domain.index:
             for other in dict.fromkeys(self.latest.get(operand) for operand in operation.operands):
                 if other is not None and other is not group and self._only_feeds(other, operation, group):
                     self._absorb(group, other)
@@ -106,7 +105,7 @@ class _Schedule:
             return False
         reads = Counter(operand for operation in (*members, user) for operand in operation.operands)
         return all(
-            member.name in _MAPS
+            isinstance(member, _MAPS)
             and domain.members[member.result] == domain.index
             and 0 < reads[member.result] == self.fusion.uses[member.result]
             for member in members
@@ -122,7 +121,7 @@ class _Schedule:
         index = None if group is None else self._fit(operation, operands, group)
         if group is None or index is None:
             position: tuple[int, ...] = (len(self.growing),)
-            if operation.name in POINTWISE and typical(tensor_type(operation.result).count) <= _SMALL:
+            if isinstance(operation, tk.Pointwise) and typical(tensor_type(operation.result).count) <= _SMALL:
                 # A scale or a mask is made as early as it can be, so that it holds up no product's epilogue.
                 position = (*(group.position if group else (-1,)), *position)
             group = Group(position, Domain(operation))
@@ -136,18 +135,18 @@ class _Schedule:
         self.latest[operation.result] = group
 
     def _fit(self, operation: Operation, operands: list[Value], group: Group) -> Shape | None:
-        if not self.fusion.is_enabled or operation.name not in _FOLLOWERS or len(group.members) >= _MAX_MEMBERS:
+        if not self.fusion.is_enabled or not isinstance(operation, _FOLLOWERS) or len(group.members) >= _MAX_MEMBERS:
             return None
         domain, aligned = group.domain, aligned_operands(operation)
         for operand in operands:
             is_at_hand = operand in aligned and views.beneath(operand)[0] in domain.members
             if self.latest.get(operand) is group and not is_at_hand:
                 return None
-        if operation.name == "tk.gather" and operands[0] in self.latest and self.latest[operands[0]] is group:
+        if isinstance(operation, tk.Gather) and operands[0] in self.latest and self.latest[operands[0]] is group:
             return None
-        if operation.name == "tk.reduce":
-            has_free_loops = not group.members or group.members[0].name in _FOLLOWERS
-            if not has_free_loops or domain.reduced not in ((), operation.attributes["axes"]):
+        if isinstance(operation, tk.Reduce):
+            has_free_loops = not group.members or isinstance(group.members[0], _FOLLOWERS)
+            if not has_free_loops or domain.reduced not in ((), operation.axes):
                 return None
         index = domain.locate(operation)
         is_plain = (
@@ -167,15 +166,15 @@ class _Schedule:
         position = dims.substitute(dims.flatten_index(index, shape), {axis_name(axis): at})
         return lanes <= 1 or dims.stride_along(position, "i1") == 1
 
-    def _concatenate(self, operation: Operation) -> None:
+    def _concatenate(self, operation: tk.Concat) -> None:
         """Each part is written straight into the result, by the kernel that computes it where there is one."""
-        type, axis = tensor_type(operation.result), operation.attributes["axis"]
-        empty = Operation("tk.empty", (), [type], operation.location)
+        type, axis = tensor_type(operation.result), operation.axis
+        empty = Operation(tk.Empty.NAME, (), [type], operation.location)
         inserts = []
         start: Dim = 0
         for part in operation.operands:
             offsets = replace_at((0,) * type.rank, axis, start)
-            insert = Operation("tk.insert", [empty.result, part], [type], operation.location, {"offsets": offsets})
+            insert = Operation(tk.Insert.NAME, [empty.result, part], [type], operation.location, {"offsets": offsets})
             inserts.append((*self._home(insert, [part]), insert))
             start += views.shape_of(part)[axis]
         inserts.sort(key=lambda entry: entry[0].position)
@@ -187,17 +186,17 @@ class _Schedule:
             self._join(group, insert, index)
 
     def _copy(self, value: Value, user: Operation) -> Value:
-        copy = Operation("tk.copy", [value], [value.type], (value.producer or user).location)
+        copy = Operation(tk.Copy.NAME, [value], [value.type], (value.producer or user).location)
         self._place(copy)
         return copy.result
 
     def _in_memory(self, value: Value, user: Operation, aliases: list[Operation]) -> Value:
         producer = value.producer
-        if producer is None or producer.name not in ON_DEMAND or producer.name == "tk.constant":
+        if not isinstance(producer, ON_DEMAND) or isinstance(producer, tk.Stored):
             return value
-        if producer.name == "tk.reshape":
+        if isinstance(producer, tk.Reshape):
             source = self._in_memory(producer.operands[0], user, aliases)
-            aliases.append(Operation("tk.reshape", [source], [value.type], producer.location))
+            aliases.append(Operation(tk.Reshape.NAME, [source], [value.type], producer.location))
             return aliases[-1].result
         if value not in self.copies:
             self.copies[value] = self._copy(value, user)
@@ -208,21 +207,22 @@ class _Schedule:
         operation.operands = [self._in_memory(operand, operation, aliases) for operand in operation.operands]
         self.steps += [*sorted(self.growing, key=lambda group: group.position), *aliases, operation]
         self.growing, self.latest = [], {}
-        if operation.name == "tk.loop":
+        if isinstance(operation, tk.Loop):
             self._append_in_place(operation)
-        for block in operation.blocks() if operation.name in ("tk.if", "tk.loop", "tk.tiles") else ():
-            _Schedule(self.fusion, block, self.copies.new_child(), is_loop=operation.name == "tk.loop").fill()
+        for block in operation.blocks() if isinstance(operation, (tk.If, tk.Loop, tk.Layers, tk.Tiles)) else ():
+            _Schedule(self.fusion, block, self.copies.new_child(), is_loop=isinstance(operation, tk.Loop)).fill()
 
-    def _append_in_place(self, loop: Operation) -> None:
+    def _append_in_place(self, loop: tk.Loop) -> None:
         """A carried tensor that only grows at its end yields just the new part, so that the loop stays linear."""
         body, appended = loop.body, []
         for position, (carried, next_value) in enumerate(zip(body.arguments, body.terminator.operands, strict=True)):
             concat = next_value.producer
-            if concat is None or concat.name != "tk.concat" or self.fusion.uses[next_value] > 1:
+            if not isinstance(concat, tk.Concat) or self.fusion.uses[next_value] > 1:
                 continue
-            if concat.attributes["axis"] == 0 and concat.operands[:-1] == [carried]:
+            if concat.axis == 0 and concat.operands[:-1] == [carried] and concat in body.operations:
                 # The copy keeps the new part out of memory that growing may move.
-                concat.name, concat.operands, concat.attributes = "tk.copy", concat.operands[1:], {}
-                next_value.type = concat.operands[0].type
+                copy = Operation(tk.Copy.NAME, concat.operands[1:], [concat.operands[1].type], concat.location)
+                body.operations[body.operations.index(concat)], body.terminator.operands[position] = copy, copy.result
+                self.fusion.uses[copy.result] = 1
                 appended.append(position)
-        loop.attributes["appended"] = tuple(appended)
+        loop.appended = tuple(appended)

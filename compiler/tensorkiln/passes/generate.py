@@ -9,31 +9,33 @@ from tensorkiln.diagnostics.placing import placing
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Block, Operation, Region, entry_function, make_function, make_module
 from tensorkiln.ir.types import INDEX, FunctionType
-from tensorkiln.kernels.calls import Caller
-from tensorkiln.kernels.flow import FLOW
+from tensorkiln.kernels.calls import ARENA_SLOT, Caller
+from tensorkiln.kernels.flow import write_flow
 from tensorkiln.kernels.library import Library
 from tensorkiln.kernels.profiling import Profiler
 from tensorkiln.loops.builder import Builder
-from tensorkiln.passes.context import Context
+from tensorkiln.primitives import tk
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.rewriting.context import TargetContext
 
 MAIN = "tk_main"
 
 
-def generate(module: Operation, context: Context) -> Operation:
+def generate(module: Operation, context: TargetContext) -> Operation:
     source, library, body = entry_function(module), Library(context.target, context.on_kernel), Block()
     profiler = Profiler() if context.flags.profile else None
-    _write_main(Caller(Builder(body, source.location), library, FLOW, profiler), source)
+    _write_main(Caller(Builder(body, source.location), library, write_flow, profiler), source)
     functions = [*library.functions, make_function(MAIN, body, source.location)]
-    attributes = {**module.attributes, "tk.entry": MAIN}
+    generated = make_module([*declare_callees(functions), *functions], module.location, module.attributes)
+    tk.ENTRY.put(generated, MAIN)
     if profiler is not None:
-        attributes["tk.signature"] = json.dumps(json.loads(attributes["tk.signature"]) | {"kernels": profiler.kernels})
-    return make_module([*declare_callees(functions), *functions], module.location, attributes)
+        tk.SIGNATURE.put(generated, json.dumps(json.loads(tk.SIGNATURE.of(module)) | {"kernels": profiler.kernels}))
+    return generated
 
 
 def _write_main(caller: Caller, source: Operation) -> None:
     build = caller.build
-    caller.prepare(source.attributes["tk.arena_bytes"], source.body.terminator.operands)
+    caller.prepare(caller.ask("tk_reserve", ARENA_SLOT, tk.ARENA_BYTES.of(source)), source.body.terminator.operands)
     bound: set[str] = set()
     for position, argument in enumerate(source.body.arguments):
         caller.hold(argument, caller.ask("tk_input", position))

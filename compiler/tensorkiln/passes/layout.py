@@ -11,37 +11,35 @@ from typing import Any
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.types import TensorType
-from tensorkiln.passes.context import Context
-from tensorkiln.passes.rewriting import rewrite
-from tensorkiln.primitives import Tensor, views
+from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.definitions import apply_map, axis_symbols
-from tensorkiln.primitives.elementwise import POINTWISE
 from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.primitives.tensor import emit
+from tensorkiln.primitives.tensor import emit_like
+from tensorkiln.rewriting.context import Context
+from tensorkiln.rewriting.walk import rewrite
 
-_SINKS = (POINTWISE - {"tk.copy"}) | {"tk.reduce", "tk.pad", "tk.concat", "tk.gather"}
-_HAVE_NO_LAYOUT = ("tk.constant", "tk.iota", "tk.dims")
+_SINKS = (tk.Pointwise, tk.AlongAxes, tk.Reduce, tk.Pad, tk.Concat, tk.Gather)
+_HAVE_NO_LAYOUT = (tk.Stored, tk.Iota, tk.Dims)
 # With this many, a window's taps fill a vector by themselves.
 _MANY_TAPS = 16
 
 
 def choose_layout(module: Operation, context: Context) -> Operation:
-    return rewrite(module, _sink)
+    return rewrite(module, _SINKS, _sink)
 
 
 def _sink(operation: Operation, operands: list[Tensor]) -> Tensor | None:
     result = tensor_type(operation.result)
-    if operation.name not in _SINKS or operands[0].rank != result.rank:
+    if isinstance(operation, tk.Copy) or operands[0].rank != result.rank:
         return None
-    order = _agreed_order(operands[:1] if operation.name in ("tk.pad", "tk.gather") else operands)
+    order = _agreed_order(operands[:1] if isinstance(operation, (tk.Pad, tk.Gather)) else operands)
     if order is None:
         return None
-    if operation.name == "tk.reduce":
-        order = _places_last(order, operands[0], operation.attributes["axes"])
+    if isinstance(operation, tk.Reduce):
+        order = _places_last(order, operands[0], operation.axes)
     moved = [x.transpose(order) if x.rank else x for x in operands]
-    type = TensorType(result.dtype, tuple(result.shape[axis] for axis in order))
-    inner = emit(operation.name.removeprefix("tk."), moved, type, **_reordered(operation, order, type))
+    shape = tuple(result.shape[axis] for axis in order)
+    inner = emit_like(operation, moved, shape, **_reordered(operation, order, shape))
     return inner.transpose([order.index(axis) for axis in range(result.rank)])
 
 
@@ -51,7 +49,7 @@ def _agreed_order(operands: Sequence[Tensor]) -> list[int] | None:
     for x in operands:
         source, order = views.beneath(x.value)[0].producer, views.memory_order(x.value)
         has_a_say = order is not None and sum(size != 1 for size in x.shape) > 1
-        if has_a_say and (source is None or source.name not in _HAVE_NO_LAYOUT):
+        if has_a_say and (not isinstance(source, _HAVE_NO_LAYOUT)):
             orders.append(order)
     agreed = orders[0] if orders else None
     return agreed if agreed and agreed != sorted(agreed) and all(order == agreed for order in orders) else None
@@ -61,23 +59,22 @@ def _places_last(order: list[int], x: Tensor, reduced: Sequence[int]) -> list[in
     """Where a window slides along the innermost axis in memory, vectors lie along its many places, not its few taps."""
     *outer, place, tap = order
     view = x.value.producer
-    slides = view is not None and view.name == "tk.view" and {place, tap} in views.axes_read(view)
+    slides = isinstance(view, tk.View) and {place, tap} in views.axes_read(view)
     has_few_taps = tap in reduced and place not in reduced and dims.less(x.shape[tap], _MANY_TAPS) == 1
     return [*outer, tap, place] if slides and has_few_taps and dims.less(x.shape[place], x.shape[tap]) != 1 else order
 
 
-def _reordered(operation: Operation, order: list[int], type: TensorType) -> dict[str, Any]:
-    attributes = dict(operation.attributes)
-    match operation.name:
-        case "tk.reduce":
-            attributes["axes"] = tuple(sorted(order.index(axis) for axis in attributes["axes"]))
-        case "tk.concat":
-            attributes["axis"] = order.index(attributes["axis"])
-        case "tk.pad":
-            attributes["before"] = tuple(attributes["before"][axis] for axis in order)
-        case "tk.gather":
-            index = axis_symbols(type.shape)
-            map: dims.Shape = apply_map(attributes["map"], [index[order.index(axis)] for axis in range(type.rank)])
-            attributes["map"] = tuple(map[axis] for axis in order)
-            attributes["axes"] = tuple(order.index(axis) for axis in attributes["axes"])
-    return attributes
+def _reordered(operation: Operation, order: list[int], shape: dims.Shape) -> dict[str, Any]:
+    """The attributes that change."""
+    match operation:
+        case tk.Reduce() | tk.AlongAxes():
+            return {"axes": tuple(sorted(map(order.index, operation.axes)))}
+        case tk.Concat():
+            return {"axis": order.index(operation.axis)}
+        case tk.Pad():
+            return {"before": tuple(operation.before[axis] for axis in order)}
+        case tk.Gather():
+            index = axis_symbols(shape)
+            places = apply_map(operation.map, [index[order.index(axis)] for axis in range(len(shape))])
+            return {"map": tuple(places[axis] for axis in order), "axes": tuple(map(order.index, operation.axes))}
+    return {}

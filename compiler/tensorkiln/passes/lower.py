@@ -9,8 +9,8 @@ from tensorkiln.ir.operations import Block, Operation, entry_function, make_func
 from tensorkiln.lowering.boundary import Boundary
 from tensorkiln.lowering.forks import FAILED
 from tensorkiln.lowering.nodes import NodeLowering, Policy
-from tensorkiln.passes.context import Context
 from tensorkiln.primitives.graph import Graph
+from tensorkiln.rewriting.context import Context
 
 
 def lower(module: Operation, context: Context) -> Operation:

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 from functools import partial
 
+from tensorkiln.formats import plain
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
 from tensorkiln.kernels import depthwise
-from tensorkiln.passes.context import Context
-from tensorkiln.passes.fold import is_constant
-from tensorkiln.passes.products import Packer, stored, stride_of
-from tensorkiln.passes.rewriting import rewrite
-from tensorkiln.primitives import Tensor
-from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.primitives.tensor import emit
+from tensorkiln.packing.products import Packer, stored, stride_of
+from tensorkiln.primitives import Tensor, tk
+from tensorkiln.primitives.constants import is_constant
+from tensorkiln.primitives.tensor import emit_like
+from tensorkiln.rewriting.context import TargetContext
+from tensorkiln.rewriting.walk import rewrite
+from tensorkiln.targets.target import Target
 
 # Packing a matrix at run time costs about as much as multiplying this many rows by it where it lies.
 FEW_ROWS = 4
 
 
-def pack(module: Operation, context: Context) -> Operation:
-    return rewrite(module, partial(_pack, Packer(context.target, seeks_zeros=context.flags.opt_level >= 2)))
+def pack(module: Operation, context: TargetContext) -> Operation:
+    return rewrite(module, (tk.Matmul, tk.Conv), partial(_pack, context.target))
 
 
-def _pack(packer: Packer, operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    if operation.name == "tk.matmul":
-        a, b = operands
-        rows = a.shape[-2] if b.rank > 2 else dims.product(a.shape[:-1])
+def _pack(target: Target, product: tk.Product, operands: list[Tensor]) -> Tensor:
+    (a, b), is_sparse = operands, product.has_sparse_rows is not None
+    packer = Packer(target, plain(a.dtype), seeks_zeros=is_sparse)
+    if isinstance(product, tk.Conv):
         return (
-            _in_place(a, b) if dims.at_most(rows, FEW_ROWS) == 1 and not is_constant(b.value) else packer.multiply(a, b)
+            emit_like(product, [stored(a), stored(b)]) if depthwise.suits(product) else packer.convolve(product, a, b)
         )
-    if operation.name == "tk.conv" and depthwise.suits(operation):
-        return emit("conv", [stored(x) for x in operands], tensor_type(operation.result), **operation.attributes)
-    return packer.convolve(operation, *operands) if operation.name == "tk.conv" else None
+    rows = a.shape[-2] if b.rank > 2 else dims.product(a.shape[:-1])
+    return _in_place(a, b) if dims.at_most(rows, FEW_ROWS) == 1 and not is_constant(b.value) else packer.multiply(a, b)
 
 
 def _in_place(a: Tensor, b: Tensor) -> Tensor:

@@ -9,20 +9,19 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from tensorkiln.analysis.dataflow import POOLED_RANK, Dataflow
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.ir.types import F32
-from tensorkiln.kernels.tiles import typical
-from tensorkiln.passes.context import Context
-from tensorkiln.passes.dataflow import POOLED_RANK, Dataflow
-from tensorkiln.passes.exactness import needs_of
-from tensorkiln.passes.rewriting import Rule, rewrite
-from tensorkiln.passes.slicing import in_tiles
-from tensorkiln.passes.winograd import TYPICAL_SIDE, Form, convolve_floats, float_form
-from tensorkiln.primitives import Tensor, as_shape, views
+from tensorkiln.kernels.planning_sizes import typical
+from tensorkiln.packing.winograd import TYPICAL_SIDE, Form, convolve_floats, float_forms
+from tensorkiln.primitives import Tensor, as_shape, tk, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.rewriting.context import TargetContext
+from tensorkiln.rewriting.slicing import in_tiles
+from tensorkiln.rewriting.walk import Rule, rewrite
 from tensorkiln.targets.target import Target
 
 # Fewer tiles than this do not fill the product's register tiles.
@@ -32,11 +31,11 @@ _MIN_PATCHES = 4
 _COST_OF_SPILLING = 5
 
 
-def cut_into_patches(module: Operation, context: Context) -> Operation:
-    flow, needs, target = Dataflow(entry_function(module).body), needs_of(module), context.target
+def cut_into_patches(module: Operation, context: TargetContext) -> Operation:
+    flow, target = Dataflow(entry_function(module).body), context.target
     ending_at: dict[Operation, Callable[[], Tensor]] = {}
-    for conv in (operation for operation in flow.operations if operation.name == "tk.conv"):
-        if (form := float_form(conv, target, needs)) and (patch := _choose_patch(conv, form, target)):
+    for conv, form in float_forms(module, target).items():
+        if patch := _choose_patch(conv, form, target):
             region = flow.epilogue(conv)
             shape = _covered_shape(conv, form, patch)
             if shape != views.shape_of(conv.result) and not _is_same_everywhere(region):
@@ -48,10 +47,12 @@ def cut_into_patches(module: Operation, context: Context) -> Operation:
                 ending_at[pool[-1]] = partial(in_tiles, region + pool, pooled, range(POOLED_RANK), convolve)
             else:
                 ending_at[region[-1]] = partial(_in_patches, region, patch, shape, convolve)
-    return rewrite(module, lambda operation, _: ending_at[operation]() if operation in ending_at else None)
+    return rewrite(
+        module, tk.Primitive, lambda operation, _: ending_at[operation]() if operation in ending_at else None
+    )
 
 
-def _in_patches(region: list[Operation], patch: Shape, shape: Shape, convolve: Rule) -> Tensor:
+def _in_patches(region: list[Operation], patch: Shape, shape: Shape, convolve: Rule[Operation]) -> Tensor:
     covered = in_tiles(region, patch, range(4), convolve, as_shape(shape))
     return covered.at(views.shape_of(region[-1].result), lambda index: index)
 

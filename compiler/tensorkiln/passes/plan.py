@@ -2,7 +2,8 @@
 
 Tensors of known size share one arena, at fixed offsets. The others take turns in slots that the context keeps and
 grows, so a model allocates nothing once it has seen its largest input. An output is computed where it is delivered.
-The plan is written on each operation as `tk.storage`: a kind and a number for each result.
+The plan is written on each operation as `tk.storage`: a kind and a number for each result. The kinds are `arena` and
+`scratch` with an offset, `slot` and `output` with a position, and `operand` for the memory of the one at a position.
 """
 
 from __future__ import annotations
@@ -11,22 +12,19 @@ import bisect
 import json
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
+from tensorkiln.analysis.overwriting import overwritable
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.kernels.calls import FIRST_FREE_SLOT
-from tensorkiln.passes.context import Context
-from tensorkiln.passes.outlining import destination_of
-from tensorkiln.passes.overwriting import overwritable
-from tensorkiln.primitives import symbols
+from tensorkiln.primitives import symbols, tk
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.rewriting.context import Context
+from tensorkiln.rewriting.outlining import destination_of
 
 _ALIGNMENT = 64
-_ALLOCATING = ("tk.fused", "tk.kernel", "tk.empty")
-
-Storage = tuple[str, Any]
+_ALLOCATING = (tk.Fused, tk.Kernel, tk.Empty, tk.Layers)
 
 
 def plan_memory(module: Operation, context: Context) -> Operation:
@@ -35,12 +33,10 @@ def plan_memory(module: Operation, context: Context) -> Operation:
     planner.find_owners(function.body)
     planner.claim_outputs(function.body)
     planner.plan(function.body)
-    function.attributes["tk.arena_bytes"] = planner.arena.size
-    if "tk.signature" in module.attributes:
+    tk.ARENA_BYTES.put(function, planner.arena.size)
+    if signature := tk.SIGNATURE.of(module):
         memory = {"arena_bytes": planner.arena.size, "has_dynamic_buffers": planner.slot_count > FIRST_FREE_SLOT}
-        module.attributes["tk.signature"] = json.dumps(
-            json.loads(module.attributes["tk.signature"]) | {"memory": memory}
-        )
+        tk.SIGNATURE.put(module, json.dumps(json.loads(signature) | {"memory": memory}))
     return module
 
 
@@ -80,7 +76,7 @@ class _Planner:
     def __init__(self) -> None:
         self.arena = _Arena()
         self._owners: dict[Value, Value] = {}
-        self._storage: dict[Value, Storage] = {}
+        self._storage: dict[Value, tk.Storage] = {}
         self.slot_count = FIRST_FREE_SLOT
         self._free_slots: list[tuple[int, Dim]] = []
 
@@ -89,25 +85,26 @@ class _Planner:
 
     def find_owners(self, block: Block) -> None:
         for operation in block.operations:
-            if operation.name == "tk.reshape":
+            if isinstance(operation, tk.Reshape):
                 self._owners[operation.result] = self._owner(operation.operands[0])
-            elif operation.name == "tk.fused":
+            elif isinstance(operation, tk.Fused):
                 for result, inner in zip(operation.results, operation.body.terminator.operands, strict=True):
                     if (destination := destination_of(inner)) is not None:
                         position = operation.body.arguments.index(destination)
                         self._owners[result] = self._owner(operation.operands[position])
                         self._storage[result] = ("operand", position)
-            elif operation.name != "tk.kernel":
-                if operation.name == "tk.tiles":
+            elif not isinstance(operation, tk.Kernel):
+                if isinstance(operation, tk.Tiles):
                     self._owners[operation.result] = self._owner(operation.operands[0])
                 for nested in operation.blocks():
                     self.find_owners(nested)
 
     def claim_outputs(self, body: Block) -> None:
-        given = symbols.in_types(body.arguments)
+        """Of the model, or of a layer, whose outputs its caller has placed."""
+        given, own = symbols.in_types(body.arguments), set(body.operations)
         for position, output in enumerate(body.terminator.operands):
             owner = self._owner(output)
-            is_computed = owner.producer is not None and owner.producer.name in _ALLOCATING
+            is_computed = isinstance(owner.producer, _ALLOCATING) and owner.producer in own
             # The check that a reshape keeps the count may come after the kernel has written.
             fits = tensor_type(output).count == tensor_type(owner).count
             if is_computed and fits and symbols.in_types([output]) <= given | symbols.in_types([owner]):
@@ -117,24 +114,26 @@ class _Planner:
         last_use = {self._owner(value): operation for operation in block.operations for value in operation.reads()}
         dying: dict[Operation, list[Value]] = defaultdict(list)
         for operation in block.operations:
-            if operation.name in _ALLOCATING:
+            if isinstance(operation, _ALLOCATING):
                 for result in operation.results:
                     if result not in self._storage:
                         taken_over = self._take_over(operation, result, dying[operation])
                         self._storage[result] = taken_over or self._take(tensor_type(result).bytes)
                         dying[last_use.get(result, operation)].append(result)
-                operation.attributes["tk.storage"] = tuple(self._storage[result] for result in operation.results)
-            elif operation.name in ("tk.if", "tk.loop"):
+                operation.storage = tuple(self._storage[result] for result in operation.results)
+                if isinstance(operation, tk.Layers):
+                    self._plan_layers(operation)
+            elif isinstance(operation, (tk.If, tk.Loop)):
                 # A loop writes the next trip's values beside this trip's, so each has two slots.
-                operation.attributes["tk.storage"] = tuple(("slot", self._new_slots(2)) for _ in operation.results)
+                operation.storage = tuple(("slot", self._new_slots(2)) for _ in operation.results)
                 for nested in operation.blocks():
                     self.plan(nested)
-            elif operation.name == "tk.tiles":
+            elif isinstance(operation, tk.Tiles):
                 self._plan_scratch(operation)
             for value in dying.pop(operation, ()):
                 self._release(self._storage[value], tensor_type(value).bytes)
 
-    def _take_over(self, operation: Operation, result: Value, dying: list[Value]) -> Storage | None:
+    def _take_over(self, operation: Operation, result: Value, dying: list[Value]) -> tk.Storage | None:
         """The memory of an operand that is not needed again, if the result can be written over it."""
         type, owners = tensor_type(result), [self._owner(operand) for operand in operation.operands]
         alike = [
@@ -144,27 +143,37 @@ class _Planner:
             if tensor_type(operand).count == tensor_type(owner).count == type.count
             if tensor_type(owner).dtype.size == type.dtype.size
         ]
-        safe = overwritable(operation) if alike and operation.name == "tk.fused" else []
+        safe = overwritable(operation) if alike and isinstance(operation, tk.Fused) else []
         for operand in (operand for operand in alike if operand in safe):
             dying.remove(self._owner(operand))
             return self._storage[self._owner(operand)]
         return None
 
-    def _plan_scratch(self, tiles: Operation) -> None:
+    def _plan_layers(self, layers: tk.Layers) -> None:
+        """What is carried needs a spare, whose storage follows that of the results."""
+        sizes = [tensor_type(result).bytes for result in layers.results[: layers.carried]]
+        spares = list(map(self._take, sizes))
+        layers.storage += tuple(spares)
+        self.claim_outputs(layers.body)
+        self.plan(layers.body)
+        for spare, size in zip(spares, sizes, strict=True):
+            self._release(spare, size)
+
+    def _plan_scratch(self, tiles: tk.Tiles) -> None:
         """What a tile computes on the way lies in its thread's scratch memory, one tensor after another."""
         offset: Dim = 0
-        for operation in (operation for operation in tiles.body.operations if operation.name in _ALLOCATING):
+        for operation in (operation for operation in tiles.body.operations if isinstance(operation, _ALLOCATING)):
             for result in (result for result in operation.results if result not in self._storage):
                 self._storage[result] = ("scratch", offset)
                 offset += dims.ceildiv(tensor_type(result).bytes, _ALIGNMENT) * _ALIGNMENT
-            operation.attributes["tk.storage"] = tuple(self._storage[result] for result in operation.results)
-        tiles.attributes["tk.scratch_bytes"] = offset
+            operation.storage = tuple(self._storage[result] for result in operation.results)
+        tiles.scratch_bytes = offset
 
     def _new_slots(self, count: int) -> int:
         self.slot_count += count
         return self.slot_count - count
 
-    def _take(self, size: Dim) -> Storage:
+    def _take(self, size: Dim) -> tk.Storage:
         if isinstance(size, int):
             return "arena", self.arena.take(_aligned(size))
         if not self._free_slots:
@@ -173,7 +182,7 @@ class _Planner:
         same = [at for at, (_, held) in enumerate(self._free_slots) if held == size]
         return "slot", self._free_slots.pop(same[-1] if same else -1)[0]
 
-    def _release(self, storage: Storage, size: Dim) -> None:
+    def _release(self, storage: tk.Storage, size: Dim) -> None:
         if isinstance(size, int):
             self.arena.release(storage[1], _aligned(size))
         else:

@@ -12,20 +12,20 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensorkiln.analysis.exactness import Need, Needs, needs_of
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.ir.types import F32
-from tensorkiln.passes.context import Context
-from tensorkiln.passes.exactness import Need, Needs, needs_of
-from tensorkiln.passes.requantising import before_storing
-from tensorkiln.passes.rewriting import known_number, operands_of, rewrite
-from tensorkiln.primitives import Tensor, minimum, views, where
+from tensorkiln.primitives import Tensor, minimum, tk, views, where
+from tensorkiln.primitives.constants import known_elements, known_number
 from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.rewriting.context import Context
+from tensorkiln.rewriting.walk import operands_of, rewrite
 
-_APPROXIMATE = ("tk.matmul", "tk.conv", "tk.exp", "tk.lifted_exp", "tk.erf", "tk.erfc", "tk.tanh")
+_APPROXIMATE = (tk.Matmul, tk.Conv, tk.Exp, tk.LiftedExp, tk.Erf, tk.Erfc, tk.Tanh)
 # Constants of ordinary size, whose products and reciprocals are ordinary too.
 _SMALLEST, _LARGEST = 1e-15, 1e15
-_WHOLE = ("tk.floor", "tk.ceil", "tk.round", "tk.quantise")
+_WHOLE = (tk.Floor, tk.Ceil, tk.Round, tk.NearestStep)
 # A whole number times a multiple of 1/256 is still exact.
 _FINEST_EXACT = 256
 # Scaling an addend rounds it, which would show where it cancels. Zero points and scaled biases are below this.
@@ -36,7 +36,8 @@ _INVERTIBLE = 2.0**-120
 
 
 def reassociate(module: Operation, context: Context) -> Operation:
-    return rewrite(module, _Reassociation(entry_function(module).body.count_uses(), needs_of(module)))
+    uses = entry_function(module).body.count_uses()
+    return rewrite(module, tk.Primitive, _Reassociation(uses, needs_of(module)), uses)
 
 
 class _Reassociation:
@@ -47,78 +48,81 @@ class _Reassociation:
         self._source: dict[Value, int] = {}
         self._approximate: set[Value] = set()
 
-    def __call__(self, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    def __call__(self, operation: tk.Primitive, operands: list[Tensor]) -> Tensor | None:
         dtype = tensor_type(operation.result).dtype
         sources = [self._source[x] for x in operation.operands if x in self._source]
-        is_source = "was_float" in operation.attributes or (dtype.is_float and operation.name in _APPROXIMATE)
+        was_float = isinstance(operation, tk.Cast) and operation.was_float
+        is_source = was_float or (dtype.is_float and isinstance(operation, _APPROXIMATE))
         if not sources and not is_source:
             return None
         is_free = dtype is F32 and self._needs[operation.result] is Need.HIDDEN
-        new = self._simplify(operation.name, operands) if is_free else None
+        new = self._simplify(operation, operands) if is_free else None
         result = operation.result if new is None else new.value
-        self._uses[result] += self._uses[operation.result] * (new is not None)
-        self._source[result] = len(self._source) if is_source or operation.name == "tk.contract" else max(sources)
+        self._source[result] = len(self._source) if is_source or isinstance(operation, tk.Contract) else max(sources)
         if dtype.is_float and self._is_approximate(operation, operands):
             self._approximate.add(result)
         return new
 
     def _is_approximate(self, operation: Operation, operands: list[Tensor]) -> bool:
         """A whole number, such as a position, is exact wherever it came from, until it is dequantised."""
-        if operation.name in _APPROXIMATE or not self._approximate.isdisjoint(operation.operands):
-            return operation.name not in _WHOLE
-        scale = compact(operands[1]).array() if operation.name == "tk.mul" else None
+        if isinstance(operation, _APPROXIMATE) or not self._approximate.isdisjoint(operation.operands):
+            return not isinstance(operation, _WHOLE)
+        scale = known_elements(operands[1].value) if isinstance(operation, tk.Mul) else None
         return scale is not None and bool(np.any(scale.astype(np.float64) * _FINEST_EXACT % 1))
 
-    def _parts(self, x: Tensor, *primitives: str) -> list[Tensor] | None:
+    def _parts(self, x: Tensor, *kinds: type[Operation]) -> list[Tensor] | None:
         """The operands of `x`, if it is one of these primitives and nothing else needs it."""
-        return operands_of(x, *primitives) if self._uses[x.value] == 1 else None
+        return operands_of(x, *kinds) if self._uses[x.value] == 1 else None
 
-    def _simplify(self, name: str, operands: list[Tensor]) -> Tensor | None:
-        if name == "tk.erfc" and operands[0].value in self._approximate:
+    def _simplify(self, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+        if isinstance(operation, tk.Erfc) and operands[0].value in self._approximate:
             # Its far tail is subnormal, and would slow the product that follows a Gelu.
             return 1 - operands[0].apply("erf")
-        return self._merge(name, *operands) if len(operands) == 2 else None
+        if isinstance(operation, tk.Add):
+            return self._merge_sum(*operands)
+        is_scaled = isinstance(operation, (tk.Mul, tk.Div)) and operands[0].value in self._approximate
+        return self._merge_scale(operands[0], operands[1], divides=isinstance(operation, tk.Div)) if is_scaled else None
 
-    def _merge(self, name: str, x: Tensor, y: Tensor) -> Tensor | None:
-        if name == "tk.add":
-            for power, one in ((x, y), (y, x)):
-                # Beside 1, as in a sigmoid, the smallest exponentials are lost anyway.
-                if known_number(one) == 1 and (exponent := self._parts(power, "tk.exp")):
-                    return minimum(exponent[0], _OVERFLOWING).apply("decay") + one
-            # The sum joins the kernel of its later operand. The earlier one is stored, so it should stay narrow.
-            later, earlier = sorted((x, y), key=lambda operand: -self._source.get(operand.value, -1))
-            for product, addend in ((later, earlier), (earlier, later)):
-                if product.value in self._approximate and (factors := self._parts(product, "tk.mul")):
-                    whole = before_storing(factors[0], self._parts) if product is later else None
-                    return (factors[0] if whole is None else whole).apply("fma", factors[1], addend)
-        small = _beneath_broadcast(y) if name in ("tk.mul", "tk.div") and x.value in self._approximate else None
+    def _merge_sum(self, x: Tensor, y: Tensor) -> Tensor | None:
+        for power, one in ((x, y), (y, x)):
+            # Beside 1, as in a sigmoid, the smallest exponentials are lost anyway.
+            if known_number(one.value) == 1 and (exponent := self._parts(power, tk.Exp)):
+                return minimum(exponent[0], _OVERFLOWING).apply("quick_exp") + one
+        # The sum joins the kernel of its later operand. The earlier one is stored, so it should stay narrow.
+        later, earlier = sorted((x, y), key=lambda operand: -self._source.get(operand.value, -1))
+        for product, addend in ((later, earlier), (earlier, later)):
+            if product.value in self._approximate and (factors := self._parts(product, tk.Mul)):
+                return factors[0].apply("fma", factors[1], addend)
+        return None
+
+    def _merge_scale(self, x: Tensor, y: Tensor, *, divides: bool) -> Tensor | None:
         # A mean is too small to gain, and that of equal numbers must equal them.
-        if small is None or (small.array() is not None and not _is_ordinary(small)) or _is_reduced(x):
+        if (small := _beneath_broadcast(y)) is None or _is_reduced(x):
             return None
-        if name == "tk.div" and small.array() is None and not _is_a_root(small):
+        is_known = known_elements(small.value) is not None
+        if is_known and not _is_ordinary(small):
+            return None
+        if divides and not is_known and not _is_a_root(small):
             return _by_reciprocal(x, small)
-        factor = 1 / small if name == "tk.div" else small
-        merged = (
-            self._scale_constants(x, lambda constant: constant.apply(name.removeprefix("tk."), small))
-            if _is_ordinary(factor)
-            else None
-        )
-        return x * factor if merged is None and name == "tk.div" else merged
+        factor = 1 / small if divides else small
+        scale = (lambda constant: constant / small) if divides else small.__rmul__
+        merged = self._scale_constants(x, scale) if _is_ordinary(factor) else None
+        return x * factor if merged is None and divides else merged
 
     def _scale_constants(self, x: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor | None:
         """`scale(x)` in one step, where `x` has just been multiplied by a constant or had one added.
 
         Constants are divided, not multiplied by a reciprocal, so that scales in a ratio of 2 keep their exact ties.
         """
-        parts = self._parts(x, "tk.mul", "tk.add", "tk.fma")
+        parts = self._parts(x, tk.Mul, tk.Add, tk.Fma)
         constants = [_beneath_broadcast(part) for part in (parts or [])[1:]]
         known = [constant for constant in constants if constant is not None and _is_ordinary(constant)]
-        if not parts or not x.value.producer or len(known) < len(constants):
+        if not parts or len(known) < len(constants):
             return None
         scaled = list(map(scale, known))
-        if x.value.producer.name == "tk.mul":
+        if isinstance(x.value.producer, tk.Mul):
             return parts[0] * scaled[0]
-        addend = scaled[-1].array()
+        addend = known_elements(scaled[-1].value)
         if addend is None or np.abs(addend).max(initial=0) > _LARGEST_ADDEND:
             return None
         return parts[0].apply("fma", *([scale(x.like(1))] if len(scaled) == 1 else []), *scaled)
@@ -132,7 +136,7 @@ def _by_reciprocal(x: Tensor, divisor: Tensor) -> Tensor:
 
 
 def _is_reduced(x: Tensor) -> bool:
-    return operands_of(Tensor(views.beneath(x.value)[0]), "tk.reduce") is not None
+    return operands_of(Tensor(views.beneath(x.value)[0]), tk.Reduce) is not None
 
 
 def _beneath_broadcast(x: Tensor) -> Tensor | None:
@@ -143,9 +147,9 @@ def _beneath_broadcast(x: Tensor) -> Tensor | None:
 
 def _is_a_root(x: Tensor) -> bool:
     producer = views.beneath(x.value)[0].producer
-    return producer is not None and producer.name == "tk.sqrt"
+    return isinstance(producer, tk.Sqrt)
 
 
 def _is_ordinary(x: Tensor) -> bool:
-    known = x.array()
+    known = known_elements(x.value)
     return known is not None and bool(np.all((np.abs(known) < _LARGEST) & ((np.abs(known) > _SMALLEST) | (known == 0))))

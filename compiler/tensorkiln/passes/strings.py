@@ -8,22 +8,22 @@ from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import INT64, STRING, UINT8
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
-from tensorkiln.passes.context import Context
-from tensorkiln.passes.rewriting import rewrite
-from tensorkiln.primitives import Tensor, constant, kernel
+from tensorkiln.primitives import Tensor, constant, kernel, tk
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.rewriting.context import Context
+from tensorkiln.rewriting.walk import rewrite
 
 _ALIGNMENT = 8
 
 
 def place_strings(module: Operation, context: Context) -> Operation:
-    return rewrite(module, _place)
+    return rewrite(module, tk.Constant, _place)
 
 
-def _place(operation: Operation, operands: list[Tensor]) -> Tensor | None:
-    if operation.name != "tk.constant" or tensor_type(operation.result).dtype is not STRING:
+def _place(operation: tk.Constant, operands: list[Tensor]) -> Tensor | None:
+    if tensor_type(operation.result).dtype is not STRING:
         return None
-    strings = operation.attributes["value"].read()
+    strings = operation.value.read()
     records, offsets = bytearray(), []
     for text in strings.flat:
         offsets.append(len(records))

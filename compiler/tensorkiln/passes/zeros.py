@@ -1,39 +1,30 @@
-"""Finds the products whose rows come from a ReLU, and so are full of zeros that the kernel can skip."""
+"""Notes the products whose rows come from a ReLU, and so are full of zeros that the kernel can skip."""
 
 from __future__ import annotations
 
-import numpy as np
+from tensorkiln.ir.attributes import Unit
+from tensorkiln.ir.operations import Operation, Value
+from tensorkiln.primitives import tk
+from tensorkiln.primitives.constants import known_number
+from tensorkiln.rewriting.context import Context
 
-from tensorkiln.ir.operations import Value
-from tensorkiln.passes.fold import contents, is_constant
-from tensorkiln.passes.rewriting import known_number
-from tensorkiln.primitives import Tensor, views
-
-_MAX_STEPS = 24
 # A zero in their first operand is, often enough, a zero in the result.
-_KEEP_ZEROS = ("tk.view", "tk.reshape", "tk.copy", "tk.pad", "tk.cast", "tk.min", "tk.concat")
+_KEEP_ZEROS = (tk.Alias, tk.Copy, tk.Pad, tk.Cast, tk.Min, tk.Concat)
 
 
-def can_skip_zeros(a: Tensor, weights: Tensor) -> bool:
-    """Zero times an infinity is NaN, so the weights must be known to be finite."""
-    if not (a.dtype.is_float and _is_rectified(a.value) and is_constant(weights.value)):
-        return False
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(contents(views.beneath(weights.value)[0]).sum()))
-
-
-def _is_rectified(value: Value) -> bool:
-    for _ in range(_MAX_STEPS):
-        if (producer := value.producer) is None:
-            break
-        if producer.name == "tk.max":
-            return any(known_number(Tensor(operand)) == 0 for operand in producer.operands)
-        if producer.name == "tk.tiles":
-            value = producer.body.terminator.operands[0]
-        elif producer.name == "tk.insert":
-            value = producer.operands[1]
-        elif producer.name in _KEEP_ZEROS:
-            value = producer.operands[0]
-        else:
-            break
-    return False
+def note_sparse_rows(module: Operation, context: Context) -> Operation:
+    rectified: set[Value] = set()
+    for operation in module.walk():
+        if (isinstance(operation, tk.Max) and any(known_number(operand) == 0 for operand in operation.operands)) or (
+            isinstance(operation, _KEEP_ZEROS) and operation.operands[0] in rectified
+        ):
+            rectified.add(operation.result)
+        elif isinstance(operation, (tk.Matmul, tk.Conv)) and operation.rows in rectified:
+            operation.has_sparse_rows = Unit()
+        elif isinstance(operation, tk.Layers):
+            # The layer before them made what comes in just as they will.
+            carried = zip(
+                operation.operands[: operation.carried], operation.body.arguments, operation.results, strict=False
+            )
+            rectified.update(value for first, *later in carried if first in rectified for value in later)
+    return module

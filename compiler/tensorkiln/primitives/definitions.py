@@ -12,11 +12,12 @@ from functools import partial
 from typing import Any
 
 from tensorkiln.diagnostics import InvalidError
+from tensorkiln.formats import format_named
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.caching import remembered
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.types import BOOL, F8E8M0, INT32, INT64, Kind, TensorType
+from tensorkiln.ir.types import BOOL, F8E8M0, INT64, Kind, TensorType
 from tensorkiln.primitives.elementwise import COMBINERS, ELEMENTWISE, NUMBER, ORDERED, REDUCERS, Elementwise
 
 Rule = Callable[..., TensorType]
@@ -100,6 +101,13 @@ def _copy(x: TensorType, *, result: object) -> TensorType:
 def _constant(*, value: Elements, result: object) -> TensorType:
     assert isinstance(value.type, TensorType)
     return value.type
+
+
+@_primitive("tk.layer_constant")
+def _layer_constant(*, values: Sequence[Elements], result: object) -> TensorType:
+    """In the body of `tk.layers`, a constant that has other elements in each layer."""
+    expect(all(value.type == values[0].type for value in values), "the layers' constants must be alike")
+    return _constant(value=values[0], result=result)
 
 
 @_primitive("tk.iota")
@@ -250,18 +258,21 @@ def _contract(
     panels: TensorType,
     *,
     batch_rank: int,
-    instruction: str | None = None,
+    format: str | None = None,
     skips_zeros: bool = False,
     result: TensorType,
 ) -> TensorType:
     """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width).
 
-    With an `instruction` the operands are small integers, with one more axis of depth last, a word long. With
+    A `format` whose step takes a group of elements has one more axis of depth last, a group long. With
     `skips_zeros`, much of `a` is likely to be zero and the panels are finite, so those products need not be taken.
     """
-    grouped = int(instruction is not None)
+    record = format_named(format, a.dtype)
+    if record is None or (a.dtype, panels.dtype) != (record.rows, record.weights):
+        raise InvalidError("invalid-primitive", "the element types must be those of a known format")
+    grouped = int(record.group > 1)
     depth = (*panels.shape[batch_rank + 1 : -1 - grouped], *panels.shape[panels.rank - grouped :])
-    expect(grouped or a.dtype is panels.dtype, "the element types must agree")
     expect(depth and a.shape[-len(depth) :] == depth, "the depths must agree")
+    expect(not grouped or depth[-1] == record.group, "the last axis must be a group long")
     expect(a.shape[:batch_rank] == panels.shape[:batch_rank], "the batch axes must agree")
-    return TensorType(INT32 if grouped else a.dtype, (*a.shape[: -len(depth)], result.shape[-1]))
+    return TensorType(record.sums, (*a.shape[: -len(depth)], result.shape[-1]))

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.ir.attributes import Array
+from tensorkiln.ir.operations import CLASSES
 from tensorkiln.ir.types import Kind
 from tensorkiln.loops import elementary
 from tensorkiln.loops.registers import Register
+from tensorkiln.primitives import tk
 
 REAL = frozenset({Kind.FLOAT})
 WHOLE = frozenset({Kind.SIGNED, Kind.UNSIGNED})
@@ -43,7 +45,7 @@ def _divide(dividend: Array, divisor: Array) -> Any:
     return (dividend - np.fmod(dividend, divisor)) // divisor
 
 
-def _decay(x: Array) -> Any:
+def _quick_exp(x: Array) -> Any:
     return np.where(x < elementary.NEGLIGIBLE, 0, np.exp(x))
 
 
@@ -86,7 +88,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.less": Elementwise(2, ORDERED, np.less, operator.lt, compares=True),
     "tk.less_equal": Elementwise(2, ORDERED, np.less_equal, operator.le, compares=True),
     "tk.exp": Elementwise(1, REAL, np.exp, elementary.exp, cost=20),
-    "tk.decay": Elementwise(1, REAL, _decay, elementary.decay, cost=14),
+    "tk.quick_exp": Elementwise(1, REAL, _quick_exp, elementary.quick_exp, cost=14),
     "tk.lifted_exp": Elementwise(1, REAL, _lifted_exp, elementary.lifted_exp, cost=14),
     "tk.log": Elementwise(1, REAL, np.log, elementary.log, cost=28),
     "tk.tanh": Elementwise(1, REAL, np.tanh, elementary.tanh, cost=40),
@@ -97,7 +99,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.ceil": _maths("ceil", np.ceil, cost=1),
     "tk.round": _maths("roundeven", np.rint, cost=1),
     # The rounding of a quantisation, which is noise by design and so no edge to the numerical contract.
-    "tk.quantise": _maths("roundeven", np.rint, cost=1),
+    "tk.nearest_step": _maths("roundeven", np.rint, cost=1),
     # Its operand as it is, for a comparison or a divisor that is known to make nothing of the last bits.
     "tk.loose": Elementwise(1, REAL, np.positive, lambda x: x, cost=0),
     "tk.pow": Elementwise(2, REAL, np.power, elementary.power, cost=70),
@@ -116,9 +118,9 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.atanh": Elementwise(1, REAL, np.arctanh, elementary.atanh, cost=52),
 }
 
-# What a reduction or a scatter can combine with. `peak` is a maximum that passes over NaN, and so is one instruction.
+# What a reduction or a scatter can combine with. A maximum that passes over NaN is one instruction.
 COMBINERS = {name: ELEMENTWISE[f"tk.{name}"] for name in ("add", "mul", "max", "min")}
-REDUCERS = COMBINERS | {"peak": Elementwise(2, REAL, np.fmax, lambda total, x: (total < x).select(x, total))}
+REDUCERS = COMBINERS | {"max_of_numbers": Elementwise(2, REAL, np.fmax, lambda total, x: (total < x).select(x, total))}
 
-# Everything whose result at an index depends only on its operands at that index.
-POINTWISE = frozenset({*ELEMENTWISE, "tk.select", "tk.cast", "tk.bitcast", "tk.copy"})
+for _name in ELEMENTWISE:
+    CLASSES.setdefault(_name, tk.Elementwise)

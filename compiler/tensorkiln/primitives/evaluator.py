@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tensorkiln.formats import format_named
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.dim_arrays import evaluate_dim
@@ -194,7 +195,7 @@ def _concat(*parts: Array, axis: int, result: TensorType) -> Array:
 
 def identity_of(combine: str, dtype: DType) -> float:
     """The result of reducing nothing."""
-    return {"add": 0, "mul": 1, "max": dtype.lowest, "peak": dtype.lowest, "min": dtype.highest}[combine]
+    return {"add": 0, "mul": 1, "max": dtype.lowest, "max_of_numbers": dtype.lowest, "min": dtype.highest}[combine]
 
 
 @evaluates("tk.reduce")
@@ -255,12 +256,13 @@ def _contract(
     panels: Array,
     *,
     batch_rank: int,
-    instruction: str | None = None,
+    format: str | None = None,
     skips_zeros: bool = False,
     result: TensorType,
 ) -> Any:
-    if instruction is not None:
-        a, panels = a.astype(np.int32), panels.astype(np.int32).swapaxes(-1, -2)
+    record = format_named(format, result.dtype)
+    if record is not None and record.group > 1:
+        a, panels = a.astype(record.sums.numpy), panels.astype(record.sums.numpy).swapaxes(-1, -2)
     if result.count == 0:
         return np.zeros(result.static_shape, a.dtype)
     batch, (*leading, columns) = a.shape[:batch_rank], result.static_shape

@@ -8,7 +8,7 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64, DType, TensorType
-from tensorkiln.primitives import views
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols, window_count
 from tensorkiln.primitives.sizes import as_shape, broadcast_shapes, require, same_size
 from tensorkiln.primitives.tensor import (
@@ -62,7 +62,7 @@ def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     """At least one of the choices is a tensor, and gives the type."""
     model = if_true if isinstance(if_true, Tensor) else if_false
     assert isinstance(model, Tensor)
-    return emit("select", broadcast_together(condition, model.like(if_true), model.like(if_false)))
+    return emit(tk.Select, broadcast_together(condition, model.like(if_true), model.like(if_false)))
 
 
 def full(shape: Sequence[Dim], fill: Dim | float | str, dtype: DType) -> Tensor:
@@ -72,7 +72,7 @@ def full(shape: Sequence[Dim], fill: Dim | float | str, dtype: DType) -> Tensor:
 def tabulate(shape: Sequence[Dim], value: Callable[[Shape], Dim]) -> Tensor:
     """The i64 tensor whose element at an index is `value(index)`."""
     shape = as_shape(shape)
-    return emit("iota", [], TensorType(INT64, shape), value=value(axis_symbols(shape)))
+    return emit(tk.Iota, [], TensorType(INT64, shape), value=value(axis_symbols(shape)))
 
 
 def arange(size: Dim, *, axis: int = 0, rank: int = 1) -> Tensor:
@@ -84,11 +84,16 @@ def compact(x: Tensor) -> Tensor:
     """`x` with size 1 along each axis that only repeats it."""
     used = dims.symbols_of(*views.pull(x.value, axis_symbols(x.shape))[1])
     sizes = [size if axis_name(axis) in used or size == 0 else 1 for axis, size in enumerate(x.shape)]
-    is_broadcast = x.value.producer is not None and x.value.producer.name == "tk.view"
+    is_broadcast = isinstance(x.value.producer, tk.View)
     return x.at(sizes, lambda index: index) if is_broadcast and tuple(sizes) != x.shape else x
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return joined(tk.Concat, parts, axis)
+
+
+def joined(kind: type[tk.Concat | tk.Append], parts: Sequence[Tensor], axis: int) -> Tensor:
+    """The parts that are not empty, end to end. They are required to agree off the axis."""
     first = parts[0]
     axis, shape = first.axis(axis), list(first.shape)
     for part in parts:
@@ -97,9 +102,9 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         shape = [size if at == axis else same_size(size, part.shape[at], *message) for at, size in enumerate(shape)]
     kept = [part for part in parts if part.shape[axis] != 0] or [first]
     kept = [part.at(replace_at(shape, axis, part.shape[axis]), lambda index: index) for part in kept]
-    joined = emit("concat", kept, axis=axis) if len(kept) > 1 else kept[0]
+    whole = emit(kind, kept, axis=axis) if len(kept) > 1 else kept[0]
     # A long sum gets its short name now, or it would not equal itself once a view has named it.
-    return joined.at(joined.shape, lambda index: index)
+    return whole.at(whole.shape, lambda index: index)
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -111,7 +116,7 @@ def scatter(
 ) -> Tensor:
     """`x` with each update written at `where(its index)`, or combined by add, mul, max or min. Any outside drop."""
     map, axes, indices = split_coordinates(where(axis_symbols(updates.shape)), updates.shape)
-    return emit("scatter", [x, updates, *indices], map=map, axes=axes, combine=combine)
+    return emit(tk.Scatter, [x, updates, *indices], map=map, axes=axes, combine=combine)
 
 
 def check_indices(indices: Tensor, size: Dim, what: str = "index") -> Tensor:
@@ -147,7 +152,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     a = a.conform((*a.shape[:-1], depth)).broadcast_to((*batch, a.shape[-2], depth))
     b = b.conform((*b.shape[:-2], depth, b.shape[-1]))
     is_shared = dims.product(b.shape[:-2]) == 1
-    return emit("matmul", [a, b.reshape(b.shape[-2:]) if is_shared else b.broadcast_to((*batch, *b.shape[-2:]))])
+    return emit(tk.Matmul, [a, b.reshape(b.shape[-2:]) if is_shared else b.broadcast_to((*batch, *b.shape[-2:]))])
 
 
 def window_counts(
@@ -197,4 +202,4 @@ def conv(
     x = x.conform(replace_at(x.shape, 1, depth * groups)).move_axis(1, -1)
     weights = weights.transpose([*range(2, weights.rank), 1, 0])
     attributes = {"strides": tuple(strides), "dilations": tuple(dilations), "before": tuple(before), "groups": groups}
-    return emit("conv", [x, weights], result, **attributes).move_axis(-1, 1)
+    return emit(tk.Conv, [x, weights], result, **attributes).move_axis(-1, 1)

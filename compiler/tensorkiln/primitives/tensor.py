@@ -11,12 +11,13 @@ from tensorkiln.diagnostics import InvalidError, LimitError, UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.dims import Dim, Expr, Shape
-from tensorkiln.ir.operations import Value
-from tensorkiln.ir.types import BOOL, INT64, STRING, DType, TensorType
-from tensorkiln.primitives import symbolic
+from tensorkiln.ir.operations import Operation, Value
+from tensorkiln.ir.types import BOOL, F16, F32, INT64, STRING, DType, TensorType
+from tensorkiln.primitives import symbolic, tk
 from tensorkiln.primitives.definitions import axis_symbols
 from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.sizes import as_shape, broadcast_shapes, fits, normalise_axis, require
+from tensorkiln.primitives.verification import own_attributes
 
 Axes: TypeAlias = int | Iterable[int] | None
 # Each integer that is read at run time becomes a symbol.
@@ -88,13 +89,22 @@ class Tensor:
 
     def apply(self, primitive: str, *others: Operand) -> Tensor:
         """An elementwise primitive by name: `x.apply("sin")`."""
-        return emit(primitive, broadcast_together(self, *map(self.like, others)))
+        operands = broadcast_together(self, *map(self.like, others))
+        return Tensor(active_graph().emit(f"tk.{primitive}", [x.value for x in operands]))
 
     def cast(self, dtype: DType) -> Tensor:
-        return self if dtype is self.dtype else emit("cast", [self], TensorType(dtype, self.shape))
+        earlier = self.value.producer
+        if (
+            isinstance(earlier, tk.Cast)
+            and self.dtype is F32
+            and tensor_type(earlier.operands[0]).dtype is dtype is F16
+        ):
+            # A half that was widened comes back as it was.
+            return Tensor(earlier.operands[0])
+        return self if dtype is self.dtype else emit(tk.Cast, [self], TensorType(dtype, self.shape))
 
     def bitcast(self, dtype: DType) -> Tensor:
-        return self if dtype is self.dtype else emit("bitcast", [self], TensorType(dtype, self.shape))
+        return self if dtype is self.dtype else emit(tk.Bitcast, [self], TensorType(dtype, self.shape))
 
     def at(self, shape: Sequence[Dim], where: Callable[[Shape], Sequence[Dim | Tensor]]) -> Tensor:
         """The tensor of `shape` whose element at an index is this one's at `where(index)`.
@@ -104,16 +114,16 @@ class Tensor:
         shape = as_shape(shape)
         map, axes, indices = split_coordinates(where(axis_symbols(shape)), shape)
         if not axes:
-            return emit("view", [self], TensorType(self.dtype, shape), map=map)
+            return emit(tk.View, [self], TensorType(self.dtype, shape), map=map)
         for axis in axes:
             is_safe = dims.either(dims.less(0, self.shape[axis]), dims.equal(dims.product(shape), 0))
             require(is_safe, f"there is nothing to index along axis {axis} of ", self.shape, code="index-out-of-range")
-        return emit("gather", [self, *indices], map=map, axes=axes)
+        return emit(tk.Gather, [self, *indices], map=map, axes=axes)
 
     def reshape(self, shape: Sequence[Dim]) -> Tensor:
         type = TensorType(self.dtype, as_shape(shape))
         require(dims.equal(self.count, type.count), "a tensor of shape ", self.shape, " cannot become ", type.shape)
-        return emit("reshape", [self], type)
+        return emit(tk.Reshape, [self], type)
 
     def conform(self, shape: Sequence[Dim], what: str = "an operand") -> Tensor:
         """This tensor, required to have `shape`, and from here on known to."""
@@ -166,13 +176,13 @@ class Tensor:
         if all(amount == 0 for amount in (*before, *after)):
             return self
         shape = as_shape([sum(sizes) for sizes in zip(before, self.shape, after, strict=True)])
-        return emit("pad", [self, self.like(fill).scalar()], TensorType(self.dtype, shape), before=tuple(before))
+        return emit(tk.Pad, [self, self.like(fill).scalar()], TensorType(self.dtype, shape), before=tuple(before))
 
     def reduce(self, combine: str, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
         listed = range(self.rank) if axes is None else [axes] if isinstance(axes, int) else axes
         chosen = {self.axis(axis) for axis in listed}
         needed = tuple(axis for axis in sorted(chosen) if self.shape[axis] != 1)
-        reduced = emit("reduce", [self], combine=combine, axes=needed) if needed else self
+        reduced = emit(tk.Reduce, [self], combine=combine, axes=needed) if needed else self
         return reduced if keepdims else reduced.reshape([n for axis, n in enumerate(self.shape) if axis not in chosen])
 
     def sum(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -258,8 +268,17 @@ class Tensor:
 Operand: TypeAlias = Tensor | Expr | float
 
 
-def emit(primitive: str, operands: Sequence[Tensor], result: TensorType | None = None, **attributes: Any) -> Tensor:
-    return Tensor(active_graph().emit(f"tk.{primitive}", [x.value for x in operands], result, **attributes))
+def emit(
+    kind: type[tk.Primitive], operands: Sequence[Tensor], result: TensorType | None = None, **attributes: Any
+) -> Tensor:
+    return Tensor(active_graph().emit(kind.NAME, [x.value for x in operands], result, **attributes))
+
+
+def emit_like(operation: Operation, operands: Sequence[Tensor], shape: Shape | None = None, **changes: Any) -> Tensor:
+    """The same primitive on other operands, for a result of another `shape`, or with changes to its attributes."""
+    type, values = tensor_type(operation.result), [x.value for x in operands]
+    type = type if shape is None else TensorType(type.dtype, shape)
+    return Tensor(active_graph().emit(operation.name, values, type, **own_attributes(operation) | changes))
 
 
 def constant(contents: Any, dtype: DType) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tensorkiln.diagnostics import InvalidError
@@ -11,6 +11,7 @@ from tensorkiln.ir.dialects.rules import attribute, check_counts, check_type, ch
 from tensorkiln.ir.dims import Expr
 from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.types import TensorType
+from tensorkiln.primitives import tk
 from tensorkiln.primitives.definitions import RULES, expect, result_type
 
 
@@ -20,12 +21,12 @@ def _tensor_types(values: Sequence[Value]) -> list[TensorType]:
     return types
 
 
-def own_attributes(operation: Operation) -> Mapping[str, Any]:
+def own_attributes(operation: Operation) -> dict[str, Any]:
     """The attributes of a primitive's definition, without the notes that passes add."""
     return {name: value for name, value in operation.attributes.items() if not name.startswith("tk.")}
 
 
-def _verify_primitive(operation: Operation) -> None:
+def verify_primitive(operation: Operation) -> None:
     check_counts(operation, None, 1)
     *operands, result = _tensor_types([*operation.operands, operation.result])
     try:
@@ -63,6 +64,22 @@ def _verify_tiles(operation: Operation) -> None:
     check_type("the result", operation.result.type, operation.operands[0].type)
 
 
+def _verify_layers(operation: Operation) -> None:
+    check_counts(operation, None, None, regions=1)
+    expect(len(operation.blocks()) == 1, "must have one block")
+    count, carried = (attribute(operation, name, int, "a number") for name in ("count", "carried"))
+    arguments, yielded = _tensor_types(operation.body.arguments), _tensor_types(operation.body.terminator.operands)
+    expect(count > 0 and 0 <= carried <= len(yielded), "must have a layer, and yield what it carries")
+    expect(arguments[:carried] == yielded[:carried], "must carry the same types from layer to layer")
+    for what, values, types in (("operands", operation.operands, arguments), ("results", operation.results, yielded)):
+        expect(len(values) == carried + (len(types) - carried) * count, f"has the wrong number of {what}")
+        check_types(
+            f"the {what}", values, [*types[:carried], *(type for type in types[carried:] for _ in range(count))]
+        )
+    counts = {len(inner.each) for inner in operation.walk() if isinstance(inner, tk.LayerConstant)}
+    expect(counts <= {count}, "must have each of its constants for every layer")
+
+
 def _verify_kernel(operation: Operation) -> None:
     check_counts(operation, None, None, regions=1)
     count = len(_tensor_types([*operation.operands, *operation.results]))
@@ -89,11 +106,12 @@ def _verify_output_rank(operation: Operation) -> None:
 
 
 for _name in RULES:
-    define(_name, _verify_primitive)
+    define(_name, verify_primitive)
 define("tk.fused", _verify_fused, isolated=True)
 define("tk.kernel", _verify_kernel, isolated=True)
 define("tk.if", lambda operation: _verify_flow(operation, 2, "condition"))
 define("tk.loop", lambda operation: _verify_flow(operation, 1, "trips", "trip"))
+define("tk.layers", _verify_layers)
 define("tk.tiles", _verify_tiles)
 define("tk.yield", terminator=True)
 define("tk.bind", _verify_bind)

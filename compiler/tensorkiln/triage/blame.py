@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from tensorkiln.diagnostics import Findings, Note, Outcome
-from tensorkiln.driver.compilation import passes_after
+from tensorkiln.driver.pass_choice import passes_left
 from tensorkiln.flags import Flags
-from tensorkiln.passes.context import Context
+from tensorkiln.primitives import tk
+from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.runtime.errors import RunError
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.children import Death, Stage, announce, call_in_child
@@ -111,13 +112,17 @@ def _blame_stage(specimen: Specimen, flags: Flags, tolerance: Tolerance) -> tupl
 
 def _follow_passes(model: Path, flags: Flags, data: DataSet, tolerance: Tolerance) -> tuple[str | None, str]:
     module, last_right = Subject.read(model, flags).module, None
-    context = Context(flags, resolve_target(flags.target_triple, flags.target_cpu, flags.target_features), Findings())
+    context = TargetContext(
+        flags, Findings(), resolve_target(flags.target_triple, flags.target_cpu, flags.target_features)
+    )
     inputs, expected = as_compiled(data.inputs, flags), as_compiled(data.outputs, flags)
     precisions = output_precisions(module, is_recorded=True)
-    for step in passes_after("parse", flags):
+    for step in passes_left(module, flags):
         if step.name == _KERNEL_STAGE:
             break
         module = step.run(module, context)
+        if not tk.SIGNATURE.of(module):
+            continue  # It is not lowered yet.
         try:
             checks = compare_outputs([""] * len(expected), interpret(module, inputs), expected, tolerance, precisions)
             is_wrong = any(check.kind for check in checks)

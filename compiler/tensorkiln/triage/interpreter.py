@@ -13,6 +13,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.primitives import evaluator
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.primitives.verification import own_attributes
 from tensorkiln.runtime.errors import RunError
 
 
@@ -33,6 +34,7 @@ class _Interpreter:
     def __init__(self) -> None:
         self._arrays: dict[Value, Array] = {}
         self._sizes: dict[str, Dim] = {}
+        self._layer = 0
         self.output_ranks: dict[int, int] = {}
 
     def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
@@ -55,8 +57,16 @@ class _Interpreter:
         self._sizes.update((str(symbol), int(value)) for symbol, value in zip(symbols, values, strict=True))
         return []
 
+    def _layers(self, body: Block, operands: list[Array], count: int, carried: int) -> list[Array]:
+        state, results = operands[:carried], []
+        for layer in range(count):
+            self._layer = layer
+            results.append(self.run(body, [*state, *operands[carried + layer :: count]]))
+            state = results[-1][:carried]
+        return [*state, *(array for each in list(zip(*results, strict=True))[carried:] for array in each)]
+
     def _evaluate(self, operation: Operation, operands: list[Array]) -> list[Array]:
-        raw = operation.attributes
+        raw = own_attributes(operation)
         known = {name: evaluator.specialise(value, self._sizes) for name, value in raw.items()}
         match operation.name:
             case "tk.require":
@@ -74,6 +84,10 @@ class _Interpreter:
                 return self.run(operation.body, operands)
             case "tk.if":
                 return self.run(operation.regions[0 if known["condition"] else 1].blocks[0], [])
+            case "tk.layer_constant":
+                return [raw["values"][self._layer].read()]
+            case "tk.layers":
+                return self._layers(operation.body, operands, raw["count"], raw["carried"])
             case "tk.loop":
                 for trip in range(known["trips"]):
                     if not np.all(operands[0]):

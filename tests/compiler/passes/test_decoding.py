@@ -26,7 +26,7 @@ def decoder(body, heads, outputs="y, keys, values"):
         (SPELLED_OUT, 2, "y", 1),
         (WHOLE, 2, "y, keys, values", 2),
         (WHOLE, 6, "y, keys, values", 2),
-        (WHOLE, 16, "y, keys, values", 1),
+        (WHOLE, 16, "y, keys, values", 2),
     ],
     ids=["spelled out", "keys shown", "weights shown", "no cache", "whole", "grouped", "large groups"],
 )

@@ -31,7 +31,7 @@ def test_products_are_exact_at_the_extremes(unit, largest, instruction, dtype):
     name = np.dtype(dtype).name
     text = f"({name}[M, 70] a, {name} zero) => (y) {{ y = MatMulInteger(a, w, zero) }}"
     compiled = compile_for(unit, text_model(text, constants={"w": weights}))
-    assert compiled.count(f'instruction = "{instruction}"') == 1
+    assert compiled.count(f'format = "{instruction}"') == 1
     a = random_array(23, 70, dtype=dtype)
     a[0], a[1] = np.iinfo(dtype).max, np.iinfo(dtype).min
     for zero in (0, 101):
@@ -60,7 +60,7 @@ def test_a_convolution_between_dequantisations_is_done_in_integers_and_pads_with
         y = Conv<pads=[1, 1, 1, 1]>(x, weights) }}"""
     model, q = text_model(text, constants=constants), random_array(1, channels, 9, 8, dtype=np.uint8)
     compiled = compile_for(None, model)
-    assert compiled.count("instruction =") == 1
+    assert compiled.count("format =") == 1
     assert_outputs(compiled.run(q), REFERENCE.run(model, [q]), of_largest=1e-6)
 
 

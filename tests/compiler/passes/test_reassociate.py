@@ -43,7 +43,7 @@ def test_a_sigmoid_after_a_product_keeps_its_digits_and_its_ends():
     weights = {"w": np.ones((1, 2), np.float32)}
     text = "(float[N, 1] x, float[2, 1] v) => (y) { h = MatMul(x, w) s = Sigmoid(h) y = MatMul(s, v) }"
     compiled = compile_for(None, text_model(text, constants=weights))
-    assert compiled.count('"tk.decay"') == 1
+    assert compiled.count('"tk.quick_exp"') == 1
     x = np.float32([*np.linspace(-85, 85, 5001), -1e4, 1e4, -np.inf, np.inf, np.nan])
     with np.errstate(over="ignore"):
         np.testing.assert_allclose(

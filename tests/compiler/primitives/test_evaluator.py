@@ -31,7 +31,8 @@ def test_elementwise_primitives_on_every_pair_of_edge_values(dtype):
 
     def every_primitive(x, y):
         return [
-            (-abs(x) if name in ("decay", "lifted_exp") else x).apply(name, *[y] * (arity - 1)) for name, arity in rows
+            (-abs(x) if name in ("quick_exp", "lifted_exp") else x).apply(name, *[y] * (arity - 1))
+            for name, arity in rows
         ]
 
     assert_agree(every_primitive, [left, right])

@@ -3,9 +3,9 @@ from tests.support.compiling import ONNX_RUNTIME, assert_outputs
 from tests.support.models import random_array, text_model
 
 from tensorkiln.diagnostics import Findings
-from tensorkiln.driver.compilation import passes_after
+from tensorkiln.driver.pass_choice import passes_left
 from tensorkiln.flags import Flags
-from tensorkiln.passes.context import Context
+from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.interpreter import interpret
 from tensorkiln.triage.subjects import Subject
@@ -29,7 +29,7 @@ MODEL = text_model(
 def test_a_right_module_is_right_after_every_pass_over_tensors():
     inputs = [random_array(2, 4, 5, 5), np.array(2), np.array(True), np.int64([-1, 8])]
     expected, flags = ONNX_RUNTIME.run(MODEL, inputs), Flags()
-    module, context = Subject.read(MODEL, flags).module, Context(flags, resolve_target(None, "host", ""), Findings())
-    for step in passes_after("parse", flags)[:-1]:
+    module, context = Subject.read(MODEL, flags).module, TargetContext(flags, Findings(), resolve_target())
+    for step in passes_left(module, flags)[1:-1]:
         module = step.run(module, context)
         assert_outputs(interpret(module, inputs), expected, names=[step.name] * 4, of_largest=1e-5)

@@ -11,6 +11,9 @@ from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.text.constants import elided_error
 from tensorkiln.ir.types import Type
 from tensorkiln.ir.verifier import about_operation
+from tensorkiln.primitives import tk
+
+_BEFORE_LOWERING = ("parse", "layers")
 
 
 def is_dump(module: Operation) -> bool:
@@ -27,7 +30,7 @@ def check_dump(module: Operation, findings: Findings) -> None:
         if not entries or entries[0].name != "func.func" or len(entries[0].blocks()) != 1:
             raise InvalidError("no-function", f"names '{name}' in 'tk.entry', and has no such function")
         blamed = entries[0]
-        if stage == "parse" and "tk.opsets" in blamed.attributes:
+        if stage in _BEFORE_LOWERING and (stage != "parse" or "tk.opsets" in blamed.attributes):
             _check_onnx_function(blamed)
             blamed = module
             binding_of(module)
@@ -50,5 +53,6 @@ def _check_onnx_function(function: Operation) -> None:
 def check_contents(module: Operation, findings: Findings) -> None:
     """A module with elided constants verifies and prints, but cannot be compiled."""
     for operation in module.walk():
-        if any(isinstance(value, ElidedElements) for value in operation.attributes.values()):
+        constants = operation.values if isinstance(operation, tk.LayerConstant) else operation.attributes.values()
+        if any(isinstance(value, ElidedElements) for value in constants):
             findings.reject(elided_error(), operation.location)

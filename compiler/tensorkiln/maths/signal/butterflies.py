@@ -16,7 +16,7 @@ from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.maths.signal.complex_numbers import Complex
-from tensorkiln.primitives import Tensor, kernel
+from tensorkiln.primitives import Tensor, kernel, tk
 from tensorkiln.primitives.tensor import emit
 
 # A butterfly's code grows with the square of its radix.
@@ -83,7 +83,7 @@ def transform_rows(x: Complex[Tensor], roots: Complex[Tensor], radices: Sequence
 
     def from_strips(part: Tensor) -> Tensor:
         # Stored by itself, the transposition runs in registers.
-        return emit("copy", [part.move_axis(1, 2)]).reshape((strips * lanes, length)).slice(0, 0, count)
+        return emit(tk.Copy, [part.move_axis(1, 2)]).reshape((strips * lanes, length)).slice(0, 0, count)
 
     outputs = [*[(dtype, (strips, length, lanes))] * 2, (dtype, (tasks, 2, length, 2, lanes))]
     cost = share * length * len(radices) * _CYCLES_PER_ELEMENT

@@ -9,8 +9,8 @@ from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import BF16, BOOL, F16, F32, F64, DType
+from tensorkiln.maths import attention as stages
 from tensorkiln.maths.checks import check_choice
-from tensorkiln.operators.attention import stages
 from tensorkiln.operators.registry import Node, Subgraph, operator
 from tensorkiln.primitives import Tensor, require
 
@@ -75,8 +75,14 @@ def attention(
         key_counts = stages.per_batch(key_counts, query.shape[0], "nonpad_kv_seqlen")
         masked, first = stages.hide(masked, stages.key_positions(raw) < key_counts), key_counts - query.shape[2]
     masked = stages.keep_band(masked, first, left_window_size, 0 if is_causal else right_window_size)
-    weights = _probabilities_in(_softmax_type(softmax_precision, raw.dtype), masked).cast(raw.dtype)
-    y = stages.mix(weights, key, value.cast(raw.dtype))
+    dtype = _softmax_type(softmax_precision, raw.dtype)
+    weights = _probabilities_in(dtype, masked).cast(raw.dtype)
+    is_whole = (dtype is F64) == (raw.dtype is F64) and not (qk_matmul_output_mode == 3 and any(node.wanted[3:]))
+    y = (
+        stages.mix(masked, key, value.cast(raw.dtype))
+        if is_whole
+        else stages.mix_by(weights, key, value.cast(raw.dtype))
+    )
     return [
         stages.merge_heads(y) if is_packed else y,
         key,
@@ -109,4 +115,4 @@ def flex_attention(
     dtype = _softmax_type(softmax_precision, query.dtype)
     scores = _modify(stages.score(query, key, scale), score_mod, dtype, "score_mod")
     weights = _modify(_probabilities_in(dtype, scores), prob_mod, dtype, "prob_mod")
-    return stages.mix(weights.cast(value.dtype), key, value)
+    return stages.mix_by(weights.cast(value.dtype), key, value)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorkiln.ir import dims
+from tensorkiln.maths.attention import merge_heads, split_heads
 from tensorkiln.maths.checks import check_rank
-from tensorkiln.operators.attention.stages import merge_heads, split_heads
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, check_indices, concat, require, stack, take
 

@@ -9,8 +9,8 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32
 from tensorkiln.maths.activations import swish
+from tensorkiln.maths.attention import default_scale, merge_heads, split_heads
 from tensorkiln.maths.checks import check_at_least, check_choice, check_rank
-from tensorkiln.operators.attention.stages import default_scale, merge_heads, split_heads
 from tensorkiln.operators.registry import Node, operator
 from tensorkiln.primitives import Tensor, concat, exp, full, loop, replace_at, require
 

@@ -8,8 +8,8 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64
+from tensorkiln.maths import attention as stages
 from tensorkiln.maths.checks import check_rank, check_ranks
-from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
 from tensorkiln.operators.microsoft.layers import add_bias
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
@@ -47,7 +47,7 @@ def _attend(
     if mask is not None:
         scores = scores + where(_unmasked(mask, scores), 0, scores.like(penalty)).broadcast_to(scores.shape)
     scores = scores if past is None else stages.keep_band(scores, past, -1, 0)
-    return stages.merge_heads(stages.mix(stages.probabilities(scores), key, value)), scores
+    return stages.merge_heads(stages.mix(scores, key, value)), scores
 
 
 def attend_to_self(

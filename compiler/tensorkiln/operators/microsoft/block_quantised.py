@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from tensorkiln.composites import dequantise
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, INT32, INT64, UINT8
 from tensorkiln.maths.checks import check_choice, check_rank
 from tensorkiln.maths.products import swap_last_axes
+from tensorkiln.maths.quantisation import spread
 from tensorkiln.operators.microsoft.layers import add_bias
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
 from tensorkiln.operators.quantised.bit_fields import split_fields
-from tensorkiln.operators.quantised.linear import dequantise, spread
 from tensorkiln.primitives import (
     Tensor,
     as_shape,

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorkiln.composites import dequantise
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.maths.checks import check_rank, check_ranks
+from tensorkiln.maths.quantisation import dequantise_whole
 from tensorkiln.operators.microsoft.attention import MASK_FILTER, attend_to_self
 from tensorkiln.operators.microsoft.layers import add_bias, embed_layer_normalisation
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
@@ -80,7 +82,7 @@ def quantised_lstm(x: Tensor, w: Tensor, r: Tensor, *others: Tensor, node: Node,
         check_ranks(scale, "a scale", 1, 2)
         zero = zero.conform(scale.shape, "a zero point")
         scale, zero = (each.reshape((*each.shape, *(1,) * (3 - each.rank))) for each in (scale, zero))
-        return linear.dequantise(stored.move_axis(1, 2), scale, zero)
+        return dequantise(stored.move_axis(1, 2), scale, zero)
 
     return lstm(x, weights(w, *others[5:7]), weights(r, *others[7:]), *others[:5], node=node, **options)
 
@@ -98,7 +100,7 @@ def quantised_embedding(ids: Tensor, segment_ids: Tensor | None, *others: Any, e
     if (stored[2] is None) != (scales[2] is None):
         raise InvalidError("wrong-count", "segment_embedding and its scale must be given together")
     tables: list[Any] = [
-        None if table is None else linear.dequantise_whole(table, scale, zero)
+        None if table is None else dequantise_whole(table, scale, zero)
         for table, scale, zero in zip(stored, scales, zeros, strict=True)
     ]
     return embed_layer_normalisation(ids, segment_ids, *[*tables, mask], epsilon=epsilon)[:2]

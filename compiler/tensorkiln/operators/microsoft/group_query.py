@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from tensorkiln.composites import write_at
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT64
+from tensorkiln.maths import attention as stages
 from tensorkiln.maths.checks import check_choice, check_rank, require_between
-from tensorkiln.operators.attention import stages
 from tensorkiln.operators.attention.rotary import rotate
-from tensorkiln.operators.microsoft.layers import simplified_layer_normalisation
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
-from tensorkiln.primitives import Tensor, arange, as_size, full, minimum, require, scatter, where
+from tensorkiln.operators.normalisation import rms_normalisation
+from tensorkiln.primitives import Tensor, arange, as_size, full, minimum, require
 
 
 def _as_heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, groups: int) -> list[Tensor]:
@@ -26,13 +27,11 @@ def _as_heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: in
 
 def _append(past: Tensor | None, new: Tensor, first: Tensor, total: Dim) -> Tensor:
     """A cache with room for `total`: what `past` holds before position `first`, then `new`, then zeros."""
-    batch, heads, length, size = new.shape
+    batch, heads, _, size = new.shape
     past = full((batch, heads, 0, size), 0, new.dtype) if past is None else past
     check_rank(past, 4, "the cache")
     past = past.conform((batch, heads, past.shape[2], size), "the cache")
-    room = past.pad((0, 0, 0, 0), (0, 0, dims.maximum(total - past.shape[2], 0), 0))
-    kept = where(arange(room.shape[2], rank=2) < first, room, 0)
-    return scatter(kept, new, lambda index: (*index[:2], first + arange(length, rank=2), index[3]))
+    return write_at(past, new, 2, first, dims.maximum(total - past.shape[2], 0))
 
 
 @contributed(
@@ -81,8 +80,8 @@ def group_query_attention(
     check_choice("qk_output", qk_output, range(3))
     query, key, value = _as_heads(query, key, value, num_heads, kv_num_heads)
     if query_gain is not None and key_gain is not None:
-        query = simplified_layer_normalisation(query, query_gain, epsilon=q_norm_epsilon or qk_norm_epsilon)[0]
-        key = simplified_layer_normalisation(key, key_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]
+        query = rms_normalisation(query, query_gain, axis=-1, epsilon=q_norm_epsilon or qk_norm_epsilon)
+        key = rms_normalisation(key, key_gain, axis=-1, epsilon=k_norm_epsilon or qk_norm_epsilon)
     batch, heads, length, _ = query.shape
     new, has_none = key.shape[2], dims.equal(key.shape[2], 0)
     agree = dims.either(dims.equal(new, length), has_none) * dims.equal(value.shape[2], new)
@@ -114,5 +113,6 @@ def group_query_attention(
     seen = stages.hide(scores, stages.key_positions(scores) < counts)
     seen = stages.keep_band(seen, first, local_window_size - 1, 0 if causal else -1)
     sink = None if sinks is None else sinks.conform((heads,), "head_sink").reshape((heads, 1, 1))
-    weights = stages.probabilities(seen, scores.like(0) if sink is None and smooth_softmax == 1 else sink)
-    return [stages.merge_heads(stages.mix(weights, key, value)), *present, *([], [scores], [weights])[qk_output]]
+    sink = scores.like(0) if sink is None and smooth_softmax == 1 else sink
+    shown = [stages.probabilities(seen, sink)] if qk_output == 2 else [scores] * qk_output
+    return [stages.merge_heads(stages.mix(seen, key, value, sink)), *present, *shown]

@@ -11,10 +11,10 @@ from tensorkiln.ir.types import F32
 from tensorkiln.maths.activations import leaky_relu, sigmoid
 from tensorkiln.maths.checks import check_rank
 from tensorkiln.maths.products import swap_last_axes
+from tensorkiln.maths.quantisation import dequantise_whole, store
 from tensorkiln.operators.microsoft.schemas import contributed
 from tensorkiln.operators.pooling import average_pool, max_pool
 from tensorkiln.operators.quantised import linear
-from tensorkiln.operators.quantised.linear import dequantise_whole
 from tensorkiln.operators.quantised.products import matmul_integer, product_scale, qlinear_conv
 from tensorkiln.operators.registry import Node
 from tensorkiln.operators.softmax import softmax
@@ -35,7 +35,7 @@ def dequantize_linear(x: Tensor, scale: Tensor, zero: Tensor | None = None, *, a
 
 
 def _stored_like(model: Tensor, y: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    return linear.store(y / scale.scalar(), None if zero is None else zero.scalar(), model.dtype)
+    return store(y / scale.scalar(), None if zero is None else zero.scalar(), model.dtype)
 
 
 def _through(function: Callable[[Tensor], Tensor], x: Tensor, scale: Tensor, zero: Tensor, *result: Tensor) -> Tensor:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from tensorkiln.composites import standardise
+from tensorkiln.composites.normalisation import inverse_spread
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.types import F32, INT32
 from tensorkiln.maths.activations import gelu, swish
 from tensorkiln.maths.checks import check_rank
 from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.operators.microsoft.schemas import contributed
-from tensorkiln.operators.normalisation import scale_by_rms, standardise
+from tensorkiln.operators.normalisation import rms_normalisation, statistics
+from tensorkiln.operators.registry import Node
 from tensorkiln.primitives import Tensor, arange, check_indices, full, matmul, take
 
 _SKIP_RESULTS = "output:T mean?:float inv_std_var?:float input_skip_bias_sum?:T"
@@ -37,9 +40,11 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
 @contributed(
     "SimplifiedLayerNormalization", "X:T scale:V -> Y:V inv_std_var?:float", hints={"stash_type": "int"}, domain=""
 )
-def simplified_layer_normalisation(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5) -> list[Tensor]:
-    y, inverse = scale_by_rms(x, scale, axis, epsilon)
-    return [y, inverse.cast(F32)]
+def simplified_layer_normalisation(
+    x: Tensor, scale: Tensor, *, node: Node, axis: int = -1, epsilon: float = 1e-5
+) -> list[Tensor]:
+    y = rms_normalisation(x, scale, axis=axis, epsilon=epsilon)
+    return [y, inverse_spread(x, range(x.axis(axis), x.rank), epsilon).cast(F32)] if any(node.wanted[1:]) else [y]
 
 
 @contributed("SkipLayerNormalization", f"input:T skip:T gamma:T beta?:T bias?:T -> {_SKIP_RESULTS}")
@@ -50,19 +55,24 @@ def skip_layer_normalisation(
     beta: Tensor | None = None,
     bias: Tensor | None = None,
     *,
+    node: Node,
     epsilon: float = 1e-12,
-) -> list[Tensor]:
+) -> list[Tensor | None]:
     total = add_bias(x, bias) + skip.broadcast_to(x.shape)
-    y, mean, inverse = standardise(total, [-1], epsilon)
-    return [add_bias(y * gamma.conform(x.shape[-1:], "gamma"), beta), mean.cast(F32), inverse.cast(F32), total]
+    y = add_bias(standardise(total, [-1], epsilon) * gamma.conform(x.shape[-1:], "gamma"), beta)
+    saved = [each.cast(F32) for each in statistics(total, [-1], epsilon)] if any(node.wanted[1:3]) else None
+    return [y, *(saved or (None, None)), total]
 
 
 @contributed("SkipSimplifiedLayerNormalization", f"input:T skip:T gamma:T bias?:T -> {_SKIP_RESULTS}")
 def skip_simplified_layer_normalisation(
-    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
-) -> list[Tensor]:
+    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, node: Node, epsilon: float = 1e-12
+) -> list[Tensor | None]:
     total = add_bias(x, bias) + skip.broadcast_to(x.shape)
-    y, inverse = simplified_layer_normalisation(total, gamma, epsilon=epsilon)
+    y = rms_normalisation(total, gamma, axis=-1, epsilon=epsilon)
+    if not any(node.wanted[1:3]):
+        return [y, None, None, total]
+    inverse = inverse_spread(total, [-1], epsilon).cast(F32)
     return [y, full(inverse.shape, 0, F32), inverse, total]
 
 
@@ -98,7 +108,7 @@ def embed_layer_normalisation(
     total = total + _embed(positions, position_ids.broadcast_to(ids.shape), "position").conform(total.shape)
     if segment_ids is not None and segments is not None:
         total = total + _embed(segments, segment_ids, "segment").conform(total.shape, "the segments' embedding")
-    y = add_bias(standardise(total, [2], epsilon)[0] * gamma.conform(total.shape[2:], "gamma"), beta)
+    y = add_bias(standardise(total, [2], epsilon) * gamma.conform(total.shape[2:], "gamma"), beta)
     is_word = full(ids.shape, 0, INT32) if mask is None else mask.conform(ids.shape, "the mask").equal(1).cast(INT32)
     return [y, is_word.sum(1), total]
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorkiln.composites.quantisation import centre
 from tensorkiln.ir.types import F32
+from tensorkiln.maths.quantisation import spread, store
 from tensorkiln.operators.convolution import convolve
-from tensorkiln.operators.quantised.linear import centre, spread, store
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, matmul, replace_at
 

@@ -10,7 +10,6 @@ import json
 
 from tensorkiln.diagnostics import RejectionError
 from tensorkiln.ir.operations import Operation, entry_function, make_module
-from tensorkiln.passes.context import Context
 from tensorkiln.passes.generate import MAIN, declare_callees
 from tensorkiln.passes.legalise import arithmetic as arithmetic
 from tensorkiln.passes.legalise import control as control
@@ -19,6 +18,7 @@ from tensorkiln.passes.legalise import vectors as vectors
 from tensorkiln.passes.legalise.entry import write_main
 from tensorkiln.passes.legalise.plan import Plan, check_types
 from tensorkiln.passes.legalise.rewriter import rewrite_function
+from tensorkiln.rewriting.context import Context
 
 
 def legalise(module: Operation, context: Context) -> Operation:

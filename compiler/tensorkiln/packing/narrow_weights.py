@@ -12,10 +12,9 @@ from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.expansion import SLAB_STEPS
-from tensorkiln.passes.fold import is_constant
-from tensorkiln.primitives import Tensor, replace_at, tabulate, views
+from tensorkiln.primitives import Tensor, replace_at, tabulate, tk, views
+from tensorkiln.primitives.constants import is_constant
 from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
-from tensorkiln.primitives.elementwise import POINTWISE
 from tensorkiln.primitives.graph import active_graph, tensor_type
 from tensorkiln.primitives.tensor import emit
 
@@ -46,10 +45,10 @@ class _Packing:
         """The packed form of `value`, whose element at `index` belongs to depth `d0` and column `d1`."""
         source, index = views.pull(value, index)
         producer, is_whole = source.producer, tensor_type(source).count == self.shape[1] * self.columns
-        if producer is not None and producer.name == "tk.iota":
-            (entry,) = apply_map((producer.attributes["value"],), index)
+        if isinstance(producer, tk.Iota):
+            (entry,) = apply_map((producer.value,), index)
             return tabulate(self.shape, lambda at: apply_map((entry,), (at[1], at[0] * self.shape[2] + at[2]))[0])
-        if producer is None or producer.name not in POINTWISE - {"tk.copy"} or not is_whole:
+        if not isinstance(producer, tk.Pointwise) or isinstance(producer, tk.Copy) or not is_whole:
             return self._constant(Tensor(source), index)
         self.operations += 1
         operands = (
@@ -59,8 +58,8 @@ class _Packing:
             return None
         type = TensorType(tensor_type(source).dtype, self.shape)
         packed = active_graph().emit(producer.name, [x.value for x in operands if x is not None], type)
-        if packed.producer is not None:
-            packed.producer.attributes["tk.on_demand"] = Unit()
+        if isinstance(packed.producer, tk.Pointwise):
+            packed.producer.on_demand = Unit()
         return Tensor(packed)
 
     def _constant(self, x: Tensor, index: Shape) -> Tensor | None:
@@ -77,7 +76,7 @@ class _Packing:
         moved, rest = x.move_axis(axes[0], -1), index[: axes[0]] + index[axes[0] + 1 :]
         nothing = (0,) * x.rank
         padded = moved.pad(nothing, replace_at(nothing, x.rank - 1, panels * width - self.columns))
-        packed = emit("copy", [padded.reshape((*moved.shape[:-1], panels, width)).move_axis(-2, 0)])
+        packed = emit(tk.Copy, [padded.reshape((*moved.shape[:-1], panels, width)).move_axis(-2, 0)])
         return packed.at(self.shape, lambda at: (at[0], *apply_map(rest, (at[1], 0)), at[2]))
 
     def _with_column_axis(self, x: Tensor, index: Shape, axis: int) -> Tensor | None:

@@ -10,13 +10,11 @@ from tensorkiln.diagnostics import Location
 from tensorkiln.ir.attributes import Unit
 from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.kernels.domain import ON_DEMAND, Domain, is_on_demand
-from tensorkiln.primitives import views
-from tensorkiln.primitives.elementwise import POINTWISE
+from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.graph import tensor_type
 
-_READ_MEMORY = ("tk.contract", "tk.conv")
 # Their numbers stay out of the code, so that layers which differ only in their scales share a kernel.
-_TAKE_PARAMETERS = ("tk.add", "tk.sub", "tk.mul", "tk.fma", "tk.less")
+_TAKE_PARAMETERS = (tk.Add, tk.Sub, tk.Mul, tk.Fma, tk.Less)
 _MAX_RECOMPUTED = 4
 
 
@@ -41,13 +39,31 @@ def outline(schedules: Mapping[Block, list[Step]], block: Block, needed: set[Val
             fused = _fused(step, needed)
             operations += [fused, *step.preamble] if fused else []
             needed.update(fused.operands if fused else ())
-        elif step.name != "tk.constant" or step.result in needed:
+        elif not isinstance(step, tk.Stored) or step.result in needed:
             for nested in step.blocks():
                 if nested in schedules:
                     outline(schedules, nested, needed)
+            if isinstance(step, tk.Layers):
+                operations += [step, *_pass_constants_in(step)]
+            else:
+                operations.append(step)
             needed.update(step.operands)
-            operations.append(step)
     block.operations = operations[::-1]
+
+
+def _pass_constants_in(layers: tk.Layers) -> list[Operation]:
+    """Each layer's own constants are packed by now, and become operands like any other. Gives their operations."""
+    constants = []
+    for block in [block for operation in layers.walk() for block in operation.blocks()]:
+        for varying in (operation for operation in block.operations if isinstance(operation, tk.LayerConstant)):
+            type, location = varying.result.type, varying.location
+            constants += [Operation(tk.Constant.NAME, (), [type], location, {"value": each}) for each in varying.each]
+            layers.body.arguments.append(varying.result)
+        block.operations = [operation for operation in block.operations if not isinstance(operation, tk.LayerConstant)]
+    for argument in layers.body.arguments:
+        argument.producer = None
+    layers.operands += [constant.result for constant in constants]
+    return constants
 
 
 def _fused(group: Group, needed: set[Value]) -> Operation | None:
@@ -57,11 +73,11 @@ def _fused(group: Group, needed: set[Value]) -> Operation | None:
     body = _Body()
     for member in group.members:
         for operand in member.operands:
-            body.bring(operand, member.name)
+            body.bring(operand, member)
         body.block.operations.append(member.clone(body.mapping))
     location = Location.fuse(member.location for member in group.members)
-    body.block.operations.append(Operation("tk.yield", [body.mapping[result] for result in results], (), location))
-    fused = Operation("tk.fused", body.operands, (), location, regions=[Region(body.block)])
+    body.block.operations.append(Operation(tk.Yield.NAME, [body.mapping[result] for result in results], (), location))
+    fused = Operation(tk.Fused.NAME, body.operands, (), location, regions=[Region(body.block)])
     fused.results = results
     for result in results:
         result.producer = fused
@@ -74,33 +90,33 @@ class _Body:
         self.operands: list[Value] = []
         self.mapping: dict[Value, Value] = {}
 
-    def bring(self, value: Value, reader: str) -> None:
+    def bring(self, value: Value, reader: Operation) -> None:
         """Make a value from outside the group available: as an operand, or by a copy of what computes it."""
         producer = value.producer
         if value in self.mapping:
             return
-        if producer is not None and producer.name == "tk.constant":
-            is_copied = reader not in (*_READ_MEMORY, *_TAKE_PARAMETERS) and tensor_type(value).count == 1
-        elif producer is not None and producer.name in POINTWISE:
-            is_copied = is_on_demand(producer) or (reader not in _READ_MEMORY and _widens(value))
+        if isinstance(producer, tk.Constant):
+            is_copied = not isinstance(reader, (tk.Product, *_TAKE_PARAMETERS)) and tensor_type(value).count == 1
+        elif isinstance(producer, tk.Pointwise):
+            is_copied = is_on_demand(producer) or (not isinstance(reader, tk.Product) and _widens(value))
         else:
-            is_copied = producer is not None and producer.name in ON_DEMAND
+            is_copied = isinstance(producer, ON_DEMAND) and not isinstance(producer, tk.Stored)
         if producer is None or not is_copied:
             self.operands.append(value)
             self.mapping[value] = Value(value.type)
             self.block.arguments.append(self.mapping[value])
             return
         for operand in producer.operands:
-            self.bring(operand, producer.name if producer.name in POINTWISE else reader)
-        self.block.operations.append(producer.clone(self.mapping))
-        if producer.name in POINTWISE:
-            self.block.terminator.attributes["tk.on_demand"] = Unit()
+            self.bring(operand, producer if isinstance(producer, tk.Pointwise) else reader)
+        self.block.operations.append(copy := producer.clone(self.mapping))
+        if isinstance(copy, tk.Pointwise):
+            copy.on_demand = Unit()
 
 
 def _widens(value: Value, steps: int = _MAX_RECOMPUTED) -> bool:
     """Whether a value is a few cheap steps from a narrower one, as when dequantised. Then it is not worth storing."""
     producer = value.producer
-    if producer is None or not steps or producer.name not in ("tk.cast", "tk.sub", "tk.mul"):
+    if not steps or not isinstance(producer, (tk.Cast, tk.Sub, tk.Mul)):
         return False
     source, *others = producer.operands
     if not all(x.producer and views.expands(x.producer.name, x.producer.operands, tensor_type(x)) for x in others):
@@ -110,6 +126,6 @@ def _widens(value: Value, steps: int = _MAX_RECOMPUTED) -> bool:
 
 def destination_of(result: Value) -> Value | None:
     """The argument whose memory a result of a fused body is written into, if it has none of its own."""
-    if result.producer is None or result.producer.name not in ("tk.insert", "tk.scatter"):
+    if not isinstance(result.producer, (tk.Insert, tk.Scatter)):
         return None
     return destination_of(result.producer.operands[0]) or result.producer.operands[0]

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from tensorkiln.formats import Format
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.types import INT32, TensorType
-from tensorkiln.kernels import tiles
-from tensorkiln.kernels.dots import Instruction
-from tensorkiln.passes.narrow_weights import narrow_panels
-from tensorkiln.passes.zeros import can_skip_zeros
-from tensorkiln.primitives import Tensor, views
+from tensorkiln.ir.types import TensorType
+from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, panel_width
+from tensorkiln.packing.narrow_weights import narrow_panels
+from tensorkiln.primitives import Tensor, tk, views
+from tensorkiln.primitives.constants import contents, is_constant
 from tensorkiln.primitives.definitions import axis_name, axis_symbols
 from tensorkiln.primitives.functions import windows_at
 from tensorkiln.primitives.graph import tensor_type
@@ -30,8 +31,8 @@ _FEW_CHANNELS = 8
 def stored(x: Tensor) -> Tensor:
     """`x` in row-major memory."""
     source, chain = views.beneath(x.value)
-    is_computed_on_demand = source.producer is not None and source.producer.name in ("tk.pad", "tk.iota", "tk.dims")
-    return emit("copy", [x]) if is_computed_on_demand or any(view.name == "tk.view" for view in chain) else x
+    is_computed_on_demand = isinstance(source.producer, (tk.Pad, tk.Iota, tk.Dims))
+    return emit(tk.Copy, [x]) if is_computed_on_demand or any(isinstance(view, tk.View) for view in chain) else x
 
 
 def stride_of(x: Tensor, axis: int) -> Dim | None:
@@ -49,53 +50,56 @@ def _pad_axis(x: Tensor, axis: int, multiple: int) -> Tensor:
     return x.pad((0,) * x.rank, after)
 
 
+def _is_finite(weights: Tensor) -> bool:
+    """Zero times an infinity is NaN, so zeros can be skipped only beside weights that are known not to be."""
+    with np.errstate(all="ignore"):
+        source = views.beneath(weights.value)[0]
+        return is_constant(weights.value) and all(np.isfinite(array.sum()) for array in contents(source))
+
+
 @dataclass(frozen=True)
 class Packer:
-    """With an `instruction`, the operands are small integers, and the result is i32."""
+    """The operands have the `format`'s types. If it `seeks_zeros`, the rows are likely to hold many."""
 
     target: Target
-    instruction: Instruction | None = None
+    format: Format
     seeks_zeros: bool = False
 
-    @property
-    def _group(self) -> int:
-        return 1 if self.instruction is None else self.instruction.group
-
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        a, b = _pad_axis(a, -1, self._group), _pad_axis(b, -2, self._group)
-        stride = stride_of(a, -1)
-        is_readable = stride is not None if self.instruction is None else stride == 1
-        max_rows = tiles.MAX_ROWS if isinstance(a.shape[-1], int) else tiles.MAX_SCATTERED_ROWS
+        a, b = _pad_axis(a, -1, self.format.group), _pad_axis(b, -2, self.format.group)
+        # A group is read in one load.
+        is_readable = (stride := stride_of(a, -1)) is not None and (self.format.group == 1 or stride == 1)
+        max_rows = MAX_ROWS if isinstance(a.shape[-1], int) else MAX_SCATTERED_ROWS
         return self.contract(a if is_readable else stored(a), b, b.rank - 2, max_rows)
 
-    def contract(self, a: Tensor, b: Tensor, batch_rank: int, max_rows: int = tiles.MAX_ROWS) -> Tensor:
+    def contract(self, a: Tensor, b: Tensor, batch_rank: int, max_rows: int = MAX_ROWS) -> Tensor:
         """(*batch, *rows, *depth) by (*batch, *depth, columns)."""
         batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
-        rows, instruction, group = a.shape[batch_rank : -len(depth)], self.instruction, self._group
-        result = TensorType(a.dtype if instruction is None else INT32, (*batch, *rows, columns))
-        temporaries = None if instruction is None else instruction.temporaries
-        width = tiles.panel_width(dims.product(rows), columns, result.dtype, self.target, max_rows, temporaries)
+        rows, format, group = a.shape[batch_rank : -len(depth)], self.format, self.format.group
+        result = TensorType(format.sums, (*batch, *rows, columns))
+        width = panel_width(dims.product(rows), columns, format, self.target, max_rows)
+        attributes: dict[str, object] = {"batch_rank": batch_rank}
+        attributes |= {"format": format.name} if format.name else {}
+        shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)
+        members = (group,) if group > 1 else ()
+        a = a.reshape((*a.shape[:-1], depth[-1] // group, group)) if members else a
 
         def source(index: Shape) -> Shape:
             *steps, last, lane, member = index[batch_rank + 1 :]
             return (*index[:batch_rank], *steps, last * group + member, index[batch_rank] * width + lane)
 
-        if instruction is None and (narrow := narrow_panels(b, width)) is not None:
-            return emit("contract", [a, narrow], result, batch_rank=0)
-        shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)
-        panels = _pad_axis(b, -1, width).at((*shape, group), source)
-        if instruction is None:
-            sparse = {"skips_zeros": True} if self.seeks_zeros and can_skip_zeros(a, b) else {}
-            return emit("contract", [a, stored(panels.reshape(shape))], result, batch_rank=batch_rank, **sparse)
-        words = a.reshape((*a.shape[:-1], depth[-1] // group, group))
-        return emit("contract", [words, stored(panels)], result, batch_rank=batch_rank, instruction=instruction.name)
+        # A grouped format is as narrow in memory as its record says.
+        if not members and (narrow := narrow_panels(b, width)) is not None:
+            return emit(tk.Contract, [a, narrow], result, **attributes)
+        panels = _pad_axis(b, -1, width).at((*shape, group), source).reshape((*shape, *members))
+        if self.seeks_zeros and a.dtype.is_float and _is_finite(b):
+            attributes["skips_zeros"] = True
+        return emit(tk.Contract, [a, stored(panels)], result, **attributes)
 
-    def convolve(self, conv: Operation, x: Tensor, weights: Tensor, fill: Operand = 0) -> Tensor:
+    def convolve(self, conv: tk.Conv, x: Tensor, weights: Tensor, fill: Operand = 0) -> Tensor:
         """`conv` gives the attributes and the result's shape."""
-        strides, dilations, before, groups = (
-            conv.attributes[key] for key in ("strides", "dilations", "before", "groups")
-        )
-        shape, weights = tensor_type(conv.result).shape, _pad_axis(weights, -2, self._group)
+        strides, dilations, before, groups = conv.strides, conv.dilations, conv.before, conv.groups
+        shape, weights = tensor_type(conv.result).shape, _pad_axis(weights, -2, self.format.group)
         *window, depth, width = weights.shape
         after = [
             dims.maximum((places - 1) * stride + (taps - 1) * dilation + 1 - start - size, 0)
@@ -103,7 +107,7 @@ class Packer:
                 shape[1:-1], window, strides, dilations, before, x.shape[1:-1], strict=True
             )
         ]
-        stays_put = self.instruction is None and dims.less(x.shape[-1], _FEW_CHANNELS) == 1
+        stays_put = self.format.group == 1 and dims.less(x.shape[-1], _FEW_CHANNELS) == 1
         order = (views.memory_order(x.value) if stays_put else None) or range(x.rank)
         sides = ((0, *before, 0), (0, *after, depth * groups - x.shape[-1]))
         ahead, behind = ([side[axis] for axis in order] for side in sides)
@@ -112,7 +116,7 @@ class Packer:
         )
         seen = windows_at(padded, shape[1:-1], window, strides, dilations)
         is_pointwise = all(size == 1 for size in (*window, *strides)) and padded.shape[:-1] == x.shape[:-1]
-        max_rows = tiles.MAX_ROWS if is_pointwise else tiles.MAX_SCATTERED_ROWS
+        max_rows = MAX_ROWS if is_pointwise else MAX_SCATTERED_ROWS
         if groups == 1:
             return self.contract(seen, weights, 0, max_rows)
         by_group = seen.at(

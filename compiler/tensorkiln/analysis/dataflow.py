@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from tensorkiln.ir.operations import Block, Operation, Value
-from tensorkiln.primitives import views
-from tensorkiln.primitives.elementwise import POINTWISE
+from tensorkiln.primitives import tk, views
 
-_MAX_EPILOGUE = 40
+_MAX_CHAIN = 40
 # A pool keeps the two axes of its windows, at size 1.
 POOLED_RANK = 6
 
@@ -28,32 +28,38 @@ class Dataflow:
     def share_a_block(self, first: Operation, second: Operation) -> bool:
         return self._block.get(first) is self._block.get(second)
 
-    def epilogue(self, heavy: Operation) -> list[Operation]:
-        """`heavy` and the elementwise operations after it, up to the last point where one value holds all."""
-        chain, length, waiting = [heavy], 1, set(self.users[heavy.result])
-        while waiting and len(chain) < _MAX_EPILOGUE:
+    def chains(self, first: Operation, kinds: tuple[type[Operation], ...]) -> Iterator[list[Operation]]:
+        """`first` and the operations of these kinds after it, up to each point where one value holds all."""
+        chain, waiting = [first], set(self.users[first.result])
+        yield chain[:]
+        while waiting and len(chain) < _MAX_CHAIN:
             following = min(waiting, key=self.position.__getitem__)
-            if following.name not in POINTWISE or not self.share_a_block(following, heavy):
-                break
+            if not isinstance(following, kinds) or not self.share_a_block(following, first):
+                return
             waiting.remove(following)
             chain.append(following)
-            length = length if waiting else len(chain)
+            if not waiting:
+                yield chain[:]
             waiting.update(self.users[following.result])
-        return chain[:length]
+
+    def epilogue(self, heavy: Operation) -> list[Operation]:
+        """The longest chain of elementwise operations."""
+        *_, longest = self.chains(heavy, (tk.Pointwise,))
+        return longest
 
     def pool(self, image: Value) -> list[Operation]:
         """The pool that is the only user of an image, if its windows share it out, and that pool's epilogue."""
         chain, value = [], image
-        for name in ("tk.reshape", "tk.reduce"):
+        for kind in (tk.Reshape, tk.Reduce):
             users = self.users[value]
-            if len(users) != 1 or users[0].name != name or value.producer is None:
+            if len(users) != 1 or not isinstance(users[0], kind) or value.producer is None:
                 return []
             if not self.share_a_block(users[0], value.producer):
                 return []
             chain.append(users[0])
             value = users[0].result
         split, pooled = views.shape_of(chain[0].result), views.shape_of(image)
-        if len(split) != POOLED_RANK or chain[1].attributes["axes"] != (2, 4):
+        if len(split) != POOLED_RANK or not isinstance(chain[1], tk.Reduce) or chain[1].axes != (2, 4):
             return []
         batch, down, height, across, width, channels = split
         is_image = pooled == (batch, down * height, across * width, channels)

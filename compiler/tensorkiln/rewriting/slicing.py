@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import TypeAlias
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.ir.types import TensorType
-from tensorkiln.passes.rewriting import Rule
-from tensorkiln.primitives import Tensor, views
+from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
-from tensorkiln.primitives.elementwise import POINTWISE
 from tensorkiln.primitives.graph import active_graph, tensor_type
-from tensorkiln.primitives.tensor import emit
+from tensorkiln.primitives.tensor import emit, emit_like
+from tensorkiln.rewriting.walk import Rule
 
 # A start and a size for each axis.
 Box: TypeAlias = tuple[tuple[Dim, Dim], ...]
@@ -38,25 +37,29 @@ def _named(value: Dim) -> Dim:
     if isinstance(value, int):
         return value
     name = active_graph().fresh_symbol()
-    active_graph().effect("tk.define", (), binds=(name,), value=value)
+    active_graph().effect(tk.Define.NAME, (), binds=(name,), value=value)
     return name
 
 
 def _name_sizes_outside(body: Block, task: Dim) -> None:
     """Scratch memory is reserved before any tile runs, so sizes that all tiles share must have their names by then."""
     varying = dims.symbols_of(task)
-    for define in [operation for operation in body.operations if operation.name == "tk.define"]:
-        if varying.isdisjoint(dims.symbols_of(define.attributes["value"])):
+    for define in [operation for operation in body.operations if isinstance(operation, tk.Define)]:
+        if varying.isdisjoint(dims.symbols_of(define.value)):
             body.operations.remove(define)
             # Where there are no tiles, nothing has checked that it is not negative.
-            define.attributes["value"] = dims.maximum(define.attributes["value"], 0)
+            define.value = dims.maximum(define.value, 0)
             active_graph().append(define)
         else:
-            varying |= dims.symbols_of(*define.attributes["binds"])
+            varying |= dims.symbols_of(*define.binds)
 
 
 def in_tiles(
-    region: Sequence[Operation], sizes: Shape, order: Sequence[int], then: Rule | None = None, shape: Shape = ()
+    region: Sequence[Operation],
+    sizes: Shape,
+    order: Sequence[int],
+    then: Rule[Operation] | None = None,
+    shape: Shape = (),
 ) -> Tensor:
     """The region's last result, in tiles of `sizes` along its first axes, laid out in memory in `order`.
 
@@ -65,7 +68,9 @@ def in_tiles(
     graph, type, sizes = active_graph(), tensor_type(region[-1].result), tuple(map(_named, sizes))
     type = TensorType(type.dtype, shape or type.shape)
     counts = [dims.ceildiv(extent, dims.maximum(size, 1)) for extent, size in zip(type.shape, sizes, strict=False)]
-    filled = Operation("tk.empty", (), [TensorType(type.dtype, tuple(type.shape[at] for at in order))], graph.location)
+    filled = Operation(
+        tk.Empty.NAME, (), [TensorType(type.dtype, tuple(type.shape[at] for at in order))], graph.location
+    )
     graph.append(filled)
     task = graph.fresh_symbol()
     with graph.nested(Block()) as body:
@@ -78,18 +83,18 @@ def in_tiles(
         ]
         box = (*zip(starts, sizes, strict=True), *whole(type.shape[len(sizes) :]))
         piece = Slicer(set(region), then)(region[-1].result, box).transpose(order)
-        written = emit("insert", [Tensor(filled.result), piece], offsets=tuple(box[at][0] for at in order))
-        graph.effect("tk.yield", [written.value])
+        written = emit(tk.Insert, [Tensor(filled.result), piece], offsets=tuple(box[at][0] for at in order))
+        graph.effect(tk.Yield.NAME, [written.value])
     _name_sizes_outside(body, task)
     attributes = {"tasks": dims.product(counts), "task": task}
-    tiles = Operation("tk.tiles", filled.results, [filled.result.type], graph.location, attributes, [Region(body)])
+    tiles = Operation(tk.Tiles.NAME, filled.results, [filled.result.type], graph.location, attributes, [Region(body)])
     return Tensor(graph.append(tiles).result).transpose([order.index(at) for at in range(type.rank)])
 
 
 class Slicer:
     """Operations in `region` are computed again for the box. Any other tensor is looked at through a view."""
 
-    def __init__(self, region: Set[Operation], then: Rule | None) -> None:
+    def __init__(self, region: Set[Operation], then: Rule[Operation] | None) -> None:
         self._then = then
         self._region = region
         self._done: dict[tuple[Value, Box], Tensor] = {}
@@ -99,7 +104,7 @@ class Slicer:
             operation, piece = value.producer, None
             if operation is not None and operation in self._region:
                 outer, active_graph().location = active_graph().location, operation.location
-                piece = _RULES.get(operation.name, _pointwise)(self, operation, box)
+                piece = _cut(self, operation, box)
                 if self._then and piece is not None and (cut := piece.value.producer):
                     replacement = self._then(cut, [Tensor(operand) for operand in cut.operands])
                     piece = piece if replacement is None else replacement
@@ -113,16 +118,11 @@ class Slicer:
 
 
 def _again(operation: Operation, operands: list[Tensor], box: Box, **changes: object) -> Tensor:
-    type = TensorType(tensor_type(operation.result).dtype, _sizes(box))
-    return emit(operation.name.removeprefix("tk."), operands, type, **operation.attributes | changes)
+    return emit_like(operation, operands, _sizes(box), **changes)
 
 
-def _pointwise(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
-    return _again(operation, [cut(operand, box) for operand in operation.operands], box)
-
-
-def _reduce(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
-    (x,), axes = operation.operands, operation.attributes["axes"]
+def _reduce(cut: Slicer, operation: tk.Reduce, box: Box) -> Tensor | None:
+    (x,), axes = operation.operands, operation.axes
     source = tuple((0, size) if axis in axes else box[axis] for axis, size in enumerate(views.shape_of(x)))
     return _again(operation, [cut(x, source)], box)
 
@@ -144,35 +144,41 @@ def _view(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
     )
 
 
-def _contract(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
-    (a, panels), batch_rank = operation.operands, operation.attributes["batch_rank"]
+def _contract(cut: Slicer, operation: tk.Contract, box: Box) -> Tensor | None:
+    (a, panels), batch_rank = operation.operands, operation.batch_rank
     if box[-1] != (0, views.shape_of(operation.result)[-1]):
         return None
     rows = cut(a, box[:-1] + whole(views.shape_of(a)[len(box) - 1 :]))
     return _again(operation, [rows, cut(panels, box[:batch_rank] + whole(views.shape_of(panels)[batch_rank:]))], box)
 
 
-def _conv(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
-    (x, weights), attributes = operation.operands, operation.attributes
+def _conv(cut: Slicer, operation: tk.Conv, box: Box) -> Tensor | None:
+    x, weights = operation.operands
     shape, result = views.shape_of(x), views.shape_of(operation.result)
     if box[-1:] != whole(result[-1:]):
         return None
-    source, before = [box[0], *whole(shape[1:])], list(attributes["before"])
+    source, before = [box[0], *whole(shape[1:])], list(operation.before)
     for axis, (start, size) in enumerate(box[1:-1]):
         if (start, size) == (0, result[axis + 1]) and axis == len(box) - 3:
             continue
-        stride, reach = attributes["strides"][axis], (views.shape_of(weights)[axis] - 1) * attributes["dilations"][axis]
+        stride, reach = operation.strides[axis], (views.shape_of(weights)[axis] - 1) * operation.dilations[axis]
         wanted = start * stride - before[axis]
         source[axis + 1] = _inside(wanted, (size - 1) * stride + reach + 1, shape[axis + 1])
         before[axis] = source[axis + 1][0] - wanted
     return _again(operation, [cut(x, tuple(source)), Tensor(weights)], box, before=tuple(before))
 
 
-_RULES: Mapping[str, Callable[[Slicer, Operation, Box], Tensor | None]] = {
-    "tk.reduce": _reduce,
-    "tk.view": _view,
-    "tk.reshape": _view,
-    "tk.contract": _contract,
-    "tk.conv": _conv,
-}
-SLICEABLE = POINTWISE | _RULES.keys()
+def _cut(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
+    match operation:
+        case tk.Reduce():
+            return _reduce(cut, operation, box)
+        case tk.Alias():
+            return _view(cut, operation, box)
+        case tk.Contract():
+            return _contract(cut, operation, box)
+        case tk.Conv():
+            return _conv(cut, operation, box)
+    return _again(operation, [cut(operand, box) for operand in operation.operands], box)
+
+
+SLICEABLE = (tk.Pointwise, tk.Reduce, tk.Alias, tk.Contract, tk.Conv)

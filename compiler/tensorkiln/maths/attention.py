@@ -7,16 +7,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
+from tensorkiln.composites import append, attend, grouped_product, softmax
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.maths.checks import check_rank
-from tensorkiln.primitives import Tensor, arange, concat, exp, matmul, maximum, require, sqrt, tanh, where
-
-# From this many queries on, storing all the scores costs more than packing the shared keys for each head.
-_LONG_HEAD = 256
+from tensorkiln.primitives import Tensor, arange, require, sqrt, tanh, where
 
 
 def split_heads(x: Tensor, heads: Dim | None, what: str) -> Tensor:
@@ -43,24 +39,7 @@ def extend_cache(
         raise InvalidError("wrong-count", "the past keys and the past values must be given together")
     for past in (past_key, past_value):
         check_rank(past, 4, "the cache")
-    return concat([past_key, key], 2), concat([past_value, value], 2)
-
-
-def _grouped_product(rows: Tensor, shared: Tensor) -> Tensor:
-    """Short heads of `rows` that share a head of `shared` become one tall matrix, so that it is read only once.
-
-    Long ones stay apart, which lets their scores be computed a tile at a time.
-    """
-    (batch, heads, length, depth), groups = rows.shape, shared.shape[1]
-    divides = dims.less(0, groups) * dims.equal(dims.mod(heads, groups), 0)
-    require(divides, "the ", heads, " query heads cannot share ", groups, " key heads equally")
-    if isinstance(heads, int) and isinstance(groups, int) and heads and dims.at_most(_LONG_HEAD, length) == 1:
-        repeated = shared.at(
-            (shared.shape[0], heads, *shared.shape[2:]), lambda at: (at[0], at[1] // (heads // groups), *at[2:])
-        )
-        return matmul(rows, repeated)
-    tall = rows.reshape((batch, groups, heads // groups * length, depth))
-    return matmul(tall, shared).reshape((batch, heads, length, shared.shape[3]))
+    return append(past_key, key, 2), append(past_value, value, 2)
 
 
 def default_scale(query: Tensor) -> Tensor:
@@ -71,7 +50,10 @@ def score(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
     check_rank(query, 4, "the query")
     check_rank(key, 4, "the key")
     key = key.conform((query.shape[0], *key.shape[1:3], query.shape[3]), "the key")
-    return _grouped_product(query, key.move_axis(3, 2)) * (default_scale(query) if scale is None else scale)
+    heads, groups = query.shape[1], key.shape[1]
+    divides = dims.less(0, groups) * dims.equal(dims.mod(heads, groups), 0)
+    require(divides, "the ", heads, " query heads cannot share ", groups, " key heads equally")
+    return grouped_product(query, key.move_axis(3, 2)) * (default_scale(query) if scale is None else scale)
 
 
 def cap(scores: Tensor, limit: float) -> Tensor:
@@ -102,16 +84,19 @@ def per_batch(vector: Tensor, batch: Dim, what: str) -> Tensor:
 
 def probabilities(scores: Tensor, sink: Tensor | None = None) -> Tensor:
     """Softmax over the keys, and zeros for a query that sees none. `sink` is the score of a key with no value."""
-    least = float(np.finfo(scores.dtype.numpy).min) if sink is None else sink
-    peak = maximum(scores.reduce("peak", 3, keepdims=True), least)
-    weights = exp(scores - peak)
-    total = weights.sum(3, keepdims=True)
-    # The largest score weighs 1, so only a row that is all hidden has a smaller total.
-    return weights * (1 / (maximum(total, 1) if sink is None else total + exp(sink - peak)))
+    return softmax(scores, [3], sink, rescues="hidden")
 
 
-def mix(weights: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """The weighted sums of the values, of which there must be one for each key."""
+def mix(scores: Tensor, key: Tensor, value: Tensor, sink: Tensor | None = None) -> Tensor:
+    """The sums of the values, weighted by the `probabilities`."""
+    return attend(scores, _one_for_each(key, value, scores), sink, rescues="hidden")
+
+
+def mix_by(weights: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """The same for any weights."""
+    return grouped_product(weights, _one_for_each(key, value, weights))
+
+
+def _one_for_each(key: Tensor, value: Tensor, scores: Tensor) -> Tensor:
     check_rank(value, 4, "the value")
-    value = value.conform((weights.shape[0], key.shape[1], weights.shape[3], value.shape[3]), "the value")
-    return _grouped_product(weights, value)
+    return value.conform((scores.shape[0], key.shape[1], scores.shape[3], value.shape[3]), "the value")

@@ -13,8 +13,14 @@ from tensorkiln.targets.target import Target
 
 @dataclass(frozen=True)
 class Context:
+    """All that the first half of the pipeline knows."""
+
     flags: Flags
-    target: Target
     findings: Findings
+
+
+@dataclass(frozen=True)
+class TargetContext(Context):
+    target: Target
     # Is told of each kernel as soon as it is generated.
     on_kernel: Callable[[Operation], None] = lambda _: None

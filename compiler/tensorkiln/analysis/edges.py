@@ -8,28 +8,38 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
 
-from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.operations import Operation, Value
-from tensorkiln.primitives import views
-from tensorkiln.primitives.graph import MAX_EAGER, tensor_type
+from tensorkiln.primitives import tk, views
+from tensorkiln.primitives.constants import known_elements, known_number
+from tensorkiln.primitives.graph import tensor_type
 
-_COMPARISONS = ("tk.equal", "tk.less", "tk.less_equal")
-_STEPPED = ("tk.floor", "tk.ceil", "tk.round", "tk.rem")
-_BOUNDED = ("tk.asin", "tk.acos", "tk.acosh", "tk.atanh")
+_COMPARISONS = (tk.Equal, tk.Less, tk.LessEqual)
+_STEPPED = (tk.Floor, tk.Ceil, tk.Round, tk.Rem)
+_BOUNDED = (tk.Asin, tk.Acos, tk.Acosh, tk.Atanh)
 # The operand whose domain ends at zero.
-_ENDS_AT_ZERO = {"tk.sqrt": 0, "tk.log": 0, "tk.pow": 0, "tk.div": 1}
+_ENDS_AT_ZERO: Mapping[type[Operation], int] = {tk.Sqrt: 0, tk.Log: 0, tk.Pow: 0, tk.Div: 1}
+_MAY_MEET: tuple[type[Operation], ...] = (
+    *_COMPARISONS,
+    *_STEPPED,
+    *_BOUNDED,
+    *_ENDS_AT_ZERO,
+    tk.Log1p,
+    tk.Standardise,
+    tk.Cast,
+    tk.Bitcast,
+)
 # What makes an operator's own loops decide something.
 _DECIDING = (
     *("arith.cmpf", "arith.fptosi", "arith.fptoui", "arith.bitcast", "arith.divf"),
     *("math.floor", "math.ceil", "math.roundeven", "math.sqrt", "math.log"),
 )
-_KEEP_SIGN = ("tk.copy", "tk.sqrt", "tk.reduce")
-_KEEP_ZERO = ("tk.neg", "tk.abs", "tk.expm1", "tk.tanh", "tk.div")
+_KEEP_SIGN = (tk.Copy, tk.Sqrt, tk.Reduce)
+_KEEP_ZERO = (tk.Neg, tk.Abs, tk.Expm1, tk.Tanh, tk.Div)
 # Beside a constant of this size, the rounding of an ordinary number is lost.
 _MARGIN = 1e-3
 _MAX_DEPTH = 12
@@ -55,21 +65,23 @@ class Edges:
 
     def met_by(self, operation: Operation) -> Sequence[Value]:
         """The operands of which this operation makes much of a last bit."""
-        name, operands = operation.name, operation.operands
-        if name == "tk.kernel":
+        operands = operation.operands
+        if isinstance(operation, tk.Kernel):
             return operands if any(inner.name in _DECIDING for inner in operation.walk()) else ()
-        if name in _COMPARISONS:
+        if not isinstance(operation, _MAY_MEET):
+            return ()
+        if isinstance(operation, _COMPARISONS):
             return () if self._decides_nothing(operation) else operands
-        if name in _STEPPED or name in _BOUNDED:
-            return operands
-        if name in _ENDS_AT_ZERO:
-            operand = operands[_ENDS_AT_ZERO[name]]
-            return () if self._sign(operand) is _Sign.CLEAR_OF_ZERO else [operand]
-        if name == "tk.log1p":
+        if (position := _ENDS_AT_ZERO.get(type(operation))) is not None:
+            return () if self._sign(operands[position]) is _Sign.CLEAR_OF_ZERO else [operands[position]]
+        if isinstance(operation, tk.Log1p):
             return operands if self._sign(operands[0]) is _Sign.ANY else ()
-        if name in ("tk.cast", "tk.bitcast") and tensor_type(operands[0]).dtype.is_float:
-            return () if tensor_type(operation.result).dtype.is_float or _is_quantised(operands[0]) else operands
-        return ()
+        if isinstance(operation, tk.Standardise):
+            return () if operation.epsilon > 0 else operands
+        if isinstance(operation, (tk.Cast, tk.Bitcast)):
+            truncates = tensor_type(operands[0]).dtype.is_float and not tensor_type(operation.result).dtype.is_float
+            return operands if truncates and not _is_quantised(operands[0]) else ()
+        return operands
 
     def _decides_nothing(self, comparison: Operation) -> bool:
         """It looks for NaN or an infinity, or only chooses between values that are equal where it turns."""
@@ -78,7 +90,7 @@ class Edges:
             return True
         zero_of = left if _number(right) == 0 else right if _number(left) == 0 else None
         return all(
-            user.name == "tk.select"
+            isinstance(user, tk.Select)
             and (
                 {*user.operands[1:]} == {left, right}
                 or (zero_of is not None and all(_vanishes_with(choice, zero_of) for choice in user.operands[1:]))
@@ -94,53 +106,40 @@ class Edges:
         return self._signs[value]
 
     def _sign_of(self, operation: Operation, depth: int) -> _Sign:
-        name, operands = operation.name, operation.operands
-        if name == "tk.constant":
-            return _sign_of_constant(operation)
-        if name in ("tk.exp", "tk.decay", "tk.lifted_exp"):
+        operands = operation.operands
+        if isinstance(operation, tk.Stored):
+            known = known_elements(operation.result)
+            least = float(known.astype(np.float64).min()) if known is not None and known.size else math.nan
+            return _Sign((least >= 0) + (least > 0) + (least >= _MARGIN))
+        if isinstance(operation, (tk.Exp, tk.QuickExp, tk.LiftedExp, tk.Softmax)):
             return _Sign.CLEAR_OF_ZERO
-        if name in ("tk.abs", "tk.dims") or (name == "tk.mul" and operands[0] is operands[1]):
+        if isinstance(operation, (tk.Abs, tk.Dims)) or (isinstance(operation, tk.Mul) and operands[0] is operands[1]):
             return _Sign.NOT_NEGATIVE
-        if name in _KEEP_SIGN or (name == "tk.cast" and tensor_type(operation.result).dtype.is_float):
+        is_to_float = isinstance(operation, tk.Cast) and tensor_type(operation.result).dtype.is_float
+        if is_to_float or isinstance(operation, _KEEP_SIGN):
             return self._sign(operands[0], depth)
-        if name not in ("tk.add", "tk.max", "tk.min", "tk.mul", "tk.div", "tk.select"):
+        if not isinstance(operation, (tk.Add, tk.Max, tk.Min, tk.Mul, tk.Div, tk.Select)):
             return _Sign.ANY
         least, most = sorted(self._sign(operand, depth) for operand in operands[-2:])
-        if name == "tk.add" and least is not _Sign.ANY:
+        if isinstance(operation, tk.Add) and least is not _Sign.ANY:
             # A variance sums many squares, and so is as much a product as any. Its epsilon may be tiny.
             return _Sign.CLEAR_OF_ZERO if most is _Sign.POSITIVE and any(map(_is_statistic, operands)) else most
-        return most if name == "tk.max" else least
-
-
-def _constant(value: Value) -> Array | None:
-    producer = views.beneath(value)[0].producer
-    if producer is None or producer.name != "tk.constant":
-        return None
-    type = tensor_type(producer.result)
-    is_number = type.dtype.is_float or type.dtype.is_integer
-    is_small = 0 < math.prod(type.static_shape) <= MAX_EAGER
-    return producer.attributes["value"].read().astype(np.float64) if is_number and is_small else None
+        return most if isinstance(operation, tk.Max) else least
 
 
 def _number(value: Value) -> float | None:
-    known = _constant(value)
-    return known.item() if known is not None and known.size == 1 else None
-
-
-def _sign_of_constant(constant: Operation) -> _Sign:
-    known = _constant(constant.result)
-    least = math.nan if known is None else float(known.min())
-    return _Sign((least >= 0) + (least > 0) + (least >= _MARGIN))
+    type = tensor_type(value).dtype
+    return known_number(value) if type.is_float or type.is_integer else None
 
 
 def _is_statistic(value: Value) -> bool:
     """A sum along an axis, or a mean."""
     for _ in range(_MAX_DEPTH):
         producer = views.beneath(value)[0].producer
-        if producer is None or producer.name not in ("tk.div", "tk.mul", "tk.cast"):
+        if not isinstance(producer, (tk.Div, tk.Mul, tk.Cast)):
             break
         value = producer.operands[0]
-    return producer is not None and producer.name == "tk.reduce" and producer.attributes["combine"] == "add"
+    return isinstance(producer, tk.Reduce) and producer.combine == "add"
 
 
 def _vanishes_with(value: Value, x: Value, depth: int = 0) -> bool:
@@ -148,14 +147,16 @@ def _vanishes_with(value: Value, x: Value, depth: int = 0) -> bool:
     producer = value.producer
     if value is x or _number(value) == 0:
         return True
-    if producer is None or depth == _MAX_DEPTH // 2 or producer.name not in (*_KEEP_ZERO, "tk.mul"):
+    if producer is None or depth == _MAX_DEPTH // 2 or not isinstance(producer, (*_KEEP_ZERO, tk.Mul)):
         return False
-    return any(_vanishes_with(factor, x, depth + 1) for factor in producer.operands[: 1 + (producer.name == "tk.mul")])
+    return any(
+        _vanishes_with(factor, x, depth + 1) for factor in producer.operands[: 1 + (isinstance(producer, tk.Mul))]
+    )
 
 
 def _is_quantised(value: Value) -> bool:
     """A quantisation's whole number, with or without its zero point."""
     producer = views.beneath(value)[0].producer
-    if producer is not None and producer.name == "tk.add":
+    if isinstance(producer, tk.Add):
         producer = views.beneath(producer.operands[0])[0].producer
-    return producer is not None and producer.name == "tk.quantise"
+    return isinstance(producer, tk.NearestStep)

@@ -12,9 +12,11 @@ from enum import IntEnum
 
 import numpy as np
 
+from tensorkiln.analysis.edges import Edges
+from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.operations import Operation, Value, entry_function
-from tensorkiln.passes.edges import Edges
-from tensorkiln.primitives import views
+from tensorkiln.primitives import tk, views
+from tensorkiln.primitives.graph import tensor_type
 
 
 class Need(IntEnum):
@@ -30,8 +32,7 @@ class Need(IntEnum):
 
 Needs = Mapping[Value, Need]
 
-_PRODUCTS = ("tk.matmul", "tk.conv")
-_HIDING = ("tk.contract", "tk.transform", "tk.loose")
+_HIDING = (tk.Contract, tk.Transform, tk.Loose)
 # So many of a product's weights tell whether they were trained.
 _SAMPLE = 4096
 # Masks, stencils and permutations have weights that are multiples of its reciprocal.
@@ -49,7 +50,7 @@ def needs_of(module: Operation) -> Needs:
         value, need = pending.pop()
         if needs[value] < need:
             needs[value] = need
-            is_quantised = value.producer is not None and value.producer.name == "tk.quantise"
+            is_quantised = isinstance(value.producer, (tk.Quantise, tk.NearestStep))
             sources = carried[value] if value in carried else _sources(value)
             pending += [(source, Need.SHOWN if is_quantised else need) for source in sources]
     return needs
@@ -57,21 +58,27 @@ def needs_of(module: Operation) -> Needs:
 
 def _carried_values(operations: list[Operation]) -> Iterator[tuple[Value, list[Value]]]:
     """Each result or argument of a region, with the values that it may stand for."""
-    for operation in (each for each in operations if each.name in ("tk.if", "tk.loop", "tk.tiles")):
+    for operation in (each for each in operations if isinstance(each, (tk.If, tk.Loop, tk.Tiles))):
         for position, result in enumerate(operation.results):
             sources = [block.terminator.operands[position] for block in operation.blocks()]
             sources += operation.operands[position : position + 1]
             yield result, sources
-            if operation.name == "tk.loop":
+            if isinstance(operation, tk.Loop):
                 yield operation.body.arguments[position], sources
+    for layers in (each for each in operations if isinstance(each, tk.Layers)):
+        yielded = layers.body.terminator.operands
+        for position, argument in enumerate(layers.body.arguments):
+            yield argument, [*layers.across_layers(layers.operands, position), *yielded[position : layers.carried][:1]]
+        for position, value in enumerate(yielded):
+            yield from ((result, [value]) for result in layers.across_layers(layers.results, position))
 
 
 def _sources(value: Value) -> list[Value]:
     """The values whose last bits show in this one."""
     producer = value.producer
-    if producer is None or producer.name in _HIDING:
+    if producer is None or isinstance(producer, _HIDING):
         return []
-    if producer.name in _PRODUCTS and not any(map(_is_written_by_hand, producer.operands)):
+    if isinstance(producer, (tk.Product, tk.Attention)) and not any(map(_is_written_by_hand, producer.operands)):
         return []
     return producer.operands
 
@@ -79,10 +86,13 @@ def _sources(value: Value) -> list[Value]:
 def _is_written_by_hand(weights: Value) -> bool:
     """A box filter keeps zeros, and an identity keeps everything. Only weights of both signs and many digits hide."""
     source = views.beneath(weights)[0].producer
-    if source is not None and source.name == "tk.cast":
+    if isinstance(source, tk.Cast):
         source = views.beneath(source.operands[0])[0].producer
-    if source is None or source.name != "tk.constant" or not source.attributes["value"].type.dtype.is_float:
+    if not isinstance(source, tk.Stored) or not tensor_type(source.result).dtype.is_float:
         return False
-    sample = source.attributes["value"].read().flat[:_SAMPLE].astype(np.float64)
+    return any(_has_plain_numbers(each.read().flat[:_SAMPLE].astype(np.float64)) for each in source.each)
+
+
+def _has_plain_numbers(sample: Array) -> bool:
     with np.errstate(invalid="ignore"):
         return bool((sample >= 0).all() or (sample <= 0).all() or not (sample * _FINEST_WRITTEN % 1).any())

@@ -1,0 +1,164 @@
+"""Lowers a run of equal layers once, as the body of `tk.layers`.
+
+The layer before them has been lowered in the open. So what all of them share, such as a mask or a check of sizes, is
+there already, and the body only refers to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensorkiln.ir.operations import Block, Operation, Region, Value
+from tensorkiln.ir.types import F16, STRING
+from tensorkiln.lowering.repeats import Place, Run
+from tensorkiln.operators.branches import RanksDifferError
+from tensorkiln.operators.unrounded import is_unrounded, narrowed, unrounded
+from tensorkiln.primitives import Tensor, symbols, tk, views
+from tensorkiln.primitives.constants import is_constant
+from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives.tensor import emit
+
+if TYPE_CHECKING:
+    from tensorkiln.lowering.forks import Lowering
+
+# A failure in the body would name the node of one layer for all. The runtime's calls draw numbers, or may fail.
+_NAMING_A_NODE = (tk.Require.NAME, "tk.assert", "tk.call")
+_MAX_EPILOGUE = 32
+
+
+class _UnlikeError(Exception):
+    """The layers are alike as nodes, but not once they are lowered."""
+
+
+def lower_run(lowering: Lowering, run: Run, opsets: Mapping[str, int]) -> bool:
+    """Whether the layers after the first could be lowered as one. If not, nothing has changed."""
+    try:
+        _Body(lowering, run).lower(opsets)
+    except (_UnlikeError, RanksDifferError):
+        return False
+    return True
+
+
+def _expect(holds: object) -> None:
+    if not holds:
+        raise _UnlikeError
+
+
+def _tensor(value: Any) -> Tensor:
+    """Sizes that are known would no longer be, on the other side."""
+    _expect(isinstance(value, Tensor) and value.dtype is not STRING and active_graph().known(value.value) is None)
+    tensor: Tensor = value
+    return tensor
+
+
+class _Crossing:
+    """How a carried tensor passes from layer to layer: in the order that its kernel writes, and unrounded."""
+
+    def __init__(self, first: Tensor) -> None:
+        self._is_half = is_unrounded(first)
+        self._order = _order_in_memory(self._wide(first))
+
+    def _wide(self, x: Tensor) -> Tensor:
+        return unrounded(x) if self._is_half else x
+
+    def leaving(self, x: Tensor) -> Tensor:
+        _expect(x.rank == len(self._order) and (x.dtype is F16 or not self._is_half))
+        return self._wide(x).transpose(self._order)
+
+    def arriving(self, value: Value) -> Tensor:
+        x = Tensor(value).transpose([self._order.index(axis) for axis in range(len(self._order))])
+        return narrowed(x, F16) if self._is_half else x
+
+
+def _order_in_memory(x: Tensor) -> list[int]:
+    """That of the convolution which it comes from, if any. `layout` cannot carry a transposition across."""
+    pending = [x.value]
+    for value in (pending.pop(0) for _ in range(_MAX_EPILOGUE) if pending):
+        if isinstance(views.beneath(value)[0].producer, tk.Conv) and (order := views.memory_order(value)):
+            return order
+        pending += value.producer.operands if isinstance(value.producer, tk.Pointwise) else ()
+    return list(range(x.rank))
+
+
+class _Body:
+    def __init__(self, lowering: Lowering, run: Run) -> None:
+        self._outer, self._inner, self._run = lowering, lowering.aside(forgives=False), run
+        self._block, self._operands = Block(), list[Value]()
+        self._arguments: dict[tuple[Value, ...], Tensor] = {}
+
+    def lower(self, opsets: Mapping[str, int]) -> None:
+        graph, run, values = active_graph(), self._run, self._outer.values
+        passed = list(dict.fromkeys(run.carried.values()))
+        firsts = [_tensor(values[_result(run.first, place)]) for place in passed]
+        crossings = list(map(_Crossing, firsts))
+        self._operands += [crossing.leaving(x).value for crossing, x in zip(crossings, firsts, strict=True)]
+        self._block.arguments += [Value(operand.type) for operand in self._operands]
+        with graph.nested(self._block):
+            arrived = dict(zip(passed, map(_Crossing.arriving, crossings, self._block.arguments), strict=True))
+            self._lower_nodes(
+                lambda place: arrived[run.carried[place]] if place in run.carried else self._given(place), opsets
+            )
+            results = [_tensor(self._inner.values[_result(run.layers[0], place)]) for place in (*passed, *run.leave)]
+            results[: len(passed)] = map(_Crossing.leaving, crossings, results)
+            graph.effect(tk.Yield.NAME, [result.value for result in results])
+        layers = self._finish(len(passed))
+        for position, place in enumerate(run.leave, len(passed)):
+            for layer, result in zip(run.layers, layers.across_layers(layers.results, position), strict=True):
+                values[_result(layer, place)] = Tensor(result)
+        for place, crossing, result in zip(passed, crossings, layers.results, strict=False):
+            values[_result(run.layers[-1], place)] = crossing.arriving(result)
+
+    def _lower_nodes(self, value_at: Callable[[Place], Any], opsets: Mapping[str, int]) -> None:
+        for at, node in enumerate(self._run.layers[0]):
+            places = [Place(at, position) for position in range(len(node.operands))]
+            bound = [
+                (node.operands[place.position], value_at(place))
+                for place in places
+                if place in self._run.carried or place in self._run.given
+            ]
+            self._inner.values.update(bound)
+            _expect(all(self._inner.values[operand] is value for operand, value in bound))
+            self._inner.lower_node(node, opsets)
+            # Each layer must then have its own diagnostics.
+            _expect(not self._inner.findings.diagnostics)
+
+    def _given(self, place: Place) -> Any:
+        each = [self._outer.values[operand] for operand in self._run.given[place]]
+        if all(value is each[0] for value in each):
+            return each[0]
+        _expect(all(isinstance(x, Tensor) and x.value.type == each[0].value.type for x in each))
+        key = tuple(x.value for x in each)
+        if key not in self._arguments:
+            self._arguments[key] = each[0] if len(set(key)) == 1 else self._varying(each)
+        return self._arguments[key]
+
+    def _varying(self, each: Sequence[Tensor]) -> Tensor:
+        constants = [x.value.producer.value for x in each if isinstance(x.value.producer, tk.Constant)]
+        if len(constants) == len(each) and each[0].dtype is not STRING:
+            return emit(tk.LayerConstant, [], values=tuple(constants))
+        # Weights that came in as operands would be packed on every run.
+        _expect(not any(is_constant(x.value) or is_unrounded(x) for x in each))
+        self._operands += [_tensor(x).value for x in each]
+        self._block.arguments.append(Value(each[0].value.type))
+        return Tensor(self._block.arguments[-1])
+
+    def _finish(self, carried: int) -> tk.Layers:
+        body, count = self._block, len(self._run.layers)
+        types = [value.type for value in body.terminator.operands]
+        _expect(types[:carried] == [argument.type for argument in body.arguments[:carried]])
+        _expect(not any(operation.name in _NAMING_A_NODE for operation in body.walk()))
+        _expect(
+            symbols.in_types(body.terminator.operands).isdisjoint(frozenset().union(*map(symbols.bound, body.walk())))
+        )
+        types[carried:] = [type for type in types[carried:] for _ in range(count)]
+        attributes, location = {"count": count, "carried": carried}, self._run.layers[0][0].location
+        layers = active_graph().append(
+            Operation(tk.Layers.NAME, self._operands, types, location, attributes, [Region(body)])
+        )
+        assert isinstance(layers, tk.Layers)
+        return layers
+
+
+def _result(layer: Sequence[Operation], place: Place) -> Value:
+    return layer[place.node].results[place.position]

@@ -1,0 +1,177 @@
+"""3x3 convolutions in Winograd's form: 36 multiplications for 4x4 outputs, or 16 for 2x2, in place of 144 or 36.
+
+Input tiles and weights are transformed, multiplied as a batch of matrices, and transformed back. The larger form has
+an error of about 1e-6 of its tile's largest output, some ten times the direct form's. A tile for which that is too
+much takes the direct form at run time. For small integers the fractions are scaled away, and the result is exact.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorkiln.analysis.exactness import Need, needs_of
+from tensorkiln.formats import WORDS, Format, formats_of, plain
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.types import F32, INT16, INT32, UINT8
+from tensorkiln.kernels.planning_sizes import typical
+from tensorkiln.packing.products import Packer, stored
+from tensorkiln.packing.uneven_tiles import uneven_tiles
+from tensorkiln.primitives import Tensor, tk
+from tensorkiln.primitives.constants import contents, is_constant
+from tensorkiln.primitives.functions import windows_at
+from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.primitives.tensor import Operand, emit
+from tensorkiln.targets.target import Target
+
+Matrix = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Form:
+    """The matrices that evaluate an input tile and a filter at some points, and interpolate the product.
+
+    They give `multiple` times the convolution.
+    """
+
+    inputs: Matrix
+    weights: Matrix
+    outputs: Matrix
+    multiple: int = 1
+
+
+# At 0, ±1 and infinity; and at 0, ±1, ±2 and infinity.
+_FORMS = (
+    Form(
+        ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, -1, 0, 1)),
+        ((1, 0, 0), (1 / 2, 1 / 2, 1 / 2), (1 / 2, -1 / 2, 1 / 2), (0, 0, 1)),
+        ((1, 1, 1, 0), (0, 1, -1, 1)),
+    ),
+    Form(
+        (
+            *((4, 0, -5, 0, 1, 0), (0, -4, -4, 1, 1, 0), (0, 4, -4, -1, 1, 0)),
+            *((0, -2, -1, 2, 1, 0), (0, 2, -1, -2, 1, 0), (0, 4, 0, -5, 0, 1)),
+        ),
+        (
+            *((1 / 4, 0, 0), (-1 / 6, -1 / 6, -1 / 6), (-1 / 6, 1 / 6, -1 / 6)),
+            *((1 / 24, 1 / 12, 1 / 6), (1 / 24, -1 / 12, 1 / 6), (0, 0, 1)),
+        ),
+        ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1)),
+    ),
+)
+_WHOLE_FORMS = (
+    replace(_FORMS[0], weights=((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)), multiple=2**2),
+    # The last point's factor of 24 is shared with the outputs, so that the weights fit 16 bits.
+    replace(
+        _FORMS[1],
+        weights=((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)),
+        outputs=(*_FORMS[1].outputs[:3], (0, 1, -1, 8, -8, 2)),
+        multiple=24**2,
+    ),
+)
+# In cycles a byte: weights stream from memory, and each transformed element is computed, written and read back.
+_PER_WEIGHT, _PER_TRANSFORMED = 0.2, 0.225
+# The estimate is rough, and the direct form is the more exact, so it wins a close call.
+_WORTHWHILE = 0.85
+# Of an image whose size is not known.
+TYPICAL_SIDE = 256
+
+
+def float_forms(module: Operation, target: Target) -> dict[tk.Conv, Form]:
+    """The convolutions of floats that may take one of the forms and would gain by it, each with the best."""
+    packer, forms = Packer(target, plain(F32)), {}
+    for conv in (operation for operation in module.walk() if isinstance(operation, tk.Conv)):
+        form = _choose_form(conv, _FORMS, packer, packer) if tensor_type(conv.result).dtype is F32 else None
+        if form is not None and is_constant(conv.weights):
+            forms[conv] = form
+    needs = needs_of(module) if forms else {}
+    return {conv: form for conv, form in forms.items() if needs[conv.result] < Need.EXACT}
+
+
+def convolve_floats(form: Form, target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
+    if not isinstance(operation, tk.Conv):
+        return None
+    x, weights = operands
+    padded = _padded(operation, form, x, 0)
+    ends = [start + size for start, size in zip(operation.before, x.shape[1:3], strict=True)]
+    is_direct = uneven_tiles(padded, weights, _tile_counts(operation, form), len(form.outputs), ends)
+    return _convolve(operation, form, Packer(target, plain(F32)), padded, weights, is_direct)
+
+
+def convolve_bytes(conv: tk.Conv, x: Tensor, zero: Tensor, weights: Tensor, direct: Packer) -> Tensor | None:
+    """`x - zero` by centred i16 `weights`, exactly, if that would be quicker than `direct` can do it."""
+    packer = Packer(direct.target, WORDS)
+    if WORDS not in formats_of(packer.target) or weights.shape[-2] % WORDS.group != 0:
+        return None
+    if _choose_form(conv, _WHOLE_FORMS, packer, direct) is None or not is_constant(weights.value):
+        return None
+    bounds = [(sizes.max(), sizes.sum((0, 1, 2)).max()) for sizes in map(np.abs, contents(weights.value))]
+    largest, total = (int(max(each)) for each in zip(*bounds, strict=True))
+    total *= int(UINT8.highest)
+    fitting = [
+        form
+        for form in _WHOLE_FORMS
+        if largest * np.abs(form.weights).sum(1).max() ** 2 <= INT16.highest and total << _twos(form) <= INT32.highest
+    ]
+    if (form := _choose_form(conv, fitting, packer, direct)) is None:
+        return None
+    centred = _padded(conv, form, x, zero.cast(x.dtype)).cast(INT16) - zero.cast(INT16)
+    # Sums may wrap on the way. Modulo 2**32 an odd factor has an inverse, and the rest is a shift.
+    inverse = pow(form.multiple >> _twos(form), -1, 2**32)
+    return _convolve(conv, form, packer, centred, weights) * (inverse - (inverse >> 31 << 32)) >> _twos(form)
+
+
+def _twos(form: Form) -> int:
+    return (form.multiple & -form.multiple).bit_length() - 1
+
+
+def _choose_form(conv: tk.Conv, forms: Sequence[Form], packer: Packer, direct: Packer) -> Form | None:
+    weights, vector_bytes = tensor_type(conv.operands[1]), packer.target.vector_bytes
+    is_plain = conv.strides == conv.dilations == (1, 1) and conv.groups == 1
+    if not (forms and is_plain and weights.is_static and weights.shape[:2] == (3, 3)):
+        return None
+    (_, _, depth, width), (batch, *space, _) = weights.static_shape, tensor_type(conv.result).shape
+    images = batch if isinstance(batch, int) else 1
+
+    def cycles(outputs: int, points: int, format: Format) -> float:
+        places = images * typical(dims.product(dims.ceildiv(size, outputs) for size in space), TYPICAL_SIDE)
+        size, speed = format.weights.size, format.speed
+        # Arithmetic hides the wait for the weights, but not all of it where the two are alike.
+        products = points * depth * width * math.hypot(places * 2 / vector_bytes / speed, size * _PER_WEIGHT)
+        return products + (outputs > 1) * points * places * (depth * size + width * F32.size) * _PER_TRANSFORMED
+
+    estimates = {form: cycles(len(form.outputs), len(form.inputs) ** 2, packer.format) for form in forms}
+    best = min(estimates, key=estimates.__getitem__)
+    is_faster = estimates[best] < _WORTHWHILE * cycles(1, 9, direct.format)
+    return best if is_faster and min(depth, width) * F32.size >= vector_bytes else None
+
+
+def _transform(x: Tensor, matrix: Matrix, *direct: Tensor) -> Tensor:
+    return emit(tk.Transform, [x, *direct], matrix=tuple(tuple(map(float, row)) for row in matrix))
+
+
+def _tile_counts(conv: tk.Conv, form: Form) -> list[Dim]:
+    return [dims.ceildiv(size, len(form.outputs)) for size in tensor_type(conv.result).shape[1:3]]
+
+
+def _padded(conv: tk.Conv, form: Form, x: Tensor, fill: Operand) -> Tensor:
+    before, sides = conv.before, [count * len(form.outputs) + 2 for count in _tile_counts(conv, form)]
+    after = [side - start - size for side, start, size in zip(sides, before, x.shape[1:3], strict=True)]
+    return stored(x.pad((0, *before, 0), (0, *after, 0), fill))
+
+
+def _convolve(
+    conv: tk.Conv, form: Form, packer: Packer, padded: Tensor, weights: Tensor, is_direct: Tensor | None = None
+) -> Tensor:
+    shape, counts = tensor_type(conv.result).shape, _tile_counts(conv, form)
+    step, span = len(form.outputs), len(form.inputs)
+    patches = windows_at(padded, counts, (span, span), (step, step), (1, 1)).transpose((3, 4, 0, 1, 2, 5))
+    products = packer.contract(_transform(patches, form.inputs), _transform(weights, form.weights), 2)
+    outputs = _transform(products, form.outputs, *(() if is_direct is None else (is_direct, patches, stored(weights))))
+    image = outputs.transpose((2, 3, 0, 4, 1, 5)).reshape((shape[0], counts[0] * step, counts[1] * step, shape[3]))
+    return image if image.shape == shape else stored(image).at(shape, lambda index: index)

@@ -1,0 +1,1 @@
+"""The means by which passes change a graph."""

@@ -1,0 +1,118 @@
+"""Generated from the table of formats, so that a new one cannot go untested."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from onnx import helper
+from tests.support.kernels import VECTOR_UNITS, Compiled, compile_for
+from tests.support.models import graph_model, random_array
+
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.formats import FORMATS, Format, plain
+from tensorkiln.ir import dims
+from tensorkiln.ir.types import F32, INT8
+from tensorkiln.kernels import blocking, register_shapes
+from tensorkiln.passes import integers
+from tensorkiln.targets.target import resolve_target
+
+OPEN = dims.symbol("M")
+WAYS = [(plain(F32), unit) for unit in VECTOR_UNITS]
+WAYS += [
+    (format, name) for format in FORMATS for name, unit in VECTOR_UNITS.items() if unit.vector_bytes in format.features
+]
+
+
+def tile_shapes(format, unit):
+    """Each register tile that a product can get, as (rows, vectors), with the sizes of one whose tiles are ragged."""
+    lanes, found = unit.vector_bytes // format.sums.size, {}
+    for rows in (OPEN, *range(1, 33)):
+        for columns in range(lanes - 1, 9 * lanes, lanes):
+            vectors = register_shapes.panel_width(rows, columns, format, unit) // lanes
+            height = register_shapes.tile_rows(rows, vectors, format, unit)
+            is_ragged = rows == OPEN or (rows > height and rows % height > 0)
+            if is_ragged > found.get((height, vectors), [-1])[0]:
+                found[height, vectors] = is_ragged, rows, columns
+    return {shape: sizes for shape, (_, *sizes) in found.items()}
+
+
+def products(format, sizes):
+    """A model with a product of each size, its inputs, and its weights. Both have the extremes of the format."""
+    nodes, inputs, weights, largest = [], {}, {}, format.largest_weight or INT8.highest
+    for number, (rows, columns) in enumerate(sizes):
+        x = random_array(1, 37 if rows == OPEN else rows, 19, dtype=np.uint8)
+        w = np.clip(random_array(19, columns, dtype=np.int8), -largest, largest)
+        x[0, 0], w[:, 0], w[:, -1] = 255, largest, -largest
+        # Small whole numbers make the sums of floats exact too.
+        inputs[f"x{number}"], weights[f"w{number}"] = (
+            each.astype(F32.numpy) if format.sums is F32 else each for each in (x, w)
+        )
+        nodes.append(
+            helper.make_node(
+                "MatMul" if format.sums is F32 else "MatMulInteger", [f"x{number}", f"w{number}"], [f"y{number}"]
+            )
+        )
+    # It extends a cache, or weights would not be widened for a number of rows that is not known.
+    nodes.append(helper.make_node("Concat", ["x0", "x0"], ["cache"], axis=1))
+    model = graph_model(nodes, inputs, [node.output[0] for node in nodes], constants=weights)
+    for port, (rows, _) in zip(model.graph.input, sizes, strict=True):
+        if rows == OPEN:
+            port.type.tensor_type.shape.dim[1].dim_param = "M"
+    return model, list(inputs.values()), list(weights.values())
+
+
+def assert_exact(compiled, inputs, weights):
+    for product, x, w in zip(compiled.run(*inputs), inputs, weights, strict=False):
+        np.testing.assert_array_equal(product, x.astype(np.int64) @ w.astype(np.int64))
+
+
+@pytest.mark.parametrize(("format", "unit"), WAYS, ids=lambda x: x if isinstance(x, str) else x.name or "plain")
+def test_a_format_is_exact_at_every_tile_shape(format, unit, monkeypatch):
+    """With its instructions where this machine has them, and otherwise by its portable step."""
+    unit, reached = replace(VECTOR_UNITS[unit], formats=(format.name,)), set()
+    shapes = tile_shapes(format, unit)
+    model, inputs, weights = products(format, list(shapes.values()))
+
+    def recording(plan, *arguments, initialise=blocking.Blocking.__init__):
+        initialise(plan, *arguments)
+        reached.add((plan.format, plan.height, plan.width // plan.lanes))
+
+    monkeypatch.setattr(blocking.Blocking, "__init__", recording)
+    assert_exact(compile_for(unit, model), inputs, weights)
+    assert reached == {(format, *shape) for shape in shapes}
+
+
+@pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
+def test_a_format_s_portable_step_is_exact(format):
+    model, inputs, weights = products(format, [(7, 21)])
+    with mock.patch.object(Format, "is_on", return_value=False):
+        compiled = compile_for("avx2", model, formats=(format.name,))
+    assert compiled.count(f'format = "{format.name}"') == 1 and "tk.dot" not in {x.name for x in compiled.loops.walk()}
+    assert_exact(compiled, inputs, weights)
+
+
+@pytest.mark.parametrize(
+    ("format", "width"),
+    [(format, width) for format in FORMATS for width in format.features],
+    ids=lambda x: getattr(x, "name", x),
+)
+def test_llvm_has_a_format_s_instructions_at_each_width(format, width, tmp_path):
+    """It reads the machine code, and so needs no machine that can run it."""
+    feature, is_arm = format.features[width], any("aarch64" in name for name in format.intrinsics[0].names.values())
+    triple = "aarch64-linux-gnu" if is_arm else "x86_64-linux-gnu"
+    cpu = "generic" if is_arm else {16: "x86-64", 32: "x86-64-v3", 64: "x86-64-v4"}[width]
+    flags = parse_flags(
+        [
+            f"--target-triple={triple}",
+            f"--target-cpu={cpu}",
+            f"--target-features=+{feature}",
+            "--print-ir-after=codegen",
+        ]
+    ).flags
+    assert format.is_on(resolve_target(triple, cpu, f"+{feature}"))
+    dumps = Compiled({})
+    with mock.patch.object(integers, "formats_of", return_value=[format]):
+        report = compile_model(products(format, [(7, 21)])[0], tmp_path / "model.so", flags, dumps)
+    assert report.outcome == "ok" and all(mnemonic in dumps.dumps["codegen"] for mnemonic in format.name.split("+"))
