@@ -15,7 +15,7 @@ import tensorkiln
 from benchmarks import zoo
 from benchmarks.timing import alternate, median_speedup
 from tensorkiln.runtime.signature import flatten
-from tensorkiln.triage.machine_limits import measure_limits
+from tensorkiln.triage.profiling.machine_limits import measure_limits
 
 # Each runs in a fresh process, given a model and its inputs. Memory is read while the model is in use, not at the peak.
 _PROGRAM = """

@@ -17,7 +17,7 @@ import tensorkiln
 from benchmarks.operator_cases import CASES
 from benchmarks.peers import PEERS, Run
 from benchmarks.timing import alternate, median_speedup
-from tensorkiln.triage.comparison import Tolerance, compare_outputs
+from tensorkiln.accuracy.comparison import Tolerance, compare_outputs
 
 _OURS, _ORACLE = "tensorkiln", "onnxruntime"
 _TOLERANCE = Tolerance(of_largest=1e-4)

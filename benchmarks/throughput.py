@@ -18,7 +18,7 @@ from tests.support.services import Server, Worker, adder
 from tests.support.stores import Stores, running_stores, wait_until
 
 import tensorkiln
-from tensorkiln.triage.children import map_in_children
+from tensorkiln.driver.children import map_in_children
 
 ROUNDS = 5
 _MLP = (files("tensorkiln") / "examples" / "mlp.onnx").read_bytes()

@@ -11,10 +11,10 @@ from typing import Any
 
 from tensorkiln.driver.splits import read_splits
 from tensorkiln.flags import Flags
+from tensorkiln.triage.blame.specimens import Specimen
 from tensorkiln.triage.cases import open_case
-from tensorkiln.triage.reduction import reduce
-from tensorkiln.triage.specimens import Specimen
-from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.reduction.reducer import reduce
+from tensorkiln.triage.validation.subjects import Subject
 
 faults: Any = import_module("tests.support.faults")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from tensorkiln.driver.children import AnnouncingObserver
 from tensorkiln.driver.report import Dump
 from tensorkiln.flags import Flags
-from tensorkiln.triage.children import AnnouncingObserver
 
 
 class DumpWriter(AnnouncingObserver):

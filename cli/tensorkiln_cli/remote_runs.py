@@ -14,9 +14,9 @@ from pydantic import ValidationError
 
 from tensorkiln.flags.parsing import UsageError
 from tensorkiln.triage.cases import Case
-from tensorkiln.triage.measurements import Measurement
-from tensorkiln.triage.reports import Results
-from tensorkiln.triage.results import CaseResult, Verdict
+from tensorkiln.triage.reports.rendering import Results
+from tensorkiln.triage.results.measurements import Measurement
+from tensorkiln.triage.results.verdicts import CaseResult, Verdict
 from tensorkiln_cli.client import Client, Document, OnProgress, RefusedError
 from tensorkiln_cli.progress import progress
 from tensorkiln_cli.remote import connected

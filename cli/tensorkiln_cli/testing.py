@@ -12,10 +12,10 @@ from pathlib import Path
 from tensorkiln.diagnostics.rendering import printable, render_text
 from tensorkiln.flags import Flags
 from tensorkiln.triage.cases import Case
-from tensorkiln.triage.expectations import ListedFailure
-from tensorkiln.triage.markdown import explain, tally
-from tensorkiln.triage.reports import ReportFormat, Results, render_report
-from tensorkiln.triage.results import CaseResult, Change, in_words
+from tensorkiln.triage.reports.markdown import explain, tally
+from tensorkiln.triage.reports.rendering import ReportFormat, Results, render_report
+from tensorkiln.triage.results.expectations import ListedFailure
+from tensorkiln.triage.results.verdicts import CaseResult, Change, in_words
 from tensorkiln_cli.progress import progress
 from tensorkiln_cli.reporting import EXIT_FAILED, EXIT_FAULT, complain, diagnostics_text
 from tensorkiln_workers.build import compiler_build
@@ -53,7 +53,7 @@ class Suite:
             path.parent.mkdir(parents=True, exist_ok=True)
 
     def run_here(self) -> Ending:
-        from tensorkiln.triage.running import run_cases
+        from tensorkiln.testing.running import run_cases
 
         results: list[CaseResult] = []
         done = failed = 0

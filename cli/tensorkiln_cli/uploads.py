@@ -45,7 +45,7 @@ def job_files(model: Path, test_data: Path | None, flags: Flags) -> Iterator[dic
 
 def case_files(case: Case, roots: Sequence[Path]) -> dict[str, Path]:
     """A case that cannot be sent whole is sent empty, and so fails."""
-    from tensorkiln.triage.settings import SettingsError
+    from tensorkiln.triage.cases.settings import SettingsError
 
     try:
         files = _by_name(case, _data_of(case))

@@ -6,8 +6,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorkiln.building.python_api import compile
     from tensorkiln.diagnostics import CompileError
-    from tensorkiln.driver.python_api import compile
     from tensorkiln.runtime.errors import RunError
     from tensorkiln.runtime.model import Model, load
 
@@ -15,7 +15,7 @@ __all__ = ["CompileError", "Model", "RunError", "compile", "load"]
 
 # Imported on first use, so that a program that only runs models never loads the compiler.
 _MODULES = {
-    "compile": "driver.python_api",
+    "compile": "building.python_api",
     "CompileError": "diagnostics",
     "RunError": "runtime.errors",
     "Model": "runtime.model",

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
-from tensorkiln.driver.python_api import compile
+from tensorkiln.building.python_api import compile
 from tensorkiln.runtime.model import Model, load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.triage.results import CaseResult
+from tensorkiln.triage.results.verdicts import CaseResult
 from tensorkiln_workers.groups.queries import trend
 from tensorkiln_workers.records import Record
 from tensorkiln_workers.runs.queries import COUNTED

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
-from tensorkiln.triage.measurements import ValidationSummary
+from tensorkiln.triage.results.measurements import ValidationSummary
 from tensorkiln_workers.groups.queries import group_ids_of
 from tensorkiln_workers.jobs.submission import Priority
 from tensorkiln_workers.records import (

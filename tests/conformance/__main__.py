@@ -11,7 +11,7 @@ from tests.conformance.suite import conformance_cases, expected_failures, operat
 from tensorkiln import own_process
 from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.flags.parsing import parse_flags
-from tensorkiln.triage.running import run_cases
+from tensorkiln.testing.running import run_cases
 
 
 def main():

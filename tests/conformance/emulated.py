@@ -3,7 +3,7 @@
 from tests.conformance.suite import conformance_cases, expected_failures, operators_by_case
 
 from tensorkiln.flags import Flags
-from tensorkiln.triage.running import run_cases
+from tensorkiln.testing.running import run_cases
 
 
 def varied_cases(count):

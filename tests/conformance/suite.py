@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from tensorkiln.data.datasets import DataSet, Interface, write_data_set
 from tensorkiln.frontends.onnx.ordering import subgraphs
 from tensorkiln.frontends.onnx.types import read_type
 from tensorkiln.triage.cases import find_cases
-from tensorkiln.triage.datasets import DataSet, Interface, write_data_set
-from tensorkiln.triage.settings import read_expected_failures
+from tensorkiln.triage.cases.settings import read_expected_failures
 
 # Generating the node cases takes 20 s, so they are kept.
 _CACHE = Path(__file__).parents[2] / ".conformance_cache" / f"onnx-{onnx.__version__}"

@@ -4,7 +4,7 @@ import pytest
 from tests.conformance.suite import conformance_cases, expected_failures
 
 from tensorkiln.flags import Flags
-from tensorkiln.triage.running import run_cases
+from tensorkiln.testing.running import run_cases
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import ast
 import re
 from pathlib import Path
 
-from tensorkiln.triage.fingerprints import MISMATCH_CODES
+from tensorkiln.triage.results.fingerprints import MISMATCH_CODES
 
 ROOT = Path(__file__).parents[2]
 SOURCES = [path for package in ("compiler", "workers", "service", "cli") for path in (ROOT / package).rglob("*.py")]

@@ -16,9 +16,9 @@ from tests.support.mlir import SAMPLES
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.driver import compilation as compilation
+from tensorkiln.driver.children import Death, map_in_children
 from tensorkiln.driver.splits import compile_split, read_splits
 from tensorkiln.flags import Flags
-from tensorkiln.triage.children import Death, map_in_children
 
 HANG_CPU_SECONDS = 20
 _MEMORY_BYTES = 3 << 30

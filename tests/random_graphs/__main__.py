@@ -12,8 +12,8 @@ from tests.random_graphs.reach import missed
 from tests.random_graphs.trial import run_trials, runnable_cpus
 
 from tensorkiln import own_process
+from tensorkiln.data.datasets import DataSet, Interface, write_data_set
 from tensorkiln.frontends.onnx.types import read_type
-from tensorkiln.triage.datasets import DataSet, Interface, write_data_set
 
 
 def main():

@@ -11,7 +11,7 @@ from onnx import ValueInfoProto, helper
 from tests.support.compiling import ONNX_RUNTIME, REFERENCE
 from tests.support.models import graph_model
 
-from tensorkiln.triage.comparison import Tolerance, compare
+from tensorkiln.accuracy.comparison import Tolerance, compare
 
 OPSET = 21
 _MAX_ELEMENTS = 500_000

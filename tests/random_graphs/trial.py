@@ -17,11 +17,11 @@ from tests.support.guards import run_guarded, slot_offsets
 from tests.support.models import node_model, random_array
 
 import tensorkiln
+from tensorkiln.accuracy.comparison import Tolerance, compare
 from tensorkiln.codegen.objects import Objects
 from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver.children import Death, Stage, announce, map_in_children
 from tensorkiln.targets.target import resolve_target
-from tensorkiln.triage.children import Death, Stage, announce, map_in_children
-from tensorkiln.triage.comparison import Tolerance, compare
 
 _TIMEOUT_SECONDS = 120
 _EXACTLY = Tolerance(rtol=0, atol=0)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import tensorkiln
+from tensorkiln.accuracy.comparison import Tolerance, compare_outputs
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.diagnostics.rendering import render_text
-from tensorkiln.triage.comparison import Tolerance, compare_outputs
-from tensorkiln.triage.oracles import ONNX_RUNTIME, REFERENCE
+from tensorkiln.triage.validation.oracles import ONNX_RUNTIME, REFERENCE
 
 __all__ = ["ONNX_RUNTIME", "REFERENCE", "assert_matches_oracle", "assert_outputs", "build", "rejection_of"]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorkiln.accuracy.precision import Precision
 from tensorkiln.ir.types import F16, F32
-from tensorkiln.triage.precision import Precision
 
 _RANDOM = np.random.default_rng(0)
 _SIZE = 4096

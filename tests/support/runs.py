@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from tests.support.queues import Queue
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
-from tensorkiln.triage.latency import Latency
-from tensorkiln.triage.measurements import Measurement, ValidationSummary
+from tensorkiln.triage.profiling.latency import Latency
+from tensorkiln.triage.results.measurements import Measurement, ValidationSummary
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.groups.queries import GroupFilter, list_groups
 from tensorkiln_workers.jobs import leases

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import select, text, update
 from tests.support.runs import failed, passed
 
-from tensorkiln.triage.measurements import Measurement, ValidationSummary
+from tensorkiln.triage.results.measurements import Measurement, ValidationSummary
 from tensorkiln_workers.runs.history import case_history
 from tensorkiln_workers.runs.queries import ResultFilter, list_results
 from tensorkiln_workers.store.run_tables import Run, RunResult

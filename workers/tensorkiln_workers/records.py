@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
 from tensorkiln.targets.target import Target
-from tensorkiln.triage.measurements import Blame, Measurement, ValidationSummary
+from tensorkiln.triage.results.measurements import Blame, Measurement, ValidationSummary
 from tensorkiln_workers.views import Excerpt, KernelProfile
 
 # The child's word for these is not trusted, so none can name another folder.

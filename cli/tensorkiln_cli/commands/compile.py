@@ -78,7 +78,7 @@ def _supervise(
     split: Split, model: Path, output: Path, dump_dir: Path | None, case: Case, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic]]:
     """Compiles in a child process, so that even a signal inside LLVM ends as a diagnostic."""
-    from tensorkiln.triage.children import Death, Stage, call_in_child
+    from tensorkiln.driver.children import Death, Stage, call_in_child
     from tensorkiln_cli.dumps import wants_dumps
 
     with progress(f"Compiling {model.name}") as shown:
@@ -100,7 +100,7 @@ def _supervise(
 def _compile(
     split: Split, output: Path, dump_dir: Path | None, case: Case, bundle: Path | None
 ) -> tuple[Outcome, list[Diagnostic], list[str]]:
-    from tensorkiln.driver.building import build_split
+    from tensorkiln.building.builds import build_split
     from tensorkiln_cli.dumps import DumpWriter
 
     build = build_split(split, output, DumpWriter(split.flags, dump_dir, output), bundle=bundle, case=case)

@@ -17,7 +17,7 @@ from tensorkiln_cli.reporting import EXIT_FAILED, DiagnosticsFormat, complain, e
 if TYPE_CHECKING:
     from tensorkiln.driver.splits import Split
     from tensorkiln.triage.cases import Case
-    from tensorkiln.triage.outside_checks import OutsideCheck
+    from tensorkiln.triage.reduction.outside_checks import OutsideCheck
 
 _MODEL_SUFFIXES = (".onnx", ".mlir")
 
@@ -41,9 +41,9 @@ def command(
 ) -> None:
     """Shrink a failing model to a few nodes and small sizes, keeping its failure."""
     flags = read_flags(context.args)
+    from tensorkiln.driver.children import Death, call_in_child
     from tensorkiln.triage.cases import open_case
-    from tensorkiln.triage.children import Death, call_in_child
-    from tensorkiln.triage.outside_checks import OutsideCheck
+    from tensorkiln.triage.reduction.outside_checks import OutsideCheck
 
     case = open_case(model, test_data)
     try:
@@ -73,7 +73,7 @@ def command(
 
 
 def _check_output(output: Path, model: Path) -> None:
-    from tensorkiln.triage.reproducers import COMMAND_FILE
+    from tensorkiln.triage.reduction.reproducers import COMMAND_FILE
 
     if output.suffix.lower() in _MODEL_SUFFIXES:
         is_taken = output.is_dir() or (output.exists() and output.samefile(model))
@@ -87,8 +87,8 @@ def _check_output(output: Path, model: Path) -> None:
 def _reduce(
     split: Split, output: Path, case: Case, check: OutsideCheck | None, seconds: float, timeout: float
 ) -> tuple[bool, str, tuple[Diagnostic, ...]] | UsageError:
-    from tensorkiln.triage.reduction import NotReducibleError, reduce, reduce_outside
-    from tensorkiln.triage.reproducers import reproducing_command, write_reproducer
+    from tensorkiln.triage.reduction.reducer import NotReducibleError, reduce, reduce_outside
+    from tensorkiln.triage.reduction.reproducers import reproducing_command, write_reproducer
 
     try:
         if check is None:

@@ -15,8 +15,8 @@ from tensorkiln.flags.parsing import UsageError
 from tensorkiln_cli.reporting import EXIT_FAILED, complain, say
 
 if TYPE_CHECKING:
+    from tensorkiln.data.values import Datum
     from tensorkiln.runtime.model import Model
-    from tensorkiln.triage.values import Datum
 
 _VALUE_HELP = "2x3xf32=1 2 3 4 5 6, 2x3xf32=@raw.bin, @file.npy or @file.pb"
 
@@ -40,9 +40,9 @@ def command(
     max_elements: Annotated[int, typer.Option(min=0, help="How many elements of an output to print.")] = 256,
 ) -> None:
     """Run or time a compiled model."""
+    from tensorkiln.data.values import DataError
     from tensorkiln.runtime.errors import RunError
     from tensorkiln.runtime.model import load
-    from tensorkiln.triage.values import DataError
 
     try:
         threads = threads or (os.cpu_count() if profile else None)
@@ -87,7 +87,7 @@ def _read_inputs(model: Model, texts: list[str], *, fill: bool) -> dict[str, Dat
 
 
 def _parse(role: str, text: str, port: dict[str, Any]) -> Datum:
-    from tensorkiln.triage.values import DataError, parse_value, signature_type
+    from tensorkiln.data.values import DataError, parse_value, signature_type
 
     try:
         return parse_value(text, signature_type(port["type"]), Path())
@@ -96,7 +96,7 @@ def _parse(role: str, text: str, port: dict[str, Any]) -> Datum:
 
 
 def _type_text(type: dict[str, Any], open_size: str) -> str:
-    from tensorkiln.triage.values import signature_type, type_name
+    from tensorkiln.data.values import signature_type, type_name
 
     if type["kind"] != "tensor":
         return f"@{type['kind']}.pb"
@@ -105,7 +105,7 @@ def _type_text(type: dict[str, Any], open_size: str) -> str:
 
 
 def _deliver(model: Model, outputs: list[Datum], destinations: list[str], limit: int, *, prints: bool) -> None:
-    from tensorkiln.triage.values import format_value, signature_type, write_file
+    from tensorkiln.data.values import format_value, signature_type, write_file
 
     if len(destinations) > len(outputs):
         raise UsageError(
@@ -120,7 +120,7 @@ def _deliver(model: Model, outputs: list[Datum], destinations: list[str], limit:
 
 
 def _time(model: Model, inputs: dict[str, Datum], seconds: float) -> None:
-    from tensorkiln.triage.latency import format_seconds, measure_latency
+    from tensorkiln.triage.profiling.latency import format_seconds, measure_latency
 
     latency = measure_latency(partial(model.run, inputs), seconds=seconds)
     median, fastest, spread = map(format_seconds, (latency.median, latency.fastest, latency.spread))
@@ -128,7 +128,7 @@ def _time(model: Model, inputs: dict[str, Datum], seconds: float) -> None:
 
 
 def _profile(model: Model, inputs: dict[str, Datum], threads: int, seconds: float) -> None:
-    from tensorkiln.triage.profiles import is_profiled, measure_profile, render_profile
+    from tensorkiln.triage.profiling.profiles import is_profiled, measure_profile, render_profile
 
     if not is_profiled(model):
         raise UsageError("this library does not time its kernels: compile it again with --profile")
@@ -137,8 +137,8 @@ def _profile(model: Model, inputs: dict[str, Datum], threads: int, seconds: floa
 
 
 def _matches(model: Model, outputs: list[Datum], texts: list[str]) -> bool:
-    from tensorkiln.triage.comparison import compare
-    from tensorkiln.triage.tolerances import Tolerance
+    from tensorkiln.accuracy.comparison import compare
+    from tensorkiln.accuracy.tolerances import Tolerance
 
     if len(texts) != len(outputs):
         raise UsageError(f"the model has {_count(len(outputs), 'output')}, but {len(texts)} are expected")

@@ -17,7 +17,7 @@ from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags
 from tensorkiln.shipping import ARCHIVE_SUFFIX
 from tensorkiln.shipping.versions import remove_replaced_wheels
-from tensorkiln.triage.measurements import ValidationSummary
+from tensorkiln.triage.results.measurements import ValidationSummary
 from tensorkiln_cli.client import Client, Job, RefusedError
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.libraries import (

@@ -82,8 +82,8 @@ def command(
         if not service and (baseline or webhook):
             raise UsageError("--baseline and --webhook need --server or --report-to")
         flags = read_flags(context.args)
-        from tensorkiln.triage.reports import ReportFormat
-        from tensorkiln.triage.settings import read_expected_failures
+        from tensorkiln.triage.cases.settings import read_expected_failures
+        from tensorkiln.triage.reports.rendering import ReportFormat
         from tensorkiln_cli.testing import Suite
 
         variants = {entry.strip(): flags.overridden_by(read_flags(entry)) for entry in matrix or [""]}

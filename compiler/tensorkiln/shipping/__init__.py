@@ -11,10 +11,10 @@ from tensorkiln.runtime.abi import WEIGHTS_SUFFIX
 from tensorkiln.shipping.versions import derive_version
 
 if TYPE_CHECKING:
+    from tensorkiln.accuracy.precision import Precision
+    from tensorkiln.accuracy.tolerances import Tolerance
     from tensorkiln.codegen.program import Program
     from tensorkiln.flags import Flags
-    from tensorkiln.triage.precision import Precision
-    from tensorkiln.triage.tolerances import Tolerance
 
 ARCHIVE_SUFFIX = ".bundle.tar"
 

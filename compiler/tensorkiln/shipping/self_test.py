@@ -12,7 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorkiln.accuracy.limits import FIGURES, BandLimits, Limits, find_limits
+from tensorkiln.accuracy.precision import Precision
+from tensorkiln.accuracy.tolerances import Tolerance
 from tensorkiln.codegen.program import Program
+from tensorkiln.data.values import IGNORED
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir.types import Kind, dtype_of
 from tensorkiln.runtime.errors import RunError
@@ -23,10 +27,6 @@ from tensorkiln.runtime.values import to_tensors
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.sources import render
 from tensorkiln.targets.zig import run_zig
-from tensorkiln.triage.limits import FIGURES, BandLimits, Limits, find_limits
-from tensorkiln.triage.precision import Precision
-from tensorkiln.triage.tolerances import Tolerance
-from tensorkiln.triage.values import IGNORED
 
 SELF_TEST = "selftest"
 _DATA_FILE = f"{SELF_TEST}.data"

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tensorkiln.data.values import DataError
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
-from tensorkiln.triage.blame import with_blame
+from tensorkiln.driver.children import Stage, announce
+from tensorkiln.triage.blame.culprits import with_blame
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.cases.reading import read_data_sets
-from tensorkiln.triage.children import Stage, announce
-from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.validation import Validation, validate
-from tensorkiln.triage.values import DataError
+from tensorkiln.triage.validation.checking import Validation, validate
+from tensorkiln.triage.validation.subjects import Subject
 
 
 def validate_case(subject: Subject, library: Path, case: Case | None, *, blame: bool = True) -> Validation:

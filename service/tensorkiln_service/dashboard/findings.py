@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorkiln.diagnostics import Diagnostic, Outcome
-from tensorkiln.triage.measurements import Measurement
+from tensorkiln.triage.results.measurements import Measurement
 from tensorkiln_service.dashboard.graphs import Picture, draw
 from tensorkiln_service.schemas import show_job
 from tensorkiln_workers.groups.tracking import group_of

@@ -9,8 +9,8 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from tensorkiln.triage.latency import format_seconds
-from tensorkiln.triage.results import in_words
+from tensorkiln.triage.profiling.latency import format_seconds
+from tensorkiln.triage.results.verdicts import in_words
 from tensorkiln_workers.store.tables import now
 
 _AGES = ((86_400, "d"), (3600, "h"), (60, "min"))

@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass
 
 from tensorkiln.diagnostics.rendering import render_text
-from tensorkiln.triage.measurements import Blame
+from tensorkiln.triage.results.measurements import Blame
 from tensorkiln_service.schemas import Job
 from tensorkiln_workers.refusals import BadBlobError
 from tensorkiln_workers.store.blobs import BlobStore

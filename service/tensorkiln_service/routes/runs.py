@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from tensorkiln.triage.reports import ReportFormat, Results, render_report
+from tensorkiln.triage.reports.rendering import ReportFormat, Results, render_report
 from tensorkiln_service.access import Admin, Reader, Submitter
 from tensorkiln_service.parameters import Cursor, Deployed, Id, IdempotencyKey, Limit, PlainText, WaitSeconds
 from tensorkiln_service.run_schemas import Deliveries, History, HistoryEntry, Run, RunPage, run_url, show_run

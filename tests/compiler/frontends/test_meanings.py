@@ -9,8 +9,8 @@ from tests.support.models import text_model
 
 from tensorkiln.flags import Flags
 from tensorkiln.ir.text import print_module
-from tensorkiln.triage.specimens import Specimen
-from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.blame.specimens import Specimen
+from tensorkiln.triage.validation.subjects import Subject
 
 RAMP = np.arange(5, dtype=np.float32).reshape(1, 5)
 COLUMN = np.arange(3, dtype=np.float32).reshape(1, 1, 3)

@@ -11,10 +11,10 @@ from tests.support.compiling import build
 from tests.support.guards import run_guarded, slot_offsets
 from tests.support.models import graph_model, text_model
 
+from tensorkiln.driver.children import Death, call_in_child
 from tensorkiln.ir.types import BOOL, DTYPE_FROM_ONNX, F32, INT64, STRING, Kind
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.targets.target import resolve_target
-from tensorkiln.triage.children import Death, call_in_child
 
 LENGTHS = range(1, 131)
 STORED = [dtype for dtype in DTYPE_FROM_ONNX.values() if dtype is not STRING]

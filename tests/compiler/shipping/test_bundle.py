@@ -8,12 +8,12 @@ import pytest
 from tests.support.handwritten import mapping, program, scaler, signature, tensor, vector_ports
 from tests.support.programs import require
 
+from tensorkiln.accuracy.precision import Precision
+from tensorkiln.accuracy.tolerances import Tolerance
 from tensorkiln.codegen.link import link_shared
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.bundle import write_bundle
 from tensorkiln.targets.target import resolve_target
-from tensorkiln.triage.precision import Precision
-from tensorkiln.triage.tolerances import Tolerance
 
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic", "-Wtrigraphs")
 X = np.arange(5, dtype=np.float32)

@@ -10,11 +10,11 @@ from tests.support.models import random_array, text_model
 from tests.support.outputs import FAMILIES
 from tests.support.programs import require
 
+from tensorkiln.accuracy.tolerances import Tolerance
 from tensorkiln.codegen.link import link_shared
 from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.bundle import write_bundle
 from tensorkiln.targets.target import resolve_target
-from tensorkiln.triage.tolerances import Tolerance
 
 TRIPLES = [None, "wasm32"]
 

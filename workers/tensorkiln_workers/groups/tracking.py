@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from tensorkiln.diagnostics import Outcome, Severity
 from tensorkiln.diagnostics.rendering import printable
-from tensorkiln.triage.fingerprints import operator_of
-from tensorkiln.triage.measurements import Measurement
+from tensorkiln.triage.results.fingerprints import operator_of
+from tensorkiln.triage.results.measurements import Measurement
 from tensorkiln_workers.build import compiler_build
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.kinds.reduce import Reduce

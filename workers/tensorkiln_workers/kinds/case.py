@@ -16,12 +16,12 @@ class Test(Compile):
         return super().identity(request, model_name), request.flags, model_name, request.is_lone_file
 
     def preload(self) -> None:
-        import tensorkiln.driver.mlir_tests  # noqa: F401
+        import tensorkiln.testing.mlir_tests  # noqa: F401
 
     def run(self, request: Request, workspace: Workspace) -> Result:
+        from tensorkiln.driver.children import Stage, announce
+        from tensorkiln.testing.running import measure_case
         from tensorkiln.triage.cases import Case, open_upload
-        from tensorkiln.triage.children import Stage, announce
-        from tensorkiln.triage.running import measure_case
         from tensorkiln_workers.kinds.workbench import Workbench
 
         workspace.follow_stages()

@@ -49,7 +49,7 @@ class Compile(Kind[Request]):
         return flags.model_dump(mode="json", exclude=VALIDATION_FLAGS), request.host.model_dump()
 
     def preload(self) -> None:
-        from tensorkiln.triage.warming import warm_up
+        from tensorkiln.driver.warming import warm_up
 
         for module in _USED_BY_JOBS:
             import_module(module)
@@ -63,8 +63,8 @@ class Compile(Kind[Request]):
             warm(resolve_target(**request.target.model_dump()))
 
     def run(self, request: Request, workspace: Workspace) -> Result:
-        from tensorkiln.driver.building import validate_build
-        from tensorkiln.triage.subjects import Subject
+        from tensorkiln.building.builds import validate_build
+        from tensorkiln.triage.validation.subjects import Subject
         from tensorkiln_workers.kinds.profiling import profile_of
         from tensorkiln_workers.kinds.workbench import Workbench
 

@@ -61,7 +61,7 @@ class Workspace:
 
     def follow_stages(self) -> None:
         """Validation, blame and reduction then show as progress, and a death is charged to the one that it came in."""
-        from tensorkiln.triage.children import Stage, announce_to
+        from tensorkiln.driver.children import Stage, announce_to
 
         def tell(stage: Stage) -> None:
             self.announce(Progress(pass_name=stage.name, position=stage.position, total=stage.total or 1))

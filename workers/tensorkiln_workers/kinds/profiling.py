@@ -7,10 +7,10 @@ from pathlib import Path
 from tensorkiln.runtime.model import load
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.cases.reading import read_data_sets
-from tensorkiln.triage.execution import as_compiled
-from tensorkiln.triage.profiles import is_profiled, measure_profile
-from tensorkiln.triage.seeding import seeded_inputs
-from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.profiling.profiles import is_profiled, measure_profile
+from tensorkiln.triage.validation.execution import as_compiled
+from tensorkiln.triage.validation.seeding import seeded_inputs
+from tensorkiln.triage.validation.subjects import Subject
 from tensorkiln_workers.views import KernelProfile, KernelShare
 
 # A worker shares its cores among jobs, so more threads would measure its other jobs.

@@ -15,7 +15,7 @@ from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Reproducer, Request, Result
 
 if TYPE_CHECKING:
-    from tensorkiln.triage.reduction import Reduction
+    from tensorkiln.triage.reduction.reducer import Reduction
 
 _FOLDER = "reproducer"
 
@@ -33,13 +33,13 @@ class Reduce(Kind[ReduceRequest]):
         return request.model_dump(mode="json"), model_name
 
     def preload(self) -> None:
-        import tensorkiln.triage.reproducers  # noqa: F401
+        import tensorkiln.triage.reduction.reproducers  # noqa: F401
 
     def prepare(self, request: ReduceRequest) -> None:
         Compile().prepare(request)
 
     def run(self, request: ReduceRequest, workspace: Workspace) -> Result:
-        from tensorkiln.triage.reduction import NotReducibleError
+        from tensorkiln.triage.reduction.reducer import NotReducibleError
 
         workspace.follow_stages()
         try:
@@ -51,7 +51,7 @@ class Reduce(Kind[ReduceRequest]):
 
 def _reduce(request: ReduceRequest, workspace: Workspace) -> Reduction:
     from tensorkiln.triage.cases import open_upload
-    from tensorkiln.triage.reduction import reduce
+    from tensorkiln.triage.reduction.reducer import reduce
 
     case = open_upload(workspace.folder.inputs, workspace.name)
     splits = case.splits(parse_flags(request.flags).flags)
@@ -64,7 +64,7 @@ def _reduce(request: ReduceRequest, workspace: Workspace) -> Reduction:
 
 def _write(reduction: Reduction, workspace: Workspace) -> Result:
     """The case folder as one archive, and its text and models by themselves."""
-    from tensorkiln.triage.reproducers import reproducing_command, write_reproducer
+    from tensorkiln.triage.reduction.reproducers import reproducing_command, write_reproducer
 
     outputs, temporary = workspace.folder.outputs, workspace.folder.temporary
     model = write_reproducer(reduction, temporary / _FOLDER)

@@ -6,15 +6,15 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tensorkiln.building.builds import ship_split
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.driver.building import ship_split
 from tensorkiln.driver.report import Dump, Observer, PassTime, Report
 from tensorkiln.driver.splits import Split, split_output
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags
 from tensorkiln.targets.target import resolve_target
+from tensorkiln.testing.running import Bench
 from tensorkiln.triage.cases import Case
-from tensorkiln.triage.running import Bench
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.compile import LIBRARY, VALIDATION_FLAGS
 from tensorkiln_workers.kinds.excerpts import excerpts_of

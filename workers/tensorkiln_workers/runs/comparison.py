@@ -11,9 +11,9 @@ from sqlalchemy import Select, exists, select
 from sqlalchemy.orm import Session, aliased
 
 from tensorkiln.diagnostics import Outcome
-from tensorkiln.triage.latency import Latency
-from tensorkiln.triage.measurements import Measurement
-from tensorkiln.triage.results import Before, Change, Mark, title_of
+from tensorkiln.triage.profiling.latency import Latency
+from tensorkiln.triage.results.measurements import Measurement
+from tensorkiln.triage.results.verdicts import Before, Change, Mark, title_of
 from tensorkiln_workers.store.run_tables import Run, RunResult, RunState
 
 # A library grows by whole pages, and by a few bytes with any change to the runtime.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
-from tensorkiln.triage.results import CaseResult, Verdict
+from tensorkiln.triage.results.verdicts import CaseResult, Verdict
 from tensorkiln_workers.refusals import NotFoundError
 from tensorkiln_workers.runs.queries import as_result
 from tensorkiln_workers.store.database import Database

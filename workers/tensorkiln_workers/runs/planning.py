@@ -14,8 +14,8 @@ from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import UsageError, format_flags, parse_flags
 from tensorkiln.triage.cases.names import is_settings, listed, looks_like_data
 from tensorkiln.triage.cases.ownership import describes_a_case, settings_of, spelled_as_in
-from tensorkiln.triage.expectations import ExpectedFailure
-from tensorkiln.triage.measurements import Measurement
+from tensorkiln.triage.results.expectations import ExpectedFailure
+from tensorkiln.triage.results.measurements import Measurement
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.hosts import default_host, make_request
@@ -29,7 +29,7 @@ from tensorkiln_workers.texts import MAX_LABEL_VALUE
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases import Case
-    from tensorkiln.triage.settings import CaseSettings
+    from tensorkiln.triage.cases.settings import CaseSettings
 
 _MAX_SETTINGS_BYTES = 2**20
 
@@ -118,7 +118,7 @@ def _read_settings(deployment: Deployment, project: str, sha256: str | None) -> 
     if sha256 is None or deployment.blobs.find(project, sha256).size > _MAX_SETTINGS_BYTES:
         return None
     # Imported on first use: it brings in NumPy.
-    from tensorkiln.triage.settings import SettingsError, parse_case_settings
+    from tensorkiln.triage.cases.settings import SettingsError, parse_case_settings
 
     try:
         return parse_case_settings(b"".join(deployment.blobs.read(project, sha256)))

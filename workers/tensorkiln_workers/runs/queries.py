@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import case, func, select
 from sqlalchemy.orm import Session
 
-from tensorkiln.triage.results import CaseResult, Change, Mark, Verdict
+from tensorkiln.triage.results.verdicts import CaseResult, Change, Mark, Verdict
 from tensorkiln_workers.groups.tracking import group_id
 from tensorkiln_workers.refusals import NotFoundError
 from tensorkiln_workers.runs.comparison import marks_of

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from tensorkiln.triage.expectations import ExpectedFailure, ListedFailure, find_expected_failure
-from tensorkiln.triage.measurements import Measurement
-from tensorkiln.triage.results import CaseResult, Verdict
+from tensorkiln.triage.results.expectations import ExpectedFailure, ListedFailure, find_expected_failure
+from tensorkiln.triage.results.measurements import Measurement
+from tensorkiln.triage.results.verdicts import CaseResult, Verdict
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.groups.tracking import Observation, observe, parts_of
 from tensorkiln_workers.runs.comparison import compare_with_baseline

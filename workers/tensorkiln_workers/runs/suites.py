@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from tensorkiln.diagnostics.rendering import printable
-from tensorkiln.triage.expectations import ListedFailure
-from tensorkiln.triage.measurements import Measurement
+from tensorkiln.triage.results.expectations import ListedFailure
+from tensorkiln.triage.results.measurements import Measurement
 from tensorkiln_workers.texts import MAX_LABELS, MAX_NAME, FlagsText, LabelKey, LabelValue, Name, Sha256Text
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from sqlalchemy import ForeignKey, ForeignKeyConstraint, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
-from tensorkiln.triage.results import case_of
+from tensorkiln.triage.results.verdicts import case_of
 from tensorkiln_workers.store.tables import Document, Row, now
 
 

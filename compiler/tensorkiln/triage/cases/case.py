@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from tensorkiln.driver.splits import Split
-    from tensorkiln.triage.settings import CaseSettings
+    from tensorkiln.triage.cases.settings import CaseSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Case:
     @cached_property
     def settings(self) -> CaseSettings:
         """Raises `SettingsError`."""
-        from tensorkiln.triage.settings import read_case_settings
+        from tensorkiln.triage.cases.settings import read_case_settings
 
         return read_case_settings(self.settings_file)
 
@@ -116,7 +116,7 @@ class Case:
             raise self.refusal
         if self.settings_file is None:
             return explicit
-        from tensorkiln.triage.settings import SettingsError
+        from tensorkiln.triage.cases.settings import SettingsError
 
         try:
             return self.settings.parse_flags().flags.overridden_by(explicit)

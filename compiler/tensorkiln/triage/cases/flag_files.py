@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from tensorkiln.data.datasets import DataSet, Interface
+from tensorkiln.data.values import IGNORED, DataError, Datum, parse_value, read_file
 from tensorkiln.ir.types import BF16, F16, F32, F64, DType, Type, UnknownType
 from tensorkiln.triage.cases.listing import Files
 from tensorkiln.triage.cases.names import is_archive_name
 from tensorkiln.triage.cases.ownership import spelled_as_in
 from tensorkiln.triage.cases.streams import ValueStream
-from tensorkiln.triage.datasets import DataSet, Interface
-from tensorkiln.triage.values import IGNORED, DataError, Datum, parse_value, read_file
 
 _FLAG = re.compile(r"--([\w-]+)(?:\s*=\s*|\s+|$)(['\"]?)(.*)\2")
 _NEXT_FLAG = re.compile(r"\s+(?=--[A-Za-z])")

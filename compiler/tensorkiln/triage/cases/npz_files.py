@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from tensorkiln.data.values import DataError, as_declared, read_array
 from tensorkiln.frontends.archives import DAMAGE, Allowance
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import Type
 from tensorkiln.triage.cases.ports import Place, Ports, Saved, Side, side_of
-from tensorkiln.triage.values import DataError, as_declared, read_array
 
 
 def read_npz(name: PurePosixPath, path: Path, ports: Ports, stem: str, within: Side | None) -> Iterator[Saved | str]:

@@ -12,7 +12,7 @@ from tensorkiln.triage.cases.listing import Files
 from tensorkiln.triage.cases.names import is_settings, looks_like_data
 
 if TYPE_CHECKING:
-    from tensorkiln.triage.settings import CaseSettings
+    from tensorkiln.triage.cases.settings import CaseSettings
 
 _HEAD_BYTES = 1 << 16
 # Triton's configurations and Caffe's models have these too.
@@ -60,7 +60,7 @@ def readable_settings(file: Path | None) -> CaseSettings | None:
     """None where they are wrong too, which the case reports when it is run."""
     if file is None:
         return None
-    from tensorkiln.triage.settings import SettingsError, read_case_settings
+    from tensorkiln.triage.cases.settings import SettingsError, read_case_settings
 
     try:
         return read_case_settings(file)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from tensorkiln.data.datasets import Interface
+from tensorkiln.data.values import DataError, Datum
 from tensorkiln.ir.types import Type
 from tensorkiln.triage.cases.names import INPUT, OUTPUT, listed
-from tensorkiln.triage.datasets import Interface
-from tensorkiln.triage.values import DataError, Datum
 
 Side: TypeAlias = Literal["input", "output"]
 SIDES: dict[Side, str] = {"input": INPUT, "output": OUTPUT}

@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from tensorkiln.data.datasets import DataSet, Interface
+from tensorkiln.data.protobuf_values import tensor_name
+from tensorkiln.data.values import DataError
 from tensorkiln.diagnostics import RejectionError
 from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.triage.cases.case import Case
@@ -17,9 +20,6 @@ from tensorkiln.triage.cases.names import INPUT, OUTPUT, RAW_SUFFIXES, SETTINGS,
 from tensorkiln.triage.cases.npz_files import read_npz
 from tensorkiln.triage.cases.ports import Ports, Saved, Side, side_of
 from tensorkiln.triage.cases.streams import read_only_value
-from tensorkiln.triage.datasets import DataSet, Interface
-from tensorkiln.triage.protobuf_values import tensor_name
-from tensorkiln.triage.values import DataError
 
 _SIDE_OR_FILLER = re.compile(rf"(?<![a-z])({OUTPUT}|{INPUT}|data|test|files|npy|pb|bin)(?![a-z])|[\W_]", re.IGNORECASE)
 

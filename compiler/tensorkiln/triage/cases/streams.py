@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from tensorkiln.data.values import DataError, Datum, as_declared, parse_tensor_type, read_array, read_file
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import STRING, OptionalType, Type
-from tensorkiln.triage.values import DataError, Datum, as_declared, parse_tensor_type, read_array, read_file
 
 
 class ValueStream:

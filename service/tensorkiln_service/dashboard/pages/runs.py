@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from rich.filesize import decimal
 
-from tensorkiln.triage.results import Change, Mark, Verdict
+from tensorkiln.triage.results.verdicts import Change, Mark, Verdict
 from tensorkiln_service.access import Reader, Submitter
 from tensorkiln_service.dashboard import snippets
 from tensorkiln_service.dashboard.charts import Chart, Sample, chart

@@ -8,7 +8,7 @@ from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx import expand_function, function_opsets, schema_function
 from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.ir.types import NoneType
-from tensorkiln.triage.subjects import Subject
+from tensorkiln.triage.validation.subjects import Subject
 
 
 def call_and_function(text, opset):

@@ -19,12 +19,12 @@ from tests.support.layouts import (
     write_files,
 )
 
+from tensorkiln.data.values import IGNORED, DataError
 from tensorkiln.flags import Flags
 from tensorkiln.ir.types import BF16, F16, F32, F64
 from tensorkiln.triage.cases import find_cases, open_case
 from tensorkiln.triage.cases.reading import read_data_sets
-from tensorkiln.triage.subjects import Subject
-from tensorkiln.triage.values import IGNORED, DataError
+from tensorkiln.triage.validation.subjects import Subject
 
 MARKED = Z + 100
 INPUTS = "--input=2xf32=5 7\n--input=2xf32=1 2\n"

@@ -1,0 +1,40 @@
+"""Reads a case folder for a bundle's self-test, which then judges as `--validate` would."""
+
+from __future__ import annotations
+
+from tensorkiln.accuracy.precision import output_precisions
+from tensorkiln.accuracy.tolerances import choose_tolerance
+from tensorkiln.data.values import IGNORED, DataError
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.driver.splits import Split
+from tensorkiln.shipping import SelfTest
+from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases.names import speaks_of_data
+from tensorkiln.triage.cases.reading import read_data_sets
+from tensorkiln.triage.validation.execution import as_compiled
+from tensorkiln.triage.validation.subjects import Subject
+
+
+def read_self_test(split: Split, case: Case) -> SelfTest | None:
+    """None unless the case has expected outputs."""
+    if not case.data_files:
+        return None
+    subject = Subject.of_split(split)
+    try:
+        stated = case.settings.comparison
+        data_sets = [
+            (
+                as_compiled(data.inputs, subject.flags),
+                as_compiled(data.outputs, subject.flags),
+                choose_tolerance(subject.module, subject.flags, stated, data.thresholds, is_recorded=True),
+            )
+            for data in read_data_sets(case, subject.module)
+            if any(output is not IGNORED for output in data.outputs or ())
+        ]
+    except DataError as error:
+        if not split.flags.validate_ and not any(
+            speaks_of_data(str(case.from_model(name))) for name in case.data_files
+        ):
+            return None  # Such as an image to try the library on. A bundle without a self-test claims nothing.
+        raise InvalidError("bad-test-data", str(error), help=error.help) from error
+    return SelfTest(data_sets, output_precisions(subject.module, is_recorded=True)) if data_sets else None

@@ -1,0 +1,59 @@
+"""Inputs for a model, with the outputs that it should give. `cases.reading` reads them from a case's files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tensorkiln.data.values import Datum
+from tensorkiln.ir.operations import Operation, entry_function
+from tensorkiln.ir.types import DType, Type
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a model takes and gives."""
+
+    input_names: tuple[str, ...]
+    input_types: tuple[Type, ...]
+    output_names: tuple[str, ...]
+    output_types: tuple[Type, ...]
+
+    @staticmethod
+    def of(module: Operation) -> Interface:
+        function = entry_function(module)
+        arguments, results = function.body.arguments, function.attributes["function_type"].results
+        return Interface(
+            tuple(argument.name or f"input_{position}" for position, argument in enumerate(arguments)),
+            tuple(argument.type for argument in arguments),
+            function.attributes.get("tk.output_names") or tuple(f"output_{n}" for n in range(len(results))),
+            function.attributes.get("tk.output_types") or results,
+        )
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """`outputs` is None where only inputs are given, and an oracle has to say what is right.
+
+    An output that is `values.IGNORED` is not checked. `thresholds` are IREE's: how far an element of an output of that
+    type (F16, BF16, F32 or F64) may be off, absolutely.
+    """
+
+    name: str
+    inputs: list[Datum]
+    outputs: list[Datum] | None
+    thresholds: Mapping[DType, float] = field(default_factory=dict)
+
+
+def write_data_set(folder: Path, data: DataSet, interface: Interface) -> None:
+    from tensorkiln.data.protobuf_values import write_proto
+
+    (folder / data.name).mkdir(parents=True, exist_ok=True)
+    for kind, values, names, types in (
+        ("input", data.inputs, interface.input_names, interface.input_types),
+        ("output", data.outputs or (), interface.output_names, interface.output_types),
+    ):
+        for position, value in enumerate(values):
+            contents = write_proto(value, types[position], names[position])
+            (folder / data.name / f"{kind}_{position}.pb").write_bytes(contents)

@@ -1,0 +1,1 @@
+"""Runs cases and `.mlir` tests, for `tensorkiln test` and for a service's runs."""

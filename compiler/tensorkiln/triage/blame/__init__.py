@@ -1,0 +1,1 @@
+"""Finds the node and the pass at fault, by compiling parts of a model."""

@@ -1,0 +1,135 @@
+"""A model made for one experiment, and what the compiler does with it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from onnx.shape_inference import infer_shapes
+
+from tensorkiln.accuracy.tolerances import Tolerance
+from tensorkiln.data.datasets import DataSet, Interface
+from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
+from tensorkiln.driver.children import AnnouncingObserver, Death, call_in_child
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.flags import Flags
+from tensorkiln.frontends.onnx.export import export_model
+from tensorkiln.frontends.onnx.meanings import Binding, binding_of
+from tensorkiln.ir.operations import Block, Operation, Value, entry_function, make_function, make_module
+from tensorkiln.ir.types import Type
+from tensorkiln.triage.blame.torch_form import print_torch_form
+from tensorkiln.triage.results.fingerprints import fingerprint
+from tensorkiln.triage.validation.arbitration import RESIDUE
+from tensorkiln.triage.validation.checking import validate
+from tensorkiln.triage.validation.subjects import Subject
+
+# These change what is reported, or name what a specimen may not have, and never what is compiled.
+_IRRELEVANT_FLAGS = ("print_", "time_passes", "validate", "entry")
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """An ONNX-level module, with inputs and their right outputs where those are known."""
+
+    module: Operation
+    data: DataSet | None
+
+    @property
+    def nodes(self) -> list[Operation]:
+        return [operation for operation in entry_function(self.module).body.operations[:-1] if is_node(operation)]
+
+    @property
+    def is_mlir(self) -> bool:
+        """MLIR is held to stricter rules than ONNX, so a failure that came in it is tried in it."""
+        return binding_of(self.module) is Binding.ALL
+
+    @property
+    def file_name(self) -> str:
+        return "model.mlir" if self.is_mlir else "model.onnx"
+
+    def write(self, path: Path) -> Path:
+        if path.suffix.lower() == ".mlir":
+            # ONNX leaves most types unsaid, and other compilers read MLIR only if it states them all.
+            typed = None if self.is_mlir else call_in_child(partial(_typed_torch_form, self.module), timeout=60)
+            path.write_text(typed if isinstance(typed, str) else print_torch_form(self.module), encoding="utf-8")
+        else:
+            path.write_bytes(export_model(self.module).SerializeToString())
+        return path
+
+    def adapt(self, flags: Flags) -> Flags:
+        """Those of the whole model's flags that matter, and that still apply."""
+        interface = Interface.of(self.module)
+        open_inputs = {
+            name
+            for name, type in zip(interface.input_names, interface.input_types, strict=True)
+            if not all(isinstance(size, int) for size in getattr(type, "shape", None) or [None])
+        }
+        given = flags.model_dump(exclude_unset=True, exclude={"input_shape"})
+        shapes = {name: shape for name, shape in flags.input_shape.items() if name in open_inputs}
+        kept = {name: value for name, value in given.items() if not name.startswith(_IRRELEVANT_FLAGS)}
+        return Flags.model_validate(kept | ({"input_shape": shapes} if shapes else {}))
+
+
+@dataclass(frozen=True)
+class Trial:
+    outcome: Outcome
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return [found for found in self.diagnostics if found.severity is Severity.ERROR]
+
+    @property
+    def fingerprint(self) -> str | None:
+        return fingerprint(self.outcome, self.diagnostics)
+
+
+def _typed_torch_form(module: Operation) -> str:
+    return print_torch_form(Subject.read(infer_shapes(export_model(module), data_prop=True), Flags()).module)
+
+
+def is_node(operation: Operation) -> bool:
+    """Constants come and go with the nodes that read them."""
+    return operation.name not in ("onnx.Constant", "onnx.None")
+
+
+def assemble(
+    like: Operation,
+    arguments: Iterable[Value],
+    operations: Iterable[Operation],
+    outputs: Sequence[Value],
+    output_types: Sequence[Type],
+) -> Operation:
+    """A module of these parts, with the opsets and other attributes of `like`."""
+    original = entry_function(like)
+    body = Block(arguments, [*operations, Operation("func.return", outputs, (), original.location)])
+    names = tuple(output.name or f"output_{position}" for position, output in enumerate(outputs))
+    attributes = original.attributes | {"tk.output_names": names, "tk.output_types": tuple(output_types)}
+    function = make_function(original.attributes["sym_name"], body, original.location, attributes)
+    return make_module([function], like.location, like.attributes)
+
+
+def try_specimen(specimen: Specimen, flags: Flags, tolerance: Tolerance | None, timeout: float) -> Trial:
+    """Compiles it in a child process. With a `tolerance`, also runs it on its data."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model, data = specimen.write(Path(scratch, specimen.file_name)), specimen.data if tolerance else None
+        trial = call_in_child(partial(_try, model, specimen.adapt(flags), data, tolerance), timeout=timeout)
+    return Trial(trial.outcome, (trial.at(Location(model.name)),)) if isinstance(trial, Death) else trial
+
+
+def _try(model: Path, flags: Flags, data: DataSet | None, tolerance: Tolerance | None) -> Trial:
+    library = model.with_suffix(".so")
+    report = compile_model(model, library, flags, AnnouncingObserver())
+    if report.outcome is not Outcome.OK or data is None:
+        return Trial(report.outcome, report.diagnostics)
+    check = partial(validate, Subject.read(model, flags), library, tolerance=tolerance, timed=False)
+    validation = check(data=data)
+    wrong = [output for output in validation.outputs if output.kind]
+    is_slight = wrong and all(output.kind == "value" and output.error <= RESIDUE for output in wrong)
+    # A value inside a model may be only what rounding left of nothing. The oracles can tell.
+    if is_slight and tolerance and tolerance.by_spread and check(data=replace(data, outputs=None)).status == "matched":
+        return Trial(Outcome.OK, ())
+    return Trial(validation.outcome, validation.diagnostics)

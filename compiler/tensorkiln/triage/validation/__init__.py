@@ -1,0 +1,1 @@
+"""Runs a library, and holds its outputs against test data or oracles."""

@@ -1,0 +1,117 @@
+"""Other implementations of ONNX, to say what is right. Neither is always right, nor runs every model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from tensorkiln import own_process
+from tensorkiln.data.values import Datum
+from tensorkiln.driver.children import Death, call_in_child
+from tensorkiln.ir.types import DType
+from tensorkiln.triage.validation.widening import bodies, widen_model, widen_value
+
+_TIMEOUT_SECONDS = 300
+_F32_ACCURACY = 1
+HOW_TO_INSTALL = "run pip install '.[onnxruntime]' in a clone of Tensorkiln, or pip install onnxruntime"
+
+
+class OracleError(Exception):
+    """The oracle cannot run this model on these inputs."""
+
+
+@dataclass(frozen=True)
+class Oracle:
+    name: str
+    module: str
+    evaluate: Callable[[Path | ModelProto, Sequence[Datum]], Sequence[Datum]]
+
+    def run(self, model: Path | ModelProto, inputs: Sequence[Datum]) -> list[Datum]:
+        """The outputs, computed in this process."""
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            return [_normalise(output) for output in self.evaluate(model, inputs)]
+
+    def consult(self, model: Path | ModelProto, inputs: Sequence[Datum]) -> list[Datum]:
+        """The outputs, computed in a child process, since an oracle may abort on an odd model."""
+        if own_process.is_claimed():
+            import_module(self.module)  # Once here, and not in every child.
+        outputs = call_in_child(partial(self.run, model, inputs), timeout=_TIMEOUT_SECONDS)
+        if isinstance(outputs, Death):
+            reason = outputs.message.partition("\n")[0] if outputs.trace else outputs.code.replace("-", " ")
+            raise OracleError(f"{self.name} cannot run it: {reason[:300]}")
+        return outputs
+
+    def widened(self, wide: DType) -> Oracle:
+        """This oracle, computing in `wide` wherever the model has a narrower float."""
+
+        def evaluate(model: Path | ModelProto, inputs: Sequence[Datum]) -> Sequence[Datum]:
+            proto = onnx.load(model, format="protobuf") if isinstance(model, Path) else deepcopy(model)
+            widen_model(proto, wide)
+            return self.evaluate(proto, widen_value(list(inputs), wide))
+
+        return replace(self, name=f"{self.name} in {wide}", evaluate=evaluate)
+
+
+def _run_onnxruntime(model: Path | ModelProto, inputs: Sequence[Datum]) -> Sequence[Datum]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Its fusions have faults of their own, such as the saturation of 8-bit products on AVX2.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = _at_full_accuracy(model)
+    if isinstance(model, Path) and isinstance(source, bytes):
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.parent))
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    names = [input.name for input in session.get_inputs()]
+    outputs: Sequence[Datum] = session.run(None, dict(zip(names, inputs, strict=True)))
+    return outputs
+
+
+def _at_full_accuracy(model: Path | ModelProto) -> str | bytes:
+    """MatMulNBits' `accuracy_level` allows a coarser product. It does not change what the right one is."""
+    proto = (
+        onnx.load(model, format="protobuf", load_external_data=False) if isinstance(model, Path) else deepcopy(model)
+    )
+    nodes = (node for body in bodies(proto) for node in body.node if node.op_type == "MatMulNBits")
+    levels = [attribute for node in nodes for attribute in node.attribute if attribute.name == "accuracy_level"]
+    for level in levels:
+        level.i = _F32_ACCURACY
+    return str(model) if isinstance(model, Path) and not levels else proto.SerializeToString()
+
+
+def _run_reference(model: Path | ModelProto, inputs: Sequence[Datum]) -> Sequence[Datum]:
+    from onnx.reference import ReferenceEvaluator
+
+    proto = onnx.load(model, format="protobuf") if isinstance(model, Path) else model
+    constants = {tensor.name for tensor in proto.graph.initializer}
+    names = [input.name for input in proto.graph.input if input.name not in constants]
+    return list(ReferenceEvaluator(proto).run(None, dict(zip(names, inputs, strict=True))))
+
+
+ONNX_RUNTIME = Oracle("ONNX Runtime", "onnxruntime", _run_onnxruntime)
+REFERENCE = Oracle("onnx.reference", "onnx.reference", _run_reference)
+
+
+def installed_oracles() -> list[Oracle]:
+    """The quicker first."""
+    return [oracle for oracle in (ONNX_RUNTIME, REFERENCE) if find_spec(oracle.module)]
+
+
+def _normalise(value: Datum) -> Datum:
+    if isinstance(value, list | tuple):
+        return [_normalise(element) for element in value]
+    if value is None or isinstance(value, dict):
+        return value
+    array = np.asarray(value)
+    return array.astype(object) if array.dtype.kind == "U" else array
