@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -39,6 +38,7 @@ _TRACEBACK_FRAMES = 4
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.ENOMEM)
 
 Language = Literal["mlir", "llvm", "asm"]
+_Contents = dict[Operation, object]
 
 
 class PassManager:
@@ -84,7 +84,7 @@ class PassManager:
 
     def run(self, module: Operation, passes: Sequence[Step], context: TargetContext) -> Operation:
         _check_target(module, context.target)
-        verified, kinds = None, set(map(type, module.walk()))
+        verified, kinds = _Contents(), set(map(type, module.walk()))
         for step in passes:
             self.dump_module(step.name, "before", module)
             with self.stage(step.name):
@@ -94,18 +94,21 @@ class PassManager:
                 tk.STAGE.put(module, step.name)
                 if step.name not in _KNOW_NO_CPU:
                     tk.TARGET.put(module, _identity(context.target))
-                if acts and (contents := _contents(module)) != verified:
-                    self._verify(module)
-                    verified, kinds = contents, set(map(type, contents))
+                if acts:
+                    verified = self._verify(module, verified)
+                    kinds = set(map(type, verified))
             self.dump_module(step.name, "after", module)
         return module
 
-    def _verify(self, module: Operation) -> None:
-        broken = Findings()
-        verify(module, broken)
+    def _verify(self, module: Operation, verified: _Contents) -> _Contents:
+        """Most primitives are as the pass found them, and it is far quicker to see that than to verify them again."""
+        contents, broken = _contents(module), Findings()
+        sound = {each for each, now in contents.items() if now is not None and verified.get(each) == now}
+        verify(module, broken, sound=sound)
         if broken.diagnostics:
             first = broken.diagnostics[0]
             self._crash(f"the pass '{self.current}' broke the IR: {first.message}", first.location, "broken-ir")
+        return contents
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -158,18 +161,14 @@ def _check_target(module: Operation, target: Target) -> None:
     raise InvalidError("wrong-target", message + (" with other features" if is_same_cpu else ""), help=help)
 
 
-def _contents(module: Operation) -> list[object]:
-    """Equal only if a pass changed nothing, as many do on any one model. Far quicker than verifying it again."""
-    contents: list[object] = []
-    for operation in module.body.walk():
-        contents += (operation, operation.name, *operation.operands, *operation.attributes.items())
-        defined = (
-            chain(operation.results, *(block.arguments for block in operation.blocks()))
-            if operation.regions
-            else operation.results
-        )
-        contents += [(value, value.type) for value in defined]
-    return contents
+def _contents(module: Operation) -> _Contents:
+    """Each operation, and for a primitive all that its rule reads."""
+    return {
+        each: (each.name, [x.type for x in each.operands], [x.type for x in each.results], each.attributes.copy())
+        if isinstance(each, tk.Primitive)
+        else None
+        for each in module.body.walk()
+    }
 
 
 def _innermost_frames(error: BaseException) -> str:

@@ -40,8 +40,9 @@ class Block:
         """Every operation, each before those nested in it."""
         for operation in self.operations:
             yield operation
-            for block in operation.blocks() if operation.regions else ():
-                yield from block.walk()
+            if operation.regions:
+                for block in operation.blocks():
+                    yield from block.walk()
 
     def count_uses(self) -> Counter[Value]:
         """Uses include those of terminators and of nested regions."""

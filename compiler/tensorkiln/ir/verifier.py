@@ -5,7 +5,7 @@ It runs after every pass, so it is one walk. An operation in error is blamed onc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from tensorkiln.diagnostics import Findings, InvalidError, Note, RejectionError
 from tensorkiln.ir import dialects as dialects
@@ -22,9 +22,14 @@ MAX_ERRORS = 100
 _MODULE = "builtin.module"
 
 
-def verify(module: Operation, findings: Findings, *, allow_unregistered: bool = False) -> None:
-    """Add every independent error to `findings`. The caller decides when to raise them."""
-    verifier = _Verifier(findings, allow_unregistered)
+def verify(
+    module: Operation, findings: Findings, *, allow_unregistered: bool = False, sound: Container[Operation] = ()
+) -> None:
+    """Add every independent error to `findings`. The caller decides when to raise them.
+
+    Of the operations that are known to be `sound` in themselves, only the operands' order is checked.
+    """
+    verifier = _Verifier(findings, allow_unregistered, sound)
     verifier.check_operations([module], module, {})
     verifier.check_placements()
 
@@ -36,8 +41,9 @@ def about_operation(operation: Operation, rejection: RejectionError) -> Rejectio
 
 
 class _Verifier:
-    def __init__(self, findings: Findings, allow_unregistered: bool) -> None:
+    def __init__(self, findings: Findings, allow_unregistered: bool, sound: Container[Operation]) -> None:
         self.findings = findings
+        self.sound = sound
         self.allow_unregistered = allow_unregistered
         self.error_limit = len(findings.diagnostics) + MAX_ERRORS
         self.visible: set[Value] = set()
@@ -57,6 +63,9 @@ class _Verifier:
     def check_operations(self, operations: list[Operation], parent: Operation, symbols: dict[str, Operation]) -> None:
         visible = self.visible
         for operation in operations:
+            if operation in self.sound and visible.issuperset(operation.operands):
+                visible.update(operation.results)
+                continue
             definition = definition_of(operation.name)
             try:
                 if not visible.issuperset(operation.operands) and operation.name != UNREADABLE:

@@ -15,7 +15,7 @@ from tensorkiln.rewriting.context import Context
 _MIN_LAYERS, _MANY_LAYERS, _MANY_NODES = 4, 10, 96
 # A period is a distance at which this many nodes in a row often come again.
 _STRETCH, _PERIODS_TRIED = 12, 6
-_LEAVES = ("onnx.Constant", "onnx.None")
+_LEAVES, _COMMUTING = ("onnx.Constant", "onnx.None"), ("onnx.Add", "onnx.Mul")
 # Each of these would join the kernel that makes its operand.
 _FOLLOWING = frozenset(
     f"onnx.{name}"
@@ -39,6 +39,7 @@ def _note_runs(block: Block, outputs: Mapping[Value, Type]) -> None:
     if len(block.operations) < 2 * _MANY_LAYERS:
         return
     leaves, nodes = _in_order_of_use(block)
+    _order_sums(nodes)
     numbers: dict[Hashable, int] = {}
     kinds = [numbers.setdefault(likeness(node, outputs), len(numbers)) for node in nodes]
     uses: dict[Value, list[int]] = defaultdict(list)
@@ -59,6 +60,14 @@ def _note_runs(block: Block, outputs: Mapping[Value, Type]) -> None:
                     taken.update(covered)
     if taken:
         block.operations = [*leaves, *nodes, block.terminator]
+
+
+def _order_sums(nodes: Sequence[Operation]) -> None:
+    """PyTorch writes `past + tokens` in one layer, and `tokens + past` in the next."""
+    positions = {node: position for position, node in enumerate(nodes)}
+    for node in nodes:
+        if node.name in _COMMUTING and all(x.producer in positions for x in node.operands):
+            node.operands.sort(key=lambda x: positions[x.producer] if x.producer else 0)
 
 
 def _is_worth_it(period: int, count: int) -> bool:

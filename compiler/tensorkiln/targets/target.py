@@ -6,7 +6,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from tensorkiln.diagnostics import InvalidError, UnsupportedError
 from tensorkiln.targets.platforms import Platform, find_platform, is_host
@@ -27,7 +27,7 @@ class Target:
     l1_bytes: int
     l2_bytes: int
 
-    @property
+    @cached_property
     def enabled_features(self) -> tuple[str, ...]:
         return tuple(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
 
