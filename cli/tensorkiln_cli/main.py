@@ -41,6 +41,9 @@ COMMANDS = [
 
 def main() -> None:
     own_process.claim()
+    own_process.import_narrow_types_lazily()
+    # Pydantic would look through every installed package for plug-ins, and we use none.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # The NumPy in this process multiplies nothing large, and its idle threads would spin against a model's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # At the default of 700, collections among the objects that imports make take a tenth of a second.

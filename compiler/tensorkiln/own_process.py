@@ -8,11 +8,15 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
 
 # LLVM's thread needs the interpreter between its calls, and by default waits 5 ms for it each time.
 _SWITCH_SECONDS = 0.0005
+# `onnx` imports both as it starts, and looks inside them only later. The second is its table of the first's types.
+_SLOW_TO_IMPORT = ("ml_dtypes", "onnx._mapping")
 
 _is_claimed = False
 
@@ -27,6 +31,23 @@ def claim() -> None:
 
 def is_claimed() -> bool:
     return _is_claimed
+
+
+def import_narrow_types_lazily() -> None:
+    """Has `ml_dtypes` load when it is first used, which for most models is never.
+
+    Version 0.7 registers its promotion rules one by one, and NumPy before 2.5 compares each with all the earlier ones.
+    That takes as long as compiling a small model. NumPy 2.5 needs Python 3.12, and with it this can go.
+    """
+    sys.meta_path.insert(0, _LazyFinder())
+
+
+class _LazyFinder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _SLOW_TO_IMPORT else None
+        if spec is not None and spec.loader is not None:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
 
 
 @contextmanager

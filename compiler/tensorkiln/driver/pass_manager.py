@@ -26,7 +26,6 @@ from tensorkiln.driver.report import Dump, Observer, PassTime
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags
 from tensorkiln.ir.operations import Operation
-from tensorkiln.ir.text.tracing import TracingPrinter
 from tensorkiln.ir.verifier import verify
 from tensorkiln.pipeline import FIRST_HALF, Step
 from tensorkiln.primitives import tk
@@ -70,6 +69,8 @@ class PassManager:
 
     def dump_module(self, name: str, when: Literal["before", "after"], module: Operation) -> None:
         if self._is_wanted(name, when):
+            from tensorkiln.ir.text.tracing import TracingPrinter  # Slow to import, and most compilations print no IR.
+
             flags = self._flags
             printer = TracingPrinter(
                 generic=flags.print_op_generic, weights=flags.print_weights, locations=flags.print_locations

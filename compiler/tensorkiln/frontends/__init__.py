@@ -51,6 +51,6 @@ def read_model(
 
 
 def _read_mlir(section: Section, name: str, flags: Flags, findings: Findings) -> Operation:
-    from tensorkiln.frontends.mlir import read_mlir
+    from tensorkiln.frontends.mlir.reading import read_mlir
 
     return read_mlir(section, name, flags, findings)

@@ -7,12 +7,12 @@ from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.flags import Flags
 from tensorkiln.testing.mlir_tests import run_mlir_test
 
-HERE = Path(__file__).parent
+COMPILER_TESTS = Path(__file__).parents[1]
 WRONG = "func.func @f(%x: f32) -> i32 {\nBEFORE\n  return %x : f32 HERE\nAFTER\n}"
 FINE = "func.func @f(%x: f32) -> f32 {\n  %y = arith.negf %x : f32\n  return %y : f32\n}\n"
 
 
-@pytest.mark.parametrize("path", sorted(HERE.rglob("*.mlir")), ids=lambda path: str(path.relative_to(HERE)))
+@pytest.mark.parametrize("path", sorted(COMPILER_TESTS.rglob("*.mlir")), ids=lambda path: path.name)
 def test_our_own_mlir_test_passes(path):
     for result in run_mlir_test(path, Flags()):
         assert result.outcome is Outcome.OK, render_text(result.diagnostics, path.read_text())

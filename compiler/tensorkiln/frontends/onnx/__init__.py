@@ -1,8 +1,5 @@
 """The ONNX front end."""
 
-from tensorkiln.frontends.onnx import quick_import as quick_import
-
-# isort: split
 from onnx import ModelProto
 
 from tensorkiln.frontends.onnx.model import read_onnx

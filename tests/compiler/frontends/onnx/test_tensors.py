@@ -9,6 +9,7 @@ from tests.support.reading import constants_of, only_error, read, refusal
 
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.frontends.onnx.loading import load_model
+from tensorkiln.frontends.onnx.tensors import _field_of
 from tensorkiln.frontends.sources import find_model
 from tensorkiln.ir.types import DTYPE_FROM_ONNX, STRING
 
@@ -108,3 +109,9 @@ def test_every_form_of_constant_becomes_a_tensor():
     found = {name: (array.dtype.name, array.tolist()) for name, array in constants_of(read(model)).items()}
     assert found == {"a": ("float32", 1.5), "b": ("int64", [1, 2]), "c": ("object", "é")}
     assert only_error(text_model('() => (a) { a = Constant <value_int = "one"> () }')).code == "bad-constant"
+
+
+def test_types_agree_with_onnx_on_their_field_and_their_numpy_type():
+    for number, dtype in DTYPE_FROM_ONNX.items():
+        assert dtype.numpy == onnx.helper.tensor_dtype_to_np_dtype(number) and dtype.numpy.name == dtype.numpy_name
+        assert dtype is STRING or _field_of(dtype) == onnx.helper.tensor_dtype_to_field(number)
