@@ -87,7 +87,8 @@ def _read_inputs(model: Model, texts: list[str], *, fill: bool) -> dict[str, Dat
 
 
 def _parse(role: str, text: str, port: dict[str, Any]) -> Datum:
-    from tensorkiln.data.values import DataError, parse_value, signature_type
+    from tensorkiln.data.notation import parse_value, signature_type
+    from tensorkiln.data.values import DataError
 
     try:
         return parse_value(text, signature_type(port["type"]), Path())
@@ -96,7 +97,8 @@ def _parse(role: str, text: str, port: dict[str, Any]) -> Datum:
 
 
 def _type_text(type: dict[str, Any], open_size: str) -> str:
-    from tensorkiln.data.values import signature_type, type_name
+    from tensorkiln.data.notation import signature_type
+    from tensorkiln.data.values import type_name
 
     if type["kind"] != "tensor":
         return f"@{type['kind']}.pb"
@@ -105,7 +107,7 @@ def _type_text(type: dict[str, Any], open_size: str) -> str:
 
 
 def _deliver(model: Model, outputs: list[Datum], destinations: list[str], limit: int, *, prints: bool) -> None:
-    from tensorkiln.data.values import format_value, signature_type, write_file
+    from tensorkiln.data.notation import format_value, signature_type, write_file
 
     if len(destinations) > len(outputs):
         raise UsageError(

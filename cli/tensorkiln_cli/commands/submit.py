@@ -15,7 +15,7 @@ from tensorkiln.diagnostics.rendering import from_json
 from tensorkiln.driver.report import Dump, PassTime
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags
-from tensorkiln.shipping import ARCHIVE_SUFFIX
+from tensorkiln.shipping.shipment import ARCHIVE_SUFFIX
 from tensorkiln.shipping.versions import remove_replaced_wheels
 from tensorkiln.triage.results.measurements import ValidationSummary
 from tensorkiln_cli.client import Client, Job, RefusedError

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from tensorkiln.diagnostics import Diagnostic, Outcome
 from tensorkiln.driver.report import Observer, Report
 from tensorkiln.driver.splits import Split, compile_split
-from tensorkiln.shipping import SelfTest, Shipment
+from tensorkiln.shipping import SelfTest
+from tensorkiln.shipping.shipment import Shipment
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases import Case

@@ -23,7 +23,7 @@ from tensorkiln.frontends import read_model
 from tensorkiln.ir.operations import Operation
 from tensorkiln.pipeline import FUNCTION_PASSES, PASSES
 from tensorkiln.rewriting.context import TargetContext
-from tensorkiln.shipping import Shipment
+from tensorkiln.shipping.shipment import Shipment
 from tensorkiln.targets.target import Target, resolve_target
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from tensorkiln.frontends import read_model
 from tensorkiln.frontends.sections import Section
 from tensorkiln.frontends.sources import ModelFile, find_model
 from tensorkiln.ir.operations import Operation
-from tensorkiln.shipping import Shipment
+from tensorkiln.shipping.shipment import Shipment
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -103,7 +103,7 @@ def _under_run(split: Split, run: Run) -> Split:
 def compile_split(
     split: Split, output: Path, observer: Observer | None = None, shipment: Shipment | None = None
 ) -> Report:
-    from tensorkiln.driver.compilation import compile_model
+    from tensorkiln.driver.compilation import compile_model  # Those who only read splits need no compiler.
 
     if split.refusal is not None:
         outcome, diagnostic = split.refusal

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from tensorkiln.data.datasets import DataSet, Interface
-from tensorkiln.data.values import IGNORED, DataError, Datum, parse_value, read_file
+from tensorkiln.data.notation import parse_value, read_file
+from tensorkiln.data.values import IGNORED, DataError, Datum
 from tensorkiln.ir.types import BF16, F16, F32, F64, DType, Type, UnknownType
 from tensorkiln.triage.cases.listing import Files
 from tensorkiln.triage.cases.names import is_archive_name

@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensorkiln.data.values import DataError, Datum, as_declared, parse_tensor_type, read_array, read_file
+from tensorkiln.data.notation import parse_tensor_type, read_file
+from tensorkiln.data.values import DataError, Datum, as_declared, read_array
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import STRING, OptionalType, Type
 

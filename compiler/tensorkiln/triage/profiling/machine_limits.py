@@ -6,11 +6,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-import tensorkiln
+from tensorkiln.diagnostics import CompileError, Outcome
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.flags import Flags
+from tensorkiln.runtime.model import Model, load
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.profiling.latency import measure_latency
 
@@ -47,12 +49,14 @@ def measure_limits(threads: int) -> MachineLimits:
     return MachineLimits(2 * _CHAINS * lanes * _TRIPS * threads / computing.fastest, data.nbytes / reading.fastest)
 
 
-def _load(text: str, threads: int) -> Any:
+def _load(text: str, threads: int) -> Model:
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(folder, "probe.mlir"), Path(folder, "probe.so")
         source.write_text(text)
-        tensorkiln.compile(source, library)
-        return tensorkiln.load(library, threads)
+        report = compile_model(source, library, Flags())
+        if report.outcome is not Outcome.OK:
+            raise CompileError(report.outcome, report.diagnostics)
+        return load(library, threads)
 
 
 def _chains_text(lanes: int) -> str:

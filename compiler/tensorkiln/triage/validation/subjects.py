@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onnx import ModelProto
 
 from tensorkiln.diagnostics import Findings, Location
+from tensorkiln.driver.splits import Split, read_split
 from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.archives import is_archive
 from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.frontends.sources import ModelFile
 from tensorkiln.ir.operations import Operation, entry_function
-
-if TYPE_CHECKING:
-    from tensorkiln.driver.splits import Split
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,6 @@ class Subject:
 
     @staticmethod
     def of_split(split: Split) -> Subject:
-        from tensorkiln.driver.splits import read_split
-
         return Subject(read_split(split, Findings()), split.flags, _plain_onnx(split.source, split.name))
 
     @property

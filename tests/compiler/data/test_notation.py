@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from tests.support.compiling import assert_outputs
 
-from tensorkiln.data.values import DataError, format_value, parse_value, write_file
+from tensorkiln.data.notation import format_value, parse_value, write_file
+from tensorkiln.data.values import DataError
 from tensorkiln.ir.types import BF16, F32, STRING, UINT8, DeclaredTensorType, SequenceType, UnknownType
 
 
