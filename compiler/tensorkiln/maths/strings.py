@@ -15,7 +15,7 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import Tensor, broadcast_together, constant, kernel
 
 # Unicode keeps every script that has case in its first two planes.
-_CASED_CHARACTERS = 0x20000
+CASED_CHARACTERS = 0x20000
 
 
 def _for_each(function: Callable[..., Register], dtype: DType, *operands: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def parse_numbers(x: Tensor, dtype: DType) -> Tensor:
 @cache
 def case_table(change: Callable[[str], str]) -> dict[int, int]:
     """The changes of one character for one character that `str.lower` or `str.upper` makes."""
-    changed = ((code, change(chr(code))) for code in range(_CASED_CHARACTERS))
+    changed = ((code, change(chr(code))) for code in range(CASED_CHARACTERS))
     return {code: ord(text) for code, text in changed if len(text) == 1 and ord(text) != code}
 
 

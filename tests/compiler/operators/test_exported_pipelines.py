@@ -12,6 +12,7 @@ from skl2onnx.common.data_types import DictionaryType, FloatTensorType, StringTe
 from sklearn import ensemble, linear_model, preprocessing, svm
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -123,3 +124,11 @@ def test_a_dictionary_as_input():
     vectoriser = DictVectorizer(sparse=False).fit([{"a": 1.0, "b": 2.0}, {"c": 3.0}])
     model = to_onnx(vectoriser, initial_types=[("x", DictionaryType(StringTensorType([1]), FloatTensorType([1])))])
     assert_matches_oracle(model, [{"c": 0.5, "a": -1.0}], [{"b": 4.0, "unseen": 1.0}])
+
+
+@pytest.mark.parametrize("options", [{}, {"tokenexp": r"\b\w\w+\b"}, {"separators": [" ", "[.,?]"]}])
+def test_a_vectoriser_of_text(options):
+    documents = np.array(["The first document.", "Is this the second one, señor?", "A third, and the last"], object)
+    vectoriser = TfidfVectorizer(lowercase=False).fit(documents)
+    model = to_onnx(vectoriser, initial_types=[("x", StringTensorType([None]))], options=options)
+    assert_matches_oracle(model, [documents], [np.array(["the the señor", "", "?"], object)])

@@ -6,14 +6,11 @@ import onnxruntime
 import pytest
 from onnx import helper
 from onnxruntime.quantization import quantize_dynamic
-from tests.support.compiling import assert_matches_oracle, rejection_of
+from tests.support.compiling import assert_matches_oracle
 from tests.support.models import graph_model, node_model, random_array, text_model
-
-from tensorkiln.diagnostics import Outcome
 
 IMAGE, BYTES = random_array(2, 3, 6, 5), random_array(2, 6, 5, 4, dtype=np.uint8)
 STEP, ZERO = np.float32(0.05), np.uint8(120)
-TEXTS = np.array([["A naïve doc_2,\vin 3 €", ""], ["one;two  x", "é"]], object)
 
 
 def check(calls, domain="com.microsoft", opset=17, **tolerance):
@@ -113,16 +110,3 @@ def test_quantised_embeddings_match():
 def test_distances_match():
     points = [random_array(5, 3), random_array(4, 3)]
     check([("CDist", points, {"metric": metric}) for metric in ("euclidean", "sqeuclidean")])
-
-
-def test_tokens_are_runs_of_one_class():
-    plain = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
-    choices = [{"tokenexp": pattern} for pattern in ("[a-zA-Z0-9_]+", ".", r"\b\w\w+\b", r"\S{3,}", "[^ ,]+", "q")]
-    choices += [{"separators": [" ", "[.;]", r"\,"], "mincharnum": 2}, {"separators": [""]}]
-    check([("Tokenizer", [TEXTS], plain | choice) for choice in choices])
-
-
-@pytest.mark.parametrize("pattern", ["ab+", "[a-z]+|[0-9]+", r"\b[a-z]+\b", r"\pL+", "[[:alpha:]]+", "[é]+"])
-def test_a_general_pattern_is_refused(pattern):
-    model, _ = node_model("com.microsoft.Tokenizer", TEXTS, mark=0, mincharnum=1, pad_value="#", tokenexp=pattern)
-    assert rejection_of(model).outcome is Outcome.UNSUPPORTED

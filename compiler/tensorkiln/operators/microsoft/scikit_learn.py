@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.diagnostics import InvalidError
-from tensorkiln.ir.types import INT64, UINT8
-from tensorkiln.loops.memory import Buffer
-from tensorkiln.loops.registers import Register
 from tensorkiln.maths.checks import check_at_least, check_choice, check_rank
-from tensorkiln.operators.microsoft.schemas import contributed, refuse
-from tensorkiln.operators.text.token_patterns import between_separators, matching
-from tensorkiln.operators.text.words import cut_strings
-from tensorkiln.primitives import Tensor, constant, sqrt
+from tensorkiln.maths.patterns.matching import find_tokens
+from tensorkiln.operators.microsoft.schemas import contributed
+from tensorkiln.primitives import Tensor, sqrt
 
 
 @contributed("CDist", "A:T B:T -> C:T")
@@ -29,15 +25,18 @@ def pairwise_distances(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> 
 def tokenise(
     x: Tensor, *, mark: int, mincharnum: int, pad_value: str, tokenexp: str = "", separators: Sequence[str] = ()
 ) -> Tensor:
-    """Without `mark`. A token is one character of a class or a run of them, and a separator is one character."""
-    refuse(mark=mark)
+    """Patterns are as in RegexFullMatch. The leftmost match wins, at its longest. `separators` overrule `tokenexp`.
+
+    An input that is empty only at run time still gains an axis, where ONNX Runtime drops one.
+    """
     check_at_least("mincharnum", mincharnum, 1)
-    if bool(tokenexp) == bool(separators):
-        raise InvalidError("bad-attribute", "exactly one of tokenexp and separators must be given")
-    tokens = matching(tokenexp) if tokenexp else between_separators(separators)
-    limits = max(tokens.shortest, mincharnum), tokens.longest
-
-    def cut(text: Register, members: Buffer, parts: Buffer, room: Register) -> Register:
-        return text.build.call_for(INT64, "tk_string_runs", text, members, *limits, parts, room)
-
-    return cut_strings(x, cut, constant(list(tokens.members), UINT8), pad_value)[0]
+    if not tokenexp and not separators:
+        raise InvalidError("bad-attribute", "either tokenexp or separators must be given")
+    patterns, are_separators = list(separators or [tokenexp]), bool(separators)
+    if patterns == ["" if are_separators else "."]:
+        if mincharnum > 1:
+            raise InvalidError("bad-attribute", f"each token is one character, so mincharnum cannot be {mincharnum}")
+        patterns, are_separators = ["(?s)."], False
+    marks = ("\x02", "\x03") if mark else ()
+    y = find_tokens(x, patterns, are_separators=are_separators, shortest=mincharnum, padding=pad_value, marks=marks)
+    return y.reshape((*x.shape[:-1], 0)) if x.count == 0 else y

@@ -1,17 +1,19 @@
-"""Operators that split strings into words, and sift them."""
+"""Operators that match strings, split them into words, and sift those."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INT64, STRING
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.maths.checks import check_choice
+from tensorkiln.maths.patterns.matching import match_fully
 from tensorkiln.maths.selection.masks import marked_positions
 from tensorkiln.maths.strings import case_table, change_case, join_strings
 from tensorkiln.operators.lookup import NOT_FOUND, find
@@ -23,38 +25,34 @@ _CASE_CHANGES = {"LOWER": str.lower, "UPPER": str.upper, "NONE": None}
 operator("StringConcat")(join_strings)
 
 
-def cut_strings(
-    x: Tensor, cut: Callable[[Register, Buffer, Buffer, Register], Register], table: Tensor, padding: str
-) -> tuple[Tensor, Tensor]:
-    """Each string's parts along a new axis, and their number.
-
-    `cut(string, table, parts, room)` counts the parts, and writes those that there is room for.
-    """
-
-    def count(build: Builder, strings: Buffer, table: Buffer, counts: Buffer) -> None:
-        with build.each(x.count) as at:
-            counts[at] = cut(strings[at], table, counts, build.index(0))
-
-    (counts,) = kernel(count, [x, table], [(INT64, x.shape)])
-    width = as_size(dims.maximum(counts.max().dim(), 0))
-
-    def write(build: Builder, strings: Buffer, table: Buffer, blank: Buffer, parts: Buffer) -> None:
-        with build.each(x.count) as at:
-            row = parts.offset(at * width)
-            with build.each(width, start=cut(strings[at], table, row, build.index(width))) as column:
-                row[column] = blank[0]
-
-    return kernel(write, [x, table, constant([padding], STRING)], [(STRING, (*x.shape, width))])[0], counts
+@operator("RegexFullMatch", since=20)
+def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
+    """All of RE2's syntax, in time linear in the text. A byte that is not UTF-8 matches only `\\C`."""
+    return match_fully(x, pattern)
 
 
 @operator("StringSplit", sized_by_data=True)
 def split_strings(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, Tensor]:
     """Whitespace is ASCII's. An empty string has no parts, as in ONNX Runtime."""
+    texts = constant([delimiter, ""], STRING)
 
-    def cut(text: Register, delimiters: Buffer, parts: Buffer, room: Register) -> Register:
-        return text.build.call_for(INT64, "tk_string_split", text, delimiters[0], maxsplit, parts, room)
+    def cut(text: Register, texts: Buffer, parts: Buffer, room: Dim) -> Register:
+        return text.build.call_for(INT64, "tk_string_split", text, texts[0], maxsplit, parts, room)
 
-    return cut_strings(x, cut, constant([delimiter], STRING), "")
+    def count(build: Builder, strings: Buffer, texts: Buffer, counts: Buffer) -> None:
+        with build.each(x.count) as at:
+            counts[at] = cut(strings[at], texts, counts, 0)
+
+    (counts,) = kernel(count, [x, texts], [(INT64, x.shape)])
+    width = as_size(dims.maximum(counts.max().dim(), 0))
+
+    def write(build: Builder, strings: Buffer, texts: Buffer, parts: Buffer) -> None:
+        with build.each(x.count) as at:
+            row = parts.offset(at * width)
+            with build.each(width, start=cut(strings[at], texts, row, width)) as column:
+                row[column] = texts[1]
+
+    return kernel(write, [x, texts], [(STRING, (*x.shape, width))])[0], counts
 
 
 @operator("StringNormalizer", sized_by_data=True)

@@ -151,13 +151,11 @@ void tk_fail(tk_context *context, const char *message, const int64_t *values);
 
 /* Strings, by address. A comparison is negative, zero or positive, by bytes. */
 int64_t tk_string_compare(tk_context *context, int64_t left, int64_t right);
+int64_t tk_new_string(tk_context *context, const void *bytes, int64_t length);
 int64_t tk_string_join(tk_context *context, int64_t left, int64_t right);
 /* Counts the parts, and writes those that there is room for. An empty separator stands for any run of blanks. */
 int64_t tk_string_split(tk_context *context, int64_t string, int64_t separator, int64_t most_splits, int64_t *parts,
                         int64_t room);
-/* The same for runs of `shortest` to `longest` characters. `members` flags ASCII's 128, then all others. */
-int64_t tk_string_runs(tk_context *context, int64_t string, const uint8_t *members, int64_t shortest, int64_t longest,
-                       int64_t *parts, int64_t room);
 /* Replaces characters by a sorted table of pairs. */
 int64_t tk_string_translate(tk_context *context, int64_t string, const uint32_t (*pairs)[2], int64_t count);
 int64_t tk_format_integer(tk_context *context, int64_t number, int64_t is_signed);
@@ -165,6 +163,14 @@ int64_t tk_format_real(tk_context *context, double number);
 /* These say whether the string was such a number. */
 int64_t tk_parse_real(tk_context *context, int64_t string, double *number);
 int64_t tk_parse_integer(tk_context *context, int64_t string, uint64_t *number);
+
+/* Regular expressions, as a table that maths/patterns/matching.py lays out. */
+void tk_match_fully(tk_context *context, const uint32_t *table, const tensorkiln_string *const *strings, int64_t count,
+                    bool *matches);
+/* Counts each string's tokens, or gives a negative fault. Unless `stride` is 0 it writes them, in rows so far apart. */
+void tk_find_tokens(tk_context *context, const uint32_t *table, int64_t are_separators, int64_t shortest,
+                    const tensorkiln_string *const *strings, int64_t count, int64_t *counts, int64_t *tokens,
+                    int64_t stride);
 
 #pragma clang attribute pop
 #pragma GCC visibility pop

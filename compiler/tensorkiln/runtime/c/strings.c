@@ -55,7 +55,7 @@ static string_record *new_record(tk_context *context, int64_t length) {
     return record;
 }
 
-static int64_t copy_bytes(tk_context *context, const void *bytes, int64_t length) {
+int64_t tk_new_string(tk_context *context, const void *bytes, int64_t length) {
     string_record *record = new_record(context, length);
     if (record) memcpy(record->bytes, bytes, (size_t)length);
     return address_of(record);
@@ -96,27 +96,9 @@ int64_t tk_string_split(tk_context *context, int64_t string, int64_t separator, 
         while (!delimiter->length && is_blank(text->bytes[start])) start++;
         int64_t end = count == most_splits ? stop : start;
         while (end < stop && !separates(text, end, delimiter)) end++;
-        if (count < room) parts[count] = copy_bytes(context, text->bytes + start, end - start);
+        if (count < room) parts[count] = tk_new_string(context, text->bytes + start, end - start);
         is_last = end == stop;
         start = end + delimiter->length;
-    }
-    return count;
-}
-
-int64_t tk_string_runs(tk_context *context, int64_t string, const uint8_t *members, int64_t shortest, int64_t longest,
-                       int64_t *parts, int64_t room) {
-    const string_record *text = record_at(string);
-    int64_t count = 0;
-    for (int64_t start = 0, end; start < text->length; start = end + (end == start)) {
-        int64_t characters = 0;
-        for (end = start; end < text->length && members[text->bytes[end] < 128 ? text->bytes[end] : 128]; end++) {
-            if ((text->bytes[end] & 0xC0) == 0x80) continue; /* The rest of a character. */
-            if (characters == longest) break;
-            characters++;
-        }
-        if (characters < shortest) continue;
-        if (count < room) parts[count] = copy_bytes(context, text->bytes + start, end - start);
-        count++;
     }
     return count;
 }
@@ -164,17 +146,17 @@ static char locale_point(void) {
 
 int64_t tk_format_integer(tk_context *context, int64_t number, int64_t is_signed) {
     char text[LONGEST_NUMERAL];
-    return copy_bytes(context, text, snprintf(text, sizeof text, is_signed ? "%lld" : "%llu", (long long)number));
+    return tk_new_string(context, text, snprintf(text, sizeof text, is_signed ? "%lld" : "%llu", (long long)number));
 }
 
 int64_t tk_format_real(tk_context *context, double number) {
-    if (number != number) return copy_bytes(context, "NaN", 3);
-    if (__builtin_isinf(number)) return number < 0 ? copy_bytes(context, "-INF", 4) : copy_bytes(context, "INF", 3);
+    if (number != number) return tk_new_string(context, "NaN", 3);
+    if (__builtin_isinf(number)) return number < 0 ? tk_new_string(context, "-INF", 4) : tk_new_string(context, "INF", 3);
     char text[LONGEST_NUMERAL];
     int length = snprintf(text, sizeof text, "%.8g", number);
     char *point = memchr(text, locale_point(), (size_t)length);
     if (point) *point = '.';
-    return copy_bytes(context, text, length);
+    return tk_new_string(context, text, length);
 }
 
 int64_t tk_parse_real(tk_context *context, int64_t string, double *number) {
