@@ -39,11 +39,13 @@ def import_narrow_types_lazily() -> None:
     Version 0.7 registers its promotion rules one by one, and NumPy before 2.5 compares each with all the earlier ones.
     That takes as long as compiling a small model. NumPy 2.5 needs Python 3.12, and with it this can go.
     """
-    sys.meta_path.insert(0, _LazyFinder())
+    if _LazyFinder not in sys.meta_path:
+        sys.meta_path.insert(0, _LazyFinder)
 
 
 class _LazyFinder:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name in _SLOW_TO_IMPORT else None
         if spec is not None and spec.loader is not None:
             spec.loader = LazyLoader(spec.loader)
