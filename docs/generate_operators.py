@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx.defs import get_all_schemas_with_history
 
-from tensorkiln.operators.registry import OPERATORS, Operator
+from tensorkiln.operators.registry import OPERATORS, Operator, schema_of
 
 PAGE = Path(__file__).with_name("operators.md")
 LIST = PAGE.parents[1] / "service" / "tensorkiln_service" / "dashboard" / "operators.json"
@@ -65,7 +65,9 @@ def _section(domain: str, schemas: dict[str, list[Any]]) -> Iterator[str]:
     for name, versions in schemas.items():
         written = OPERATORS.get((domain, name), [])
         if _is_supported(domain, name, versions):
-            numbers = sorted({schema.since_version for schema in versions} or {entry.since for entry in written})
+            numbers = sorted(
+                {schema.since_version for schema in versions} | ({1} if schema_of(domain, name, 1) else set())
+            )
             notes = "*function*" if _has_function(versions) and not written else _notes(written)
             yield f"| {name} | {', '.join(map(str, numbers))} | {notes} |"
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
@@ -20,22 +20,27 @@ def grouped_product(x: Tensor, weights: Tensor, chosen: Tensor, bias: Tensor | N
     group_count, depth, width = weights.shape
     x = x.conform((chosen.shape[0], depth), "the input")
     require_between(chosen, group_count - 1, "the group ")
-    groups = chosen.cast(INT64)
-    order, places, bounds = _sort_by_group(groups.reshape([groups.count]), group_count)
+    y = by_group(x, chosen, group_count, width, lambda group, rows: matmul(rows, weights.pick(0, group)))
+    return y if bias is None else y + take(bias.conform((group_count, width), "the bias"), chosen.cast(INT64), 0)
+
+
+def by_group(
+    x: Tensor, chosen: Tensor, group_count: Dim, width: Dim, compute: Callable[[Dim, Tensor], Tensor]
+) -> Tensor:
+    """`compute(group, its rows)` runs once for each group that some row has `chosen`. Gives (rows, choices, width)."""
+    order, places, bounds = _sort_by_group(chosen.cast(INT64).reshape([chosen.count]), group_count)
     nothing = full((0, width), 0, x.dtype)
 
     def add_group(group: Dim, done: Sequence[Tensor]) -> tuple[None, list[Tensor]]:
-        start, stop = (dims.clamp(bound, 0, groups.count) for bound in bounds.slice(0, group, 2).dims())
+        start, stop = (dims.clamp(bound, 0, chosen.count) for bound in bounds.slice(0, group, 2).dims())
 
-        def multiply() -> list[Tensor]:
-            rows = take(x, order.slice(0, start, stop - start) / chosen.shape[1], 0)
-            return [matmul(rows, weights.pick(0, group))]
+        def run() -> list[Tensor]:
+            return [compute(group, take(x, order.slice(0, start, stop - start) / chosen.shape[1], 0))]
 
-        return None, [concat([*done, *branch(dims.less(start, stop), multiply, lambda: [nothing])], 0)]
+        return None, [concat([*done, *branch(dims.less(start, stop), run, lambda: [nothing])], 0)]
 
-    (products,) = loop(group_count, [nothing], add_group)
-    y = take(products, places.reshape(chosen.shape), 0)
-    return y if bias is None else y + take(bias.conform((group_count, width), "the bias"), groups, 0)
+    (results,) = loop(group_count, [nothing], add_group)
+    return take(results, places.reshape(chosen.shape), 0)
 
 
 def _sort_by_group(groups: Tensor, group_count: Dim) -> list[Tensor]:

@@ -9,7 +9,7 @@ from tensorkiln.primitives import Tensor, clip, maximum, minimum
 operator("Relu")(activations.relu)
 operator("LeakyRelu")(activations.leaky_relu)
 operator("PRelu")(activations.parametric_relu)
-operator("ThresholdedRelu", decides=True)(activations.thresholded_relu)
+operator("ThresholdedRelu", since=10, decides=True)(activations.thresholded_relu)
 operator("Shrink", decides=True)(activations.shrink)
 operator("Elu")(activations.elu)
 operator("Selu")(activations.selu)

@@ -34,7 +34,7 @@ def _along_axis_1(values: Tensor, x: Tensor, what: str, axes: int = 1) -> Tensor
     return values.conform(sizes, what).reshape((*sizes, *(1,) * (x.rank - 1 - axes)))
 
 
-@operator("LayerNormalization")
+@operator("LayerNormalization", since=17)
 def layer_normalisation(
     x: Tensor,
     scale: Tensor,
@@ -112,7 +112,7 @@ def batch_normalisation(
     return [y.cast(x.dtype).reshape(x.shape), *(value.reshape(given.shape).cast(given.dtype) for value in statistics)]
 
 
-@operator("MeanVarianceNormalization")
+@operator("MeanVarianceNormalization", since=9)
 def mean_variance_normalisation(x: Tensor, *, axes: Sequence[int], epsilon: float = 1e-9) -> Tensor:
     mean, variance = moments(x, axes or range(x.rank))
     return (x - mean) / (sqrt(variance) + epsilon)

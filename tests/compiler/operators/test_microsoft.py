@@ -3,27 +3,11 @@
 import numpy as np
 import pytest
 from onnx import helper
-from tests.support.compiling import ONNX_RUNTIME, assert_matches_oracle, build, rejection_of
+from tests.support.compiling import ONNX_RUNTIME, assert_matches_oracle, build
+from tests.support.contributed import contributed, floats, ints, octets
 from tests.support.models import node_model, random_array
 
 from tensorkiln import RunError
-from tensorkiln.diagnostics import Outcome
-
-
-def floats(*shapes):
-    return [None if shape is None else random_array(*shape, seed=seed) for seed, shape in enumerate(shapes)]
-
-
-def ints(values):
-    return np.array(values, np.int32)
-
-
-def octets(*shape):
-    return random_array(*shape, dtype=np.uint8)
-
-
-def contributed(op, *operands, **options):
-    return node_model(f"com.microsoft.{op}", *operands, **options)
 
 
 def check(op, *operands, **options):
@@ -59,6 +43,7 @@ def test_embeddings_are_summed_and_the_mask_is_counted():
 
 
 MASKS = [None, ints([5, 2]), ints([5, 4, 0, 1]), ints([[1, 0, 1, 1, 1], [1, 1, 1, 0, 0]]), ints(octets(2, 3, 5) > 60)]
+MASKS += [ints([4, 2, 1, 3, 6, 0, 4, 6])]
 
 
 @pytest.mark.parametrize("mask", MASKS)
@@ -156,13 +141,6 @@ def test_a_cache_length_that_cannot_be_fails_the_run():
         build(model).run(inputs)
 
 
-def test_a_sliding_cache_is_refused_by_name():
-    options = {"num_heads": 4, "kv_num_heads": 2, "sliding_window_cache": 1}
-    error = rejection_of(contributed("GroupQueryAttention", *decoder_step(1, 5, [6]), **options)[0])
-    assert error.outcome is Outcome.UNSUPPORTED
-    assert "sliding_window_cache" in str(error)
-
-
 @pytest.mark.parametrize(
     ("bits", "zeros", "groups"),
     [
@@ -170,6 +148,7 @@ def test_a_sliding_cache_is_refused_by_name():
         (4, octets(70, 2), None),
         (4, random_array(70, 3), None),
         (4, None, ints(np.arange(80) % 3)),
+        (4, None, ints(np.arange(96) % 3)),
         (8, octets(70, 3), None),
         (2, None, None),
     ],

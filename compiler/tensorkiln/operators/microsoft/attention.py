@@ -3,32 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64
 from tensorkiln.maths import attention as stages
-from tensorkiln.maths.checks import check_rank, check_ranks
-from tensorkiln.operators.attention.rotary import rotate
+from tensorkiln.maths.checks import check_rank, check_ranks, require_between
+from tensorkiln.maths.recurrent import equal_parts
 from tensorkiln.operators.microsoft.layers import add_bias
-from tensorkiln.operators.microsoft.schemas import contributed, refuse
-from tensorkiln.primitives import Tensor, arange, matmul, require, stack, where
+from tensorkiln.operators.microsoft.rotary import rotate_from
+from tensorkiln.operators.microsoft.schemas import contributed, declared_float
+from tensorkiln.operators.registry import Node
+from tensorkiln.primitives import (
+    Tensor,
+    arange,
+    as_size,
+    matmul,
+    maximum,
+    replace_at,
+    require,
+    scatter,
+    stack,
+    tabulate,
+    where,
+)
 
 MASK_FILTER = -10000.0
 
 
 def _unmasked(mask: Tensor, scores: Tensor) -> Tensor:
-    """A mask is a flag for each key, or for each query and key; or each sequence's end, and then perhaps its start."""
+    """A mask is a flag for each key, or for each query and key; or each sequence's end, and then perhaps its start.
+
+    Megatron's, of rank 4, has flags for the longest sequence. Offsets that only a GPU reads may follow the ends.
+    """
     batch, _, queries, keys = scores.shape
-    check_ranks(mask, "the mask", 1, 2, 3)
+    check_ranks(mask, "the mask", 1, 2, 3, 4)
+    if mask.rank == 4:
+        is_whole = dims.at_most(keys, mask.shape[2]) * dims.at_most(keys, mask.shape[3]) * dims.at_most(queries, keys)
+        require(is_whole, "the mask ", mask.shape, " does not cover ", keys, " keys")
+        return mask.slice(2, keys - queries, queries).slice(3, 0, keys) > 0
     if mask.rank > 1:
         flags = mask.unsqueeze(1) if mask.rank == 2 else mask.conform((batch, queries, keys), "the mask")
         return flags.unsqueeze(1) > 0
-    suits = dims.either(dims.equal(mask.count, batch), dims.equal(mask.count, 2 * batch))
-    require(suits, "a mask of rank 1 must hold ", batch, " or ", 2 * batch, " positions, not ", mask.count)
+    counts = batch, 2 * batch, 3 * batch + 2
+    suits = dims.either(*(dims.equal(mask.count, count) for count in counts))
+    require(suits, "a mask of rank 1 must have one of the lengths ", counts, ", not ", mask.count)
     end, start = (mask.cast(INT64).pad([0], [2 * batch - mask.count]).slice(0, at, batch) for at in (0, batch))
-    positions = stages.key_positions(scores)
+    start, positions = start * dims.equal(mask.count, 2 * batch), stages.key_positions(scores)
     return (positions >= start.reshape((batch, 1, 1, 1))) & (positions < end.reshape((batch, 1, 1, 1)))
 
 
@@ -46,8 +71,55 @@ def _attend(
         scores = scores + bias.broadcast_to(scores.shape)
     if mask is not None:
         scores = scores + where(_unmasked(mask, scores), 0, scores.like(penalty)).broadcast_to(scores.shape)
-    scores = scores if past is None else stages.keep_band(scores, past, -1, 0)
-    return stages.merge_heads(stages.mix(scores, key, value)), scores
+    if past is None:
+        return stages.merge_heads(stages.mix(scores, key, value)), scores
+    queries, keys = scores.shape[2:]
+    # The last query sees every key, even if there are more new keys than queries.
+    first = (
+        past
+        if past + queries == keys
+        else tabulate((queries, 1), lambda at: past + keys * dims.equal(at[0] + 1, queries))
+    )
+    seen = stages.keep_band(scores, first, -1, 0)
+    return stages.merge_heads(stages.mix(seen, key, value)), maximum(seen, float(np.finfo(np.float32).min))
+
+
+def _write_in_buffer(buffer: Tensor, new: Tensor, filled: Dim) -> Tensor:
+    """A cache of fixed size, with `new` after the positions that are `filled`."""
+    check_rank(buffer, 4, "the cache")
+    buffer = buffer.conform(replace_at(new.shape, 2, buffer.shape[2]), "the cache")
+    fits = dims.at_most(filled + new.shape[2], buffer.shape[2])
+    require(fits, "a cache of ", buffer.shape[2], " positions has no room for ", new.shape[2], " after ", filled)
+    return scatter(buffer, new, lambda index: replace_at(index, 2, filled + index[2]))
+
+
+def _follow_beams(cache: Tensor, sources: Tensor, earlier: Dim) -> Tensor:
+    """`sources` is (batch, beams, positions), and tells which beam's cache holds each of the `earlier` positions."""
+    check_rank(sources, 3, "cache_indirection")
+    (rows, _, length, _), (batch, beams, room) = cache.shape, sources.shape
+    covers = dims.equal(batch * beams, rows) * dims.at_most(length, room)
+    require(covers, "cache_indirection ", sources.shape, " does not cover the cache ", cache.shape)
+    own = arange(beams, axis=1, rank=3)
+    beam = where(arange(length) < earlier, sources.slice(2, 0, length).cast(INT64), own)
+    require_between(beam, beams - 1, "the beam ")
+    row = (beam + arange(batch, rank=3) * beams).reshape((rows, 1, length, 1))
+    return cache.at(cache.shape, lambda index: (row, *index[1:]))
+
+
+def _remember(
+    new: Sequence[Tensor], past: Sequence[Tensor | None], filled: Tensor | None, sources: Tensor | None = None
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """The keys and the values to attend to, and their caches. These grow, unless `filled` says where to write."""
+    (key, value), (past_key, past_value) = new, past
+    if filled is None or past_key is None or past_value is None:
+        grown = stages.extend_cache(past_key, past_value, key, value)
+        return grown, grown
+    earlier = as_size(filled.dim(), "past_sequence_length")
+    present = [_write_in_buffer(past_key, key, earlier), _write_in_buffer(past_value, value, earlier)]
+    seen = [cache.slice(2, 0, earlier + part.shape[2]) for cache, part in zip(present, new, strict=True)]
+    # Beams part only once the prompt is read.
+    followed = earlier * dims.equal(key.shape[2], 1)
+    return seen if sources is None else [_follow_beams(cache, sources, followed) for cache in seen], present
 
 
 def attend_to_self(
@@ -60,8 +132,14 @@ def attend_to_self(
     scale: float,
     is_causal: int,
     penalty: float,
+    *,
+    filled: Tensor | None = None,
+    turned: int | None = None,
 ) -> list[Tensor]:
-    """`projected` holds each token's query, key and value side by side. The cache is keys and values stacked."""
+    """`projected` holds each token's query, key and value side by side. The cache is keys and values stacked.
+
+    If it is given, the first `turned` elements of each query and key are rotated. 0 means all.
+    """
     check_rank(projected, 3, "the projected input")
     widths: Shape = tuple(stated_widths) or (projected.shape[2] // 3,) * 3
     if len(widths) != 3 or min(stated_widths, default=1) < 1:
@@ -71,19 +149,21 @@ def attend_to_self(
         stages.split_heads(projected.slice(2, sum(widths[:part]), width), heads, "the projected input")
         for part, width in enumerate(widths)
     )
-    if past is not None:
-        past = past.conform((2, *past.shape[1:]), "past")
-        key, value = stages.extend_cache(past.pick(0, 0), past.pick(0, 1), key, value)
+    past = None if past is None else past.conform((2, *past.shape[1:]), "past")
+    if turned is not None:
+        first = 0 if past is None else past.shape[-2] if filled is None else filled.dim()
+        query, key = (rotate_from(x, first, turned or x.shape[3]) for x in (query, key))
+    caches = [None if past is None else past.pick(0, part) for part in range(2)]
+    (key, value), present = _remember((key, value), caches, filled)
     earlier = key.shape[2] - query.shape[2] if is_causal else None
     y, _ = _attend(stages.score(query, key, scale or None), key, value, mask, score_bias, penalty, earlier)
-    return [y, stack([key, value], 0)] if widths[1] == widths[2] else [y]
+    return [y, stack(present, 0)] if widths[1] == widths[2] else [y]
 
 
 @contributed(
     "Attention",
     "input:T weights:T bias?:T mask_index?:int32 past?:T attention_bias?:T past_sequence_length?:int32 "
     "-> output:T present?:T",
-    hints={"rotary_embedding_dim": "int"},
 )
 def attention(
     x: Tensor,
@@ -100,13 +180,16 @@ def attention(
     unidirectional: int = 0,
     mask_filter_value: float = MASK_FILTER,
     do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
 ) -> list[Tensor]:
-    """Without `do_rotary` and shared buffers, which only ONNX Runtime's GPU kernels have."""
-    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    if past_present_share_buffer and past_sequence_length is None:
+        raise InvalidError("wrong-count", "past_present_share_buffer needs past_sequence_length")
+    filled = past_sequence_length if past_present_share_buffer else None
+    turned = rotary_embedding_dim if do_rotary else None
     projected = add_bias(matmul(x, weights), bias)
     options = num_heads, scale, unidirectional, mask_filter_value
-    return attend_to_self(projected, qkv_hidden_sizes, mask, past, score_bias, *options)
+    return attend_to_self(projected, qkv_hidden_sizes, mask, past, score_bias, *options, filled=filled, turned=turned)
 
 
 def _unpack(packed: Tensor, count: int) -> list[Tensor]:
@@ -119,7 +202,7 @@ def _unpack(packed: Tensor, count: int) -> list[Tensor]:
 @contributed(
     "MultiHeadAttention",
     "query:T key?:T value?:T bias?:T key_padding_mask?:int32 attention_bias?:T past_key?:T past_value?:T "
-    "past_sequence_length?:int32 cache_indirection?:int32 -> output:T present_key?:T present_value?:T qk?:T",
+    "past_sequence_length?:int32 cache_indirection?:int32 -> output:T present_key?:T present_value?:T qk?:V",
 )
 def multi_head_attention(
     query: Tensor,
@@ -133,13 +216,16 @@ def multi_head_attention(
     past_sequence_length: Tensor | None = None,
     cache_indirection: Tensor | None = None,
     *,
+    node: Node,
     num_heads: int,
     scale: float = 0,
     unidirectional: int = 0,
     mask_filter_value: float = MASK_FILTER,
 ) -> list[Tensor]:
-    """Without shared buffers and beams. Keys and values that are already split into heads take no bias."""
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    """Keys and values that are already split into heads take no bias.
+
+    With `unidirectional` the last query, and so a single one, sees every key, as in ONNX Runtime.
+    """
     if query.rank == 5:
         query, key, value = _unpack(query, 3)
     elif key is not None and key.rank == 5:
@@ -158,38 +244,47 @@ def multi_head_attention(
         return x if x.rank == 4 else stages.split_heads(x, num_heads, what)
 
     query, key, value = as_heads(query, 0, "the query"), as_heads(key, 1, "the key"), as_heads(value, 2, "the value")
-    key, value = stages.extend_cache(past_key, past_value, key, value)
-    earlier = (0 if past_key is None else past_key.shape[2]) if unidirectional else None
+    new = key.shape[2]
+    (key, value), present = _remember((key, value), (past_key, past_value), past_sequence_length, cache_indirection)
+    earlier = key.shape[2] - new if unidirectional else None
     scores = stages.score(query, key, scale or None)
     y, scores = _attend(scores, key, value, mask, score_bias, mask_filter_value, earlier)
-    return [y, key, value, scores]
+    return [y, *present, scores.cast(declared_float(node, 3))]
 
 
 @contributed(
-    "RotaryEmbedding", "input:T position_ids:int64 cos_cache:T sin_cache:T -> output:T", hints={"scale": "float"}
+    "DecoderMaskedMultiHeadAttention",
+    "query:T key?:T value?:T mask_index?:int32 attention_bias?:T past_key?:T past_value?:T past_sequence_length?:int32 "
+    "beam_width?:int32 cache_indirection?:int32 bias?:T -> output:T present_key?:T present_value?:T qk?:V",
+    hints={"output_qk": "int"},
 )
-def rotary_embedding(
-    x: Tensor,
-    positions: Tensor,
-    cos: Tensor,
-    sin: Tensor,
+def masked_decoder_attention(
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    mask: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    filled: Tensor | None = None,
+    beam_width: Tensor | None = None,
+    sources: Tensor | None = None,
+    bias: Tensor | None = None,
     *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    is_packed_batching: int = 0,
-) -> Tensor:
-    """A scalar or a vector of one position gives that of the first token."""
-    refuse(is_packed_batching=is_packed_batching)
-    check_ranks(x, "the input", 3, 4)
-    check_rank(cos, 2, "cos_cache")
-    if x.rank == 3 and not num_heads:
-        require(dims.less(0, cos.shape[1]), "cos_cache is empty")
-    heads = x if x.rank == 4 else stages.split_heads(x, num_heads or x.shape[2] // (2 * cos.shape[1]), "the input")
-    if rotary_embedding_dim:
-        pairs = rotary_embedding_dim // 2
-        require(dims.at_most(pairs, cos.shape[1]), "the caches have ", cos.shape[1], f" columns, and need {pairs}")
-        cos, sin = cos.slice(1, 0, pairs), sin.conform(cos.shape, "sin_cache").slice(1, 0, pairs)
-    positions = positions.scalar() + arange(heads.shape[2]) if positions.rank < 2 else positions
-    y = rotate(heads, cos, sin, positions, interleaved)
-    return y if x.rank == 4 else stages.merge_heads(y)
+    node: Node,
+    num_heads: int,
+    scale: float = 0,
+    mask_filter_value: float = MASK_FILTER,
+    past_present_share_buffer: int = 0,
+) -> list[Tensor]:
+    """The keys' cache has the plain layout of ONNX Runtime's CPU provider."""
+    check_rank(query, 3, "the query")
+    if key is None and value is None:
+        query, key, value = equal_parts(query.conform((*query.shape[:2], query.shape[2] // 3 * 3), "the query"), 3)
+    if past_key is not None and past_present_share_buffer and filled is None:
+        raise InvalidError("wrong-count", "past_present_share_buffer needs past_sequence_length")
+    if beam_width is not None and past_key is not None and sources is None:
+        require(dims.at_most(beam_width.dim(), 1), "several beams need cache_indirection")
+    caches = past_key, past_value, filled if past_present_share_buffer else None, sources
+    options: dict[str, Any] = {"num_heads": num_heads, "scale": scale, "mask_filter_value": mask_filter_value}
+    return multi_head_attention(query, key, value, bias, mask, score_bias, *caches, node=node, **options)

@@ -12,7 +12,7 @@ from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.maths.quantisation import spread
 from tensorkiln.operators.microsoft.layers import add_bias
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
-from tensorkiln.operators.quantised.bit_fields import split_fields
+from tensorkiln.operators.quantised.bit_fields import read_fields, split_fields
 from tensorkiln.primitives import (
     Tensor,
     as_shape,
@@ -21,8 +21,8 @@ from tensorkiln.primitives import (
     full,
     matmul,
     replace_at,
+    require,
     stack,
-    tabulate,
     take,
     where,
 )
@@ -74,15 +74,17 @@ def matmul_n_bits(
     blocks = dims.ceildiv(K, block_size)
     if b.count == 0:
         return add_bias(full((*a.shape[:-1], N), 0, a.dtype), bias)
-    packed, per_byte = b.reshape((N, blocks * block_size * bits // 8)), 8 // bits
-    # Written elementwise, the fields can stay packed until the product's kernel reads them.
-    places = tabulate((N, K), lambda index: index[1] % per_byte * bits).cast(INT32)
-    values = packed.at((N, K), lambda index: (index[0], index[1] // per_byte)).cast(INT32) >> places & (1 << bits) - 1
+    values = read_fields(b.reshape((N, blocks * block_size * bits // 8)), bits, K)
 
     def per_weight(x: Tensor) -> Tensor:
         if groups is None:
             return spread(x, values, 1, block_size)
-        return take(x, check_indices(groups.conform((K,), "g_idx"), blocks, "the group"), 1)
+        # Its length may be padded to whole blocks, as the weights' is.
+        suits = dims.either(dims.equal(groups.count, K), dims.equal(groups.count, blocks * block_size))
+        require(
+            suits * (groups.rank == 1), f"g_idx must hold {K} or ", blocks * block_size, " groups, not ", groups.shape
+        )
+        return take(x, check_indices(groups.slice(0, 0, K), blocks, "the group"), 1)
 
     if zeros is None:
         zero = values.like(1 << bits - 1)

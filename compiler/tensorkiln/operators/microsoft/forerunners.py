@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-from tensorkiln.maths.activations import softplus
+from tensorkiln.maths.activations import softplus, thresholded_relu
 from tensorkiln.maths.checks import check_rank
 from tensorkiln.maths.convolution import add_bias
 from tensorkiln.maths.generators import range_of
 from tensorkiln.maths.grids import grid_sample
 from tensorkiln.maths.indexing import gather_slices
+from tensorkiln.maths.selection.sorting import unique
 from tensorkiln.operators.generators import triangle
 from tensorkiln.operators.microsoft.schemas import contributed
 from tensorkiln.operators.movement import slice_
-from tensorkiln.operators.shapes import unsqueeze
+from tensorkiln.operators.normalisation import layer_normalisation, mean_variance_normalisation
+from tensorkiln.operators.padding import pad
+from tensorkiln.operators.registry import Node
+from tensorkiln.operators.shapes import identity, unsqueeze
 from tensorkiln.operators.windows import per_axis
 from tensorkiln.primitives import Tensor, as_size, constant, tanh
 
@@ -25,6 +30,32 @@ contributed("GatherND", "data:Data indices:Index -> output:Data")(gather_slices)
 contributed("GridSample", "X:T Grid:T -> Y:T", like=("GridSample", 16))(grid_sample)
 contributed("Trilu", "X:Data k?:int64 -> Y:Data", like=("Trilu", 14))(triangle)
 _experiment("DynamicSlice", "data:Data starts:Index ends:Index axes?:Index -> output:Data")(slice_)
+_experiment("MemcpyFromHost", "X:Value -> Y:Value", widens=False)(identity)
+_experiment("MemcpyToHost", "X:Value -> Y:Value", widens=False)(identity)
+_experiment("ThresholdedRelu", "X:T -> Y:T", like=("ThresholdedRelu", 10), decides=True)(thresholded_relu)
+contributed("Pad", "data:T pads:int64 value?:T -> output:T", like=("Pad", 11), widens=False)(pad)
+contributed("SampleOp", "X:Data -> Y:Data", widens=False)(identity)
+
+
+@_experiment(
+    "LayerNormalization", "X:T Scale:V B?:V -> Y:V Mean?:float InvStdDev?:float", like=("LayerNormalization", 17)
+)
+def early_layer_normalisation(x: Tensor, scale: Tensor, *bias: Tensor, node: Node, **options: Any) -> list[Tensor]:
+    return layer_normalisation(x.cast(scale.dtype), scale, *bias, node=node, **options)
+
+
+@_experiment("MeanVarianceNormalization", "input:T -> output:T")
+def early_mean_variance_normalisation(x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1) -> Tensor:
+    check_rank(x, 4)
+    axes = (0, 1, 2, 3) if across_channels else (0, 2, 3)
+    return mean_variance_normalisation(x, axes=axes) if normalize_variance else x - x.mean(axes, keepdims=True)
+
+
+@contributed("Unique", "x:Data -> y:Data idx:int64 counts:int64", widens=False, sized_by_data=True)
+def unique_in_order(x: Tensor) -> list[Tensor]:
+    check_rank(x, 1)
+    values, _, places, counts = unique(x, sorted=0)
+    return [values, places, counts]
 
 
 @contributed("Range", "start:Number limit:Number delta?:Number -> Y:Number")

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from tensorkiln.composites import write_at
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import INT64
+from tensorkiln.ir.types import F32, INT64, UINT8, DType
 from tensorkiln.maths import attention as stages
-from tensorkiln.maths.checks import check_choice, check_rank, require_between
+from tensorkiln.maths.checks import check_at_least, check_choice, check_rank, require_between
+from tensorkiln.maths.quantisation import store
 from tensorkiln.operators.attention.rotary import rotate
-from tensorkiln.operators.microsoft.schemas import contributed, refuse
+from tensorkiln.operators.microsoft.schemas import contributed
 from tensorkiln.operators.normalisation import rms_normalisation
-from tensorkiln.primitives import Tensor, arange, as_size, full, minimum, require
+from tensorkiln.operators.quantised.bit_fields import join_fields, read_fields
+from tensorkiln.primitives import Tensor, arange, as_size, clip, full, maximum, minimum, replace_at, require, where
 
 
 def _as_heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, groups: int) -> list[Tensor]:
@@ -34,12 +38,66 @@ def _append(past: Tensor | None, new: Tensor, first: Tensor, total: Dim) -> Tens
     return write_at(past, new, 2, first, dims.maximum(total - past.shape[2], 0))
 
 
+def _stated_positions(given: Tensor, batch: Dim, length: Dim, is_prompt: Dim) -> Tensor:
+    check_rank(given, 2, "position_ids")
+    suits = dims.equal(given.shape[0], batch) * dims.at_most(length, given.shape[1])
+    require(suits, "position_ids must have shape ", (batch, length), ", but has ", given.shape)
+    read = given.reshape((given.count,)).at((batch, length), lambda at: [(at[0] * length + at[1]) * (1 - is_prompt)])
+    return read + arange(length) * is_prompt
+
+
+@dataclass(frozen=True)
+class _Storage:
+    """How a cache holds its numbers: as they are, or divided by a `scale`, in bytes or in offset halves of bytes."""
+
+    scale: Tensor | None
+    dtype: DType
+    is_packed: bool
+
+    @staticmethod
+    def of(past: Tensor | None, new: Tensor, scale: Tensor | None, bits: int) -> _Storage:
+        if past is None or past.dtype.bits > 8:
+            return _Storage(None, new.dtype, False)
+        if scale is None:
+            raise InvalidError("wrong-count", "a quantised cache needs k_scale and v_scale")
+        check_choice("kv_cache_bit_width", bits, (4,) if past.dtype is UINT8 else (0, 8))
+        _, heads, _, size = new.shape
+        suits = dims.either(dims.equal(scale.count, 1), dims.equal(scale.count, heads * size))
+        require(suits, "a cache's scale must hold 1 or ", heads * size, " numbers, not ", scale.count)
+        scale = scale.reshape((scale.count,)).broadcast_to((heads * size,)).reshape((heads, 1, size))
+        return _Storage(scale, past.dtype, bits == 4)
+
+    def write(self, x: Tensor) -> Tensor:
+        if self.scale is None:
+            return x
+        steps = where(self.scale.equal(0), 0, x / self.scale)
+        if self.is_packed:
+            return join_fields((clip(steps.apply("round"), -8, 7) + 8).cast(UINT8), 4, 2)
+        return store(steps, None, self.dtype)
+
+    def read(self, cache: Tensor) -> Tensor:
+        if self.scale is None:
+            return cache
+        return (read_fields(cache, 4, self.scale.shape[2]) - 8 if self.is_packed else cache).cast(F32) * self.scale
+
+
+def _evicted(count: Tensor, room: Dim, window: int) -> Tensor:
+    """How many of `count` positions a sliding cache has dropped. When it is full, it keeps just its window."""
+    stride = room - window + 1
+    return (maximum(count - room, 0) + (stride - 1)) / stride * stride
+
+
+def _slid(cache: Tensor, by: Tensor, room: Dim) -> Tensor:
+    return cache.at(replace_at(cache.shape, 2, room), lambda at: replace_at(at, 2, by + arange(room, axis=2, rank=4)))
+
+
 @contributed(
     "GroupQueryAttention",
-    "query:T key?:T value?:T past_key?:T past_value?:T seqlens_k:int32 total_sequence_length:int32 cos_cache?:T "
-    "sin_cache?:T position_ids?:int64 attention_bias?:T head_sink?:T k_scale?:float v_scale?:float q_norm_weight?:T "
-    "k_norm_weight?:T query_seqlens?:int32 -> output:T present_key?:T present_value?:T output_qk?:T",
-    hints={"kv_cache_bit_width": "int", "k_quant_type": "str", "v_quant_type": "str"},
+    "query:T key?:T value?:T past_key?:Cache past_value?:Cache seqlens_k:int32 total_sequence_length:int32 "
+    "cos_cache?:T sin_cache?:T position_ids?:int64 attention_bias?:T head_sink?:T k_scale?:float v_scale?:float "
+    "q_norm_weight?:T k_norm_weight?:T query_seqlens?:int32 "
+    "-> output:T present_key?:Cache present_value?:Cache output_qk?:T",
+    hints={"k_quant_type": "str", "v_quant_type": "str"},
 )
 def group_query_attention(
     query: Tensor,
@@ -74,9 +132,12 @@ def group_query_attention(
     q_norm_epsilon: float = 0,
     k_norm_epsilon: float = 0,
     sliding_window_cache: int = 0,
+    kv_cache_bit_width: int = 0,
 ) -> list[Tensor]:
-    """Without quantised or sliding caches. With empty keys and values it reads a cache that another layer filled."""
-    refuse(k_scale=k_scale, v_scale=v_scale, sliding_window_cache=sliding_window_cache)
+    """With empty keys and values it reads a cache that another layer filled.
+
+    As in ONNX Runtime, a first prompt counts on from the first of `position_ids`, in every sequence.
+    """
     check_choice("qk_output", qk_output, range(3))
     query, key, value = _as_heads(query, key, value, num_heads, kv_num_heads)
     if query_gain is not None and key_gain is not None:
@@ -89,7 +150,8 @@ def group_query_attention(
     total = as_size(longest.dim(), "total_sequence_length")
     counts = stages.per_batch(last_positions.cast(INT64) + 1, batch, "seqlens_k")
     # A prompt starts at 0, and may be padded at its end. Later tokens end where their sequence does.
-    first = (counts - length) * (1 - dims.equal(total, length))
+    is_prompt = dims.equal(total, length)
+    first = (counts - length) * (1 - is_prompt)
     if query_seqlens is not None:
         require_between(query_seqlens, length, "the count of new tokens ")
         first = counts - stages.per_batch(query_seqlens.cast(INT64), batch, "query_seqlens")
@@ -101,13 +163,36 @@ def group_query_attention(
         if positions is None:
             # Padding after the new tokens may lie past the end of the tables.
             positions = minimum(first.reshape((batch, 1)) + arange(length), total - 1)
+        else:
+            positions = _stated_positions(positions, batch, length, is_prompt if query_seqlens is None else 0)
         query = rotate(query, cos, sin, positions, rotary_interleaved)
-        if new != length and positions.rank == 2:
+        if new != length:
             positions = positions.slice(1, 0, dims.minimum(new, positions.shape[1]))
         key = rotate(key, cos, sin, positions, rotary_interleaved)
+    if sliding_window_cache:
+        if past_key is None:
+            raise InvalidError("wrong-count", "sliding_window_cache needs past_key and past_value")
+        check_rank(past_key, 4, "the cache")
+        check_at_least("local_window_size", local_window_size, 1)
+        room = past_key.shape[2]
+        require(
+            dims.at_most(local_window_size, room), "a cache of ", room, f" cannot hold {local_window_size} positions"
+        )
+        # From here on, positions count from the oldest that the cache still holds.
+        gone, going = (_evicted(count, room, local_window_size) for count in (first, counts))
+        first, counts, total = first - gone, counts - gone, room + length
+        if bias is not None:
+            check_rank(bias, 4, "attention_bias")
+            bias = bias.broadcast_to((batch, *bias.shape[1:]))
+            bias = bias.at((*bias.shape[:3], total), lambda at: (*at[:3], gone + arange(total)))
     held = first if new == length else first + (counts - first) * has_none
-    present = [_append(past, part, held, total) for past, part in ((past_key, key), (past_value, value))]
-    key, value = (cache.slice(2, 0, total) for cache in present)
+    present, seen_parts = [], []
+    for past, part, part_scale in ((past_key, key, k_scale), (past_value, value, v_scale)):
+        storage = _Storage.of(past, part, part_scale, kv_cache_bit_width)
+        cache = _append(past, storage.write(part), held, total)
+        seen_parts.append(storage.read(cache.slice(2, 0, total)))
+        present.append(_slid(cache, going - gone, room) if sliding_window_cache else cache)
+    key, value = seen_parts
     scores = stages.cap(stages.score(query, key, scale or None), softcap)
     scores = scores if bias is None else scores + bias.broadcast_to(scores.shape)
     seen = stages.hide(scores, stages.key_positions(scores) < counts)
