@@ -15,16 +15,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import tensorkiln
 from benchmarks import further_zoo, zoo
 from benchmarks.peers import PEERS
 from benchmarks.process_cost import Cost, measure
 from benchmarks.timing import alternate, median_speedup
+from tensorkiln.accuracy.comparison import compare_outputs
+from tensorkiln.accuracy.precision import output_precisions
+from tensorkiln.accuracy.tolerances import choose_tolerance
+from tensorkiln.data.datasets import Interface
+from tensorkiln.flags import Flags
+from tensorkiln.triage.validation.subjects import Subject
 
 _OURS = "tensorkiln"
-_LARGEST_ERROR, _LEAST_QUANTISED_COSINE = 1e-3, 0.99
 _PAUSE_SECONDS = 0.1
 _RECIPES = zoo.RECIPES | further_zoo.RECIPES
 
@@ -38,26 +41,18 @@ class Result:
     milliseconds: dict[str, float]
     speedups: dict[str, float]
     error: float
-    cosine: float
+    faults: list[str]
     compilation: Cost
 
-    @property
-    def matches(self) -> bool:
-        if self.model in zoo.RECIPES and zoo.RECIPES[self.model].is_quantised:
-            return self.cosine >= _LEAST_QUANTISED_COSINE
-        return self.error <= _LARGEST_ERROR
 
-
-def _accuracy(outputs: Sequence[Any], expected: Sequence[Any]) -> tuple[float, float]:
-    """The worst error and the worst cosine similarity among the outputs."""
-    errors, cosines = [], []
-    for output, wanted in zip(outputs, expected, strict=True):
-        if output.shape != wanted.shape:
-            return np.inf, 0
-        ours, theirs = output.ravel().astype(np.float64), wanted.ravel().astype(np.float64)
-        errors.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
-        cosines.append((ours * theirs).sum() / np.sqrt(np.square(ours).sum() * np.square(theirs).sum()))
-    return float(np.max(errors)), float(np.min(cosines))
+def _accuracy(source: Path, outputs: Sequence[Any], expected: Sequence[Any]) -> tuple[float, list[str]]:
+    """The worst error, and what `--validate` would find wrong with each output."""
+    module = Subject.read(source, Flags()).module
+    tolerance = choose_tolerance(module, Flags(), None, is_recorded=True)
+    precisions = output_precisions(module, is_recorded=True)
+    checks = compare_outputs(Interface.of(module).output_names, outputs, expected, tolerance, precisions)
+    error = max(check.error / (check.largest or 1) for check in checks)
+    return error, [f"{check.name}: {check.message}" for check in checks if check.kind]
 
 
 def _benchmark(name: str, options: argparse.Namespace, scratch: Path) -> Iterator[Result]:
@@ -72,7 +67,7 @@ def _benchmark(name: str, options: argparse.Namespace, scratch: Path) -> Iterato
         seconds = alternate(contenders, options.rounds, _PAUSE_SECONDS if threads > 1 else 0)
         milliseconds = {contender: 1000 * statistics.median(times) for contender, times in seconds.items()}
         speedups = {peer: median_speedup(seconds[_OURS], seconds[peer]) for peer in options.peers}
-        yield Result(name, threads, milliseconds, speedups, *_accuracy(ours(), expected), compilation)
+        yield Result(name, threads, milliseconds, speedups, *_accuracy(source, ours(), expected), compilation)
 
 
 def _print_row(cells: Sequence[object]) -> None:
@@ -81,7 +76,7 @@ def _print_row(cells: Sequence[object]) -> None:
 
 def _print_header(peers: Sequence[str]) -> None:
     timings = [*(f"{name} ms" for name in (_OURS, *peers)), *(f"vs {peer}" for peer in peers)]
-    columns = ["model", "threads", *timings, "error", "cosine", "compile s", "compile MB"]
+    columns = ["model", "threads", *timings, "error", "compile s", "compile MB"]
     _print_row(columns)
     _print_row(["---"] * len(columns))
 
@@ -93,8 +88,7 @@ def _print_result(result: Result) -> None:
             result.threads,
             *(f"{time:.4g}" for time in result.milliseconds.values()),
             *(f"{speedup:.2f}x" for speedup in result.speedups.values()),
-            f"{result.error:.1e}" + ("" if result.matches else " WRONG"),
-            f"{result.cosine:.5f}",
+            f"{result.error:.1e}" + " WRONG" * bool(result.faults),
             f"{result.compilation.seconds:.1f}",
             f"{result.compilation.peak_bytes / 1e6:.0f}",
         ]
@@ -149,7 +143,7 @@ def main() -> None:
     _print_means(results, options.threads)
     if options.json:
         options.json.write_text(json.dumps([asdict(result) for result in results], indent=2))
-    failures += [f"{result.model}: wrong on {result.threads} thread(s)" for result in results if not result.matches]
+    failures += [f"{each.model}, {each.threads} thread(s): {fault}" for each in results for fault in each.faults]
     sys.exit("\n".join(failures) or None)
 
 

@@ -23,7 +23,6 @@ _MINILM = "Xenova/all-MiniLM-L6-v2"
 class Recipe:
     write: Callable[[Path, Inputs], None]
     inputs: Callable[[], Inputs]
-    is_quantised: bool = False
 
 
 def _image(seed: int = 0) -> Inputs:
@@ -108,11 +107,11 @@ def _quantise_resnet(path: Path, inputs: Inputs) -> None:
 
 RECIPES = {
     "resnet50": Recipe(partial(_write_pretrained, "ResNetForImageClassification", "microsoft/resnet-50"), _image),
-    "resnet50_int8": Recipe(_quantise_resnet, _image, is_quantised=True),
+    "resnet50_int8": Recipe(_quantise_resnet, _image),
     "mobilenetv2": Recipe(_write_mobilenet, _image),
     "vit_base": Recipe(partial(_write_pretrained, "ViTForImageClassification", "google/vit-base-patch16-224"), _image),
     "minilm": Recipe(partial(download, _MINILM, "model.onnx"), sentences),
-    "minilm_int8": Recipe(partial(download, _MINILM, "model_quantized.onnx"), sentences, is_quantised=True),
+    "minilm_int8": Recipe(partial(download, _MINILM, "model_quantized.onnx"), sentences),
     "distilgpt2": Recipe(
         partial(_write_pretrained, "GPT2LMHeadModel", "distilbert/distilgpt2", use_cache=False), partial(token_ids, 64)
     ),
