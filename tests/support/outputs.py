@@ -61,6 +61,12 @@ def _floats(dtype, precision, noise, slight):
     pairs["probabilities: halved"] = (chances[0] / 2, chances[1], False)
     pairs["large and rectified: right"] = (np.maximum(noisy, 0) * 1e3, np.maximum(_LOGITS, 0) * 1e3, True)
     pairs["two near each other: right"] = (np.array([2.3 + noise, 2.3 - noise]), np.array([2.3, 2.3001]), True)
+    if dtype is np.float32:
+        for count in (3, 4):
+            few = 1e4 + _LOGITS[:count] / 8
+            pairs[f"{count} on an offset: right"] = (few + noise * _NOISE[:count], few, True)
+            pairs[f"{count} on an offset: shifted"] = (few + 5 + 200 * slight, few, False)
+        pairs["repeats of one value: right"] = (np.full(3, 5 + noise), np.array([5, 5.0000005, 5]), True)
     pairs["zeros under a mask: wrong"] = (np.array([0.5, 0, -1e4, -1e4]), np.array([0, 0, -1e4, -1e4]), False)
     return Family(dtype, precision, pairs)
 

@@ -17,7 +17,7 @@ from tensorkiln.ir.attributes import Array
 _LEAP, _ODDS = 8.0, 1000.0
 # Magnitudes this close count as repeats, as those of a mask are.
 _REPEAT = 1.02
-# Fewer values than this may lie together by chance, and so show no offset.
+# Fewer values than this may lie together by chance, and so show an offset only if they lie very close.
 _FEW = 5
 # A value further from the centre than this many median distances adds no more to the spread.
 _OUTLYING = 10.0
@@ -54,8 +54,13 @@ def find_bands(values: Array, *, zero: float, step: float, resolution: float, us
             centre = _lower_median(group) if has_offset else zero
             if has_offset and depth < _DEPTH:
                 yield from part(group, centre, depth + 1)
+            elif group.size >= _FEW:
+                yield _measure(group, centre, grain, 0.0)
             else:
-                yield _measure(group, centre, grain, usual_spread if group.size < _FEW else 0.0)
+                band = _measure(group, centre, grain, usual_spread)
+                # Values that differ only in their last bits are repeats of one.
+                are_distinct = band.high - band.low > resolution * abs(band.high)
+                yield _narrowed(band, group, max(grain, usual_spread)) if position == 0 and are_distinct else band
 
     return list(part(values, zero, 1)) if values.size else []
 
@@ -84,6 +89,12 @@ def _measure(values: Array, centre: float, grain: float, least: float) -> Band:
     cap = min(reach, max(grain, _OUTLYING * typical))
     spread = cap * math.sqrt(np.mean(np.square(np.minimum(distances / cap, 1)))) if cap else 0.0
     return Band(float(values.min()), float(values.max()), centre, *(max(size, least) for size in (spread, cap, reach)))
+
+
+def _narrowed(band: Band, values: Array, least: float) -> Band:
+    """Chance puts n values within a share r of their spread about once in r^(1-n) times, which bounds the spread."""
+    most = max((band.high - band.low) * _ODDS ** (1 / (values.size - 1)), least)
+    return Band(band.low, band.high, _lower_median(values), most, most, most) if most < band.spread else band
 
 
 def _lower_median(values: Array) -> float:
