@@ -16,7 +16,7 @@ from tensorkiln.driver.report import Dump, PassTime
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import format_flags
 from tensorkiln.shipping.shipment import ARCHIVE_SUFFIX
-from tensorkiln.shipping.versions import remove_replaced_wheels
+from tensorkiln.shipping.wheel_files import succeed_earlier_wheels
 from tensorkiln.triage.results.measurements import ValidationSummary
 from tensorkiln_cli.client import Client, Job, RefusedError
 from tensorkiln_cli.compiler_flags import read_flags
@@ -77,7 +77,7 @@ def command(
                 _download_bundle(client, artifact, bundle)
             if library is not None and (flags.emit_bundle or not is_bundle):
                 client.download(artifact, path := _path_of(artifact["name"], library))
-                remove_replaced_wheels(path)
+                succeed_earlier_wheels(path)
         shown.clear()
         if job["dumps"]:
             _write_dumps(client, job, flags, dump_dir, library or Path(model.name))

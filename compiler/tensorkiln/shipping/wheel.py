@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import io
 import keyword
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +13,8 @@ from tensorkiln.codegen.program import Program
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.runtime.signature import flatten
 from tensorkiln.shipping.sources import render
-from tensorkiln.shipping.versions import loader_sources, remove_replaced_wheels
+from tensorkiln.shipping.versions import loader_sources
+from tensorkiln.shipping.wheel_files import pack_wheel, succeed_earlier_wheels
 
 _WHEEL_FIELDS = "Wheel-Version: 1.0\nGenerator: tensorkiln\nRoot-Is-Purelib: false\nTag: {tag}\n"
 
@@ -39,12 +36,8 @@ def write_wheel(program: Program, library: Path, version: str, folder: Path) -> 
     }
     folder.mkdir(parents=True, exist_ok=True)
     wheel = folder / f"{distribution}-{tag}.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        records = [_add(archive, path, content) for path, content in files.items()]
-        record_path = f"{distribution}.dist-info/RECORD"
-        _add(archive, record_path, "".join(records) + f"{record_path},,\n")
-    remove_replaced_wheels(wheel)
-    return wheel
+    pack_wheel(wheel, files)
+    return succeed_earlier_wheels(wheel)
 
 
 def _metadata(program: Program, version: str) -> str:
@@ -60,17 +53,3 @@ def _metadata(program: Program, version: str) -> str:
         *(["Requires-Dist: ml_dtypes"] if needs_ml_dtypes else []),
     ]
     return "\n".join(fields) + "\n"
-
-
-def _add(archive: zipfile.ZipFile, path: str, content: Path | str) -> str:
-    """Streams a file in, with the format's earliest date so that builds repeat. Returns its line of RECORD."""
-    entry = zipfile.ZipInfo(path)
-    entry.external_attr = 0o100644 << 16
-    entry.file_size = content.stat().st_size if isinstance(content, Path) else len(content.encode())
-    digest = hashlib.sha256()
-    source = content.open("rb") if isinstance(content, Path) else io.BytesIO(content.encode())
-    with source, archive.open(entry, "w") as member:
-        while chunk := source.read(1 << 20):
-            digest.update(chunk)
-            member.write(chunk)
-    return f"{path},sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')},{entry.file_size}\n"

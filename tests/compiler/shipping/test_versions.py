@@ -12,11 +12,16 @@ import tensorkiln
 from tensorkiln.flags.parsing import UsageError, parse_flags
 
 
+def adder(added):
+    return text_model("(float[64] x) => (y) { y = Add(x, w) }", constants={"w": np.full(64, added, np.float32)})
+
+
 def ship(folder, added, *flags):
     """The wheel of a model that adds a number. Its bundle is beside it."""
-    model = text_model("(float[64] x) => (y) { y = Add(x, w) }", constants={"w": np.full(64, added, np.float32)})
     earlier = set(folder.glob("*.whl"))
-    tensorkiln.compile(model, folder / "net.so", ["--name=net", "--emit-wheel", *flags], bundle=folder / "bundle")
+    tensorkiln.compile(
+        adder(added), folder / "net.so", ["--name=net", "--emit-wheel", *flags], bundle=folder / "bundle"
+    )
     [wheel] = set(folder.glob("*.whl")) - earlier
     return wheel
 
@@ -55,12 +60,20 @@ def test_a_folder_offers_pip_the_model_that_was_compiled_last(tmp_path, pip_inst
     stated, other_target = ship(dist, 0, "--model-version=1.0"), ship(dist, 9, "--target-triple=aarch64-linux-gnu")
     by_name = ("--find-links", dist, "net==1.0")
     assert pip_install(*by_name) == (0, "1.0")
-    wheel = ship(dist, 1)
-    assert pip_install("-U", *by_name) == (1, version_of(wheel))
-    for added in (2, 1):
-        wheel = ship(dist, added)
-        assert pip_install("--force-reinstall", *by_name) == (added, version_of(wheel))
-    assert set(dist.glob("*.whl")) == {stated, other_target, wheel}
+    wheels = []
+    for added in (1, 2, 1):
+        wheels.append(ship(dist, added))
+        assert pip_install("-U", *by_name) == (added, version_of(wheels[-1]))
+    assert set(dist.glob("*.whl")) == {stated, other_target, wheels[-1]}
+    assert {path.name for path in (dist / "replaced-wheels").iterdir()} == {wheel.name for wheel in wheels[:-1]}
+
+
+def test_the_same_model_again_keeps_its_wheel(tmp_path):
+    ship(tmp_path, 1)
+    wheel = ship(tmp_path, 2)
+    content = wheel.read_bytes()
+    tensorkiln.compile(adder(2), tmp_path / "net.so", ["--name=net", "--emit-wheel"])
+    assert {path: path.read_bytes() for path in tmp_path.glob("*.whl")} == {wheel: content}
 
 
 def test_stated_versions_upgrade_by_name(tmp_path, pip_install):
