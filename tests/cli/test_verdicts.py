@@ -103,3 +103,16 @@ def test_an_array_that_is_no_test_data_does_not_stop_a_bundle(tensorkiln, tmp_pa
     assert tensorkiln("compile", "net.onnx", "--bundle", "bundle").status == 0
     assert not (tmp_path / "bundle/selftest").exists()
     assert "'cat.npy' looks like test data" in tensorkiln("compile", "net.onnx", "--validate").errors
+
+
+@pytest.mark.parametrize("name", ["model.mlir", "identity.mlir"])
+@pytest.mark.parametrize(
+    ("expected", "phrase"), [("i32=3", ""), ("i32=4", "3, but 4 is expected"), ("@%S/y.npy", "cannot read '%S/y.npy'")]
+)
+def test_the_outputs_that_a_run_line_expects_are_checked(tensorkiln, tmp_path, name, expected, phrase):  # noqa: F811
+    run = f"iree-run-module --module=%t --function=main \\\n// RUN: --input='i32=3' --expected_output={expected}"
+    write_files(tmp_path / "case", {name: f"// RUN: iree-compile %s -o %t\n// RUN: {run}\n{IDENTITY}"})
+    tested, compiled = tensorkiln("test", "case"), tensorkiln("compile", f"case/{name}", "--validate")
+    assert (tested.status, compiled.status) == (bool(phrase), bool(phrase))
+    assert (phrase or "1 passed") in tested.output
+    assert (phrase or "matched") in compiled.errors

@@ -94,6 +94,11 @@ def layouts(z):
         "raw": {
             name: it.tobytes() for name, it in zip(numbered(z, "", "in{}.bin", "out{}.bin"), (A, B, Y, z), strict=True)
         },
+        "raw by name": {f"{name}.bin": it.tobytes() for name, it in zip("abyz", (A, B, Y, z), strict=True)},
+        "by name in any folder": {f"cat/{name}.npy": npy(it) for name, it in zip("abyz", (A, B, Y, z), strict=True)},
+        "npz in any folder": {"cat/kept.npz": npz(z=z, b=B, a=A, y=Y)},
+        "two levels down": numbered(z, "validation/cat/"),
+        "flag file of any name": {"iree.flagfile": "# Saved on Monday\r\n" + flag_lines(z)},
         "npz of the model zoo": {"test_data_0.npz": npz(inputs=[A, B], outputs=[Y, z])},
         "npz by name": {"sample.npz": npz(z=z, b=B, a=A, y=Y)},
         "npz for each side": {"inputs.npz": npz(A, B), "outputs.npz": npz(z=z, y=Y)},

@@ -9,7 +9,6 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.driver.splits import Split
 from tensorkiln.shipping import SelfTest
 from tensorkiln.triage.cases import Case
-from tensorkiln.triage.cases.names import speaks_of_data
 from tensorkiln.triage.cases.reading import read_data_sets
 from tensorkiln.triage.validation.execution import as_compiled
 from tensorkiln.triage.validation.subjects import Subject
@@ -32,9 +31,7 @@ def read_self_test(split: Split, case: Case) -> SelfTest | None:
             if any(output is not IGNORED for output in data.outputs or ())
         ]
     except DataError as error:
-        if not split.flags.validate_ and not any(
-            speaks_of_data(str(case.from_model(name))) for name in case.data_files
-        ):
+        if not split.flags.validate_ and not case.is_meant_to_be_checked:
             return None  # Such as an image to try the library on. A bundle without a self-test claims nothing.
         raise InvalidError("bad-test-data", str(error), help=error.help) from error
     return SelfTest(data_sets, output_precisions(subject.module, is_recorded=True)) if data_sets else None

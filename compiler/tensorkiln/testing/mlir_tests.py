@@ -19,6 +19,7 @@ from tensorkiln.flags.parsing import RunLine
 from tensorkiln.frontends.mlir.checks import has_checks
 from tensorkiln.frontends.mlir.expectations import has_expectations
 from tensorkiln.frontends.sections import Section
+from tensorkiln.triage.cases.run_lines import stated_runs
 
 if TYPE_CHECKING:
     from tensorkiln.triage.validation.checking import Validation
@@ -81,7 +82,8 @@ def _run(split: Split, section: Section, run: Run, siblings: list[Run], validati
     request = replace(request, flags=request.flags.overridden_by(split.flags))
     plain = replace(request, verify_diagnostics=False, filecheck=None)
     if request.mode == "compile":
-        result = _compile(replace(split, flags=request.flags), validations)
+        flags = request.flags.overridden_by(Flags(validate=True)) if stated_runs(section) else request.flags
+        result = _compile(replace(split, flags=flags), validations)
     else:
         result = run_opt(section, split.name, plain if request.expects_failure else request)
     if request.expects_failure:

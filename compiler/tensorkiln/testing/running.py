@@ -16,6 +16,7 @@ from tensorkiln.driver.warming import warm_up
 from tensorkiln.flags import Flags
 from tensorkiln.triage.case_validation import validate_case
 from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases.run_lines import stated_runs
 from tensorkiln.triage.cases.settings import CaseSettings, SettingsError
 from tensorkiln.triage.results.expectations import ListedFailure, find_expected_failure
 from tensorkiln.triage.results.measurements import Measurement
@@ -119,7 +120,7 @@ def _run_model(case: Case, flags: Flags, bench: Bench) -> Measurement:
     if report.outcome is not Outcome.OK:
         return Measurement(outcome=report.outcome, diagnostics=report.diagnostics)
     validation = None
-    if split.flags.validate_ or _has_data(case):
+    if split.flags.validate_ or _has_data(case) or stated_runs(split.section):
         validation = validate_case(Subject.of_split(split), bench.library, case, blame=bench.blame)
     return Measurement(
         outcome=validation.outcome if validation else Outcome.OK,

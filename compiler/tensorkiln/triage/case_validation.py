@@ -11,7 +11,7 @@ from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.driver.children import Stage, announce
 from tensorkiln.triage.blame.culprits import with_blame
 from tensorkiln.triage.cases import Case
-from tensorkiln.triage.cases.reading import read_data_sets
+from tensorkiln.triage.cases.reading import read_data_sets, read_stated_runs
 from tensorkiln.triage.validation.checking import Validation, validate
 from tensorkiln.triage.validation.subjects import Subject
 
@@ -35,6 +35,8 @@ def check_case(subject: Subject, library: Path, case: Case | None, *, timed: boo
     announce(Stage("validate"))
     try:
         data_sets = read_data_sets(case, subject.module) if case else []
+        if subject.section:
+            data_sets += read_stated_runs(subject.section, subject.location.file, subject.module)
     except DataError as error:
         found = Diagnostic("bad-test-data", str(error), Location(subject.location.file), "validate", help=error.help)
         return Validation("not-run", Outcome.INVALID, diagnostics=(found,))

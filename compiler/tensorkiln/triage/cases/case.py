@@ -12,9 +12,10 @@ from tensorkiln.diagnostics import InvalidError, Location, RejectionError
 from tensorkiln.flags import Flags
 from tensorkiln.frontends.archives import Unpacked
 from tensorkiln.frontends.sources import ModelFile
+from tensorkiln.triage.cases.contents import holds_data, is_flag_file, named_after_ports
 from tensorkiln.triage.cases.listing import Files
-from tensorkiln.triage.cases.names import SETTINGS, in_natural_order
-from tensorkiln.triage.cases.ownership import describes_a_case, is_model
+from tensorkiln.triage.cases.names import SETTINGS, in_natural_order, is_settings, speaks_of_data
+from tensorkiln.triage.cases.ownership import is_model
 from tensorkiln.triage.cases.weights import weight_files
 
 if TYPE_CHECKING:
@@ -76,13 +77,16 @@ class Case:
     @cached_property
     def data_files(self) -> Files:
         """Those that look like test data, but for any that the settings ignore and any that hold a model's weights."""
-        found = {
+        heeded = {
             name: path
             for name, path in self.files.items()
-            if describes_a_case(self.from_model(name))
-            and path != self.settings_file
-            and not (self.settings_file and self.settings.ignores(self.from_model(name)))
+            if path != self.settings_file and not (self.settings_file and self.settings.ignores(self.from_model(name)))
         }
+        found = {
+            name: path for name, path in heeded.items() if is_settings(name) or holds_data(self.from_model(name), path)
+        }
+        rest = {name: path for name, path in heeded.items() if name not in found}
+        found |= {name: rest[name] for name in named_after_ports(rest, self.model_file)}
         if not found:
             return {}
         # Test data may lie beside another copy of the model, or another model.
@@ -91,6 +95,16 @@ class Case:
         models = {model.path: model for model in (*others, self.model_file)}
         weights = {path for model in models.values() for path in weight_files(model)}
         return {name: found[name] for name in sorted(found, key=in_natural_order) if found[name] not in weights}
+
+    @property
+    def is_meant_to_be_checked(self) -> bool:
+        """Not if its only arrays are such as `voices.npz`, which come with a model and are no test of it."""
+        try:
+            files = self.data_files
+        except RejectionError:
+            return True  # Reading it says what is wrong.
+        is_marked = any(speaks_of_data(str(self.from_model(name))) or is_flag_file(name, files[name]) for name in files)
+        return is_marked or any(named_after_ports(files, self.model_file))
 
     def splits(self, explicit: Flags, in_memory: ModelProto | None = None) -> list[Split]:
         """`explicit` flags override the case's own, and those a RUN line's. A split's refusal says what is wrong."""

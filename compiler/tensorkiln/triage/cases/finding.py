@@ -12,10 +12,11 @@ from tensorkiln.flags.parsing import UsageError
 from tensorkiln.frontends.archives import Allowance, Unpacked, is_archive
 from tensorkiln.triage.cases.case import Case
 from tensorkiln.triage.cases.listing import TOP, Files, Listing
-from tensorkiln.triage.cases.names import SETTINGS, is_settings, listed, speaks_of_data
+from tensorkiln.triage.cases.names import SETTINGS, is_settings, listed, speaks_of_data, wrapped_model_stem
 from tensorkiln.triage.cases.opening import missing_model, open_case
 from tensorkiln.triage.cases.ownership import (
     are_twins,
+    case_files_among,
     chosen_model,
     describes_a_case,
     is_model,
@@ -63,7 +64,7 @@ def _told_apart(cases: Sequence[Case]) -> Iterator[Case]:
 
 def _of_file(path: Path) -> Case:
     case, model = open_case(path), PurePosixPath(path.name)
-    has_case_files = takes_data(model, path) and any(map(describes_a_case, case.files))
+    has_case_files = takes_data(model, path) and bool(case_files_among(case.files))
     if model.suffix.lower() == ".mlir" and not has_case_files:
         return Case("", case.model, path.name)
     return replace(case, name=case.model.parent.name if has_case_files and model.stem.lower() == "model" else "")
@@ -122,8 +123,7 @@ class _Search:
                 offered[folder.parent] |= {} if is_taken else {folder.name / name: path for name, path in files.items()}
             elif not is_taken:
                 drafts += _without_models(files)
-        broken = (_Draft(name, name, refusal=fault) for name, fault in listing.faults.items())
-        self.drafts = [*below[TOP], *broken]
+        self.drafts = [*below[TOP], *_unreadable(listing, [model for each in models.values() for model in each])]
 
     def _take(self, folder: PurePosixPath, models: list[PurePosixPath], files: Files, drafts: list[_Draft]) -> bool:
         """Adds the folder's own cases to the `drafts` of those below it. False if none has a use for its files."""
@@ -136,7 +136,7 @@ class _Search:
         drafts += [_Draft(model, model) for model in set(models) - set(owners) - left_out]
         owners = [model for model in owners if model not in left_out]
         if chosen:
-            others = {name: path for name, path in files.items() if not describes_a_case(name)}
+            others = {name: files[name] for name in files.keys() - case_files_among(files).keys()}
             drafts += [_Draft(model, model, folder, others) for model in owners if model != chosen]
             owners = [] if lower else [chosen]
         for draft in lower:
@@ -154,7 +154,7 @@ class _Search:
 
     def _owners(self, models: list[PurePosixPath], files: Files, chosen: PurePosixPath | None) -> list[PurePosixPath]:
         """The others are `.mlir` tests."""
-        has_data = any(map(describes_a_case, files))
+        has_data = any(model.suffix.lower() == ".mlir" for model in models) and case_files_among(files)
         return [
             model
             for model in models
@@ -165,27 +165,40 @@ class _Search:
         ]
 
 
+def _unreadable(listing: Listing, models: Sequence[PurePosixPath]) -> Iterator[_Draft]:
+    """The archives that cannot be opened, and the models that are here only in a form that we do not read."""
+    stems = {model.with_suffix("") for model in models}
+    wrapped = [name for name in listing.files if (stem := wrapped_model_stem(name)) and stem not in stems]
+    fault = InvalidError("not-a-model", "we do not read a model in this form", help="save it as .onnx or .mlir")
+    all_settings = list(filter(is_settings, listing.files))
+    for name, refusal in (dict.fromkeys(wrapped, fault) | listing.faults).items():
+        nearest = settings_of(name, all_settings)
+        settings = readable_settings(listing.files[nearest]) if nearest else None
+        if not (nearest and settings and settings.ignores(name.relative_to(nearest.parent))):
+            yield _Draft(name, name, refusal=refusal)
+
+
 def _first_of(models: list[PurePosixPath], files: Files) -> PurePosixPath | None:
     """The one that goes by the folder's name."""
     usual = [model for name in _USUAL_MODELS for model in models if model.name.lower() == name]
-    return next(iter(usual or (models if len(models) == 1 and any(map(describes_a_case, files)) else [])), None)
+    return next(iter(usual or (models if len(models) == 1 and case_files_among(files) else [])), None)
 
 
 def _is_meant_for_one_below(files: Files, drafts: Sequence[_Draft]) -> bool:
     """As where `onnx/model.onnx` lies beside `test_data_set_0`."""
-    is_bare = len(drafts) == 1 and not any(map(describes_a_case, drafts[0].files))
-    data = [name for name in files if describes_a_case(name)]
-    return is_bare and bool(data) and all(len(name.parts) == 1 or speaks_of_data(name.parts[0]) for name in data)
+    is_bare = len(drafts) == 1 and not case_files_among(drafts[0].files)
+    data = case_files_among(files) if is_bare else {}
+    return bool(data) and all(len(name.parts) == 1 or speaks_of_data(name.parts[0]) for name in data)
 
 
 def _without_models(files: Files) -> Iterator[_Draft]:
     settings = readable_settings(files.get(settings_of(PurePosixPath("model"), files) or TOP))
     strays: dict[PurePosixPath, Files] = defaultdict(dict)
-    for name, path in files.items():
+    for name, path in case_files_among(files).items():
         is_ignored = (
             settings and settings.ignore and (settings.ignores(name) or (is_settings(name) and name.parent == TOP))
         )
-        if describes_a_case(name) and not is_ignored:
+        if not is_ignored:
             folder = next(each for each in name.parents if not each.name.lower().startswith("test_data"))
             strays[folder][name.relative_to(folder)] = path
     for folder, own in strays.items():

@@ -142,6 +142,20 @@ class FlagFile:
                 raise DataError(f"{self._name} leaves the last {stream.unread_bytes:,} bytes of '{stream.name}' unread")
 
 
+class RunLineFlags(FlagFile):
+    """The same flags, from one line of a test."""
+
+    def __init__(self, name: PurePosixPath, line: int, flags: Sequence[str]) -> None:
+        super().__init__(name, {})
+        self._line, self._texts = line, flags
+
+    def _flags(self) -> Iterator[tuple[int, str]]:
+        return ((self._line, text) for text in self._texts)
+
+    def _locate(self, written: str) -> tuple[PurePosixPath, Path]:
+        raise DataError(f"a RUN line cannot read '{written}'; move its values to a run_module_io_flags.txt")
+
+
 def _read_threshold(text: str) -> float:
     """People write it as C does, such as `0.02f`."""
     try:

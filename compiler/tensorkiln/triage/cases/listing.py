@@ -10,7 +10,7 @@ from typing import TypeAlias
 from tensorkiln.diagnostics import InvalidError, LimitError, RejectionError
 from tensorkiln.frontends.archives import Allowance, Unpacked, is_hidden, member_names
 from tensorkiln.frontends.sources import MODEL_SUFFIXES
-from tensorkiln.triage.cases.names import is_archive_name, looks_like_data
+from tensorkiln.triage.cases.names import CLOSED_ARCHIVE_SUFFIXES, is_archive_name, looks_like_data, speaks_of_data
 
 Files: TypeAlias = dict[PurePosixPath, Path]
 TOP = PurePosixPath()
@@ -62,7 +62,10 @@ class Listing:
         try:
             if depth > _MAX_ARCHIVE_DEPTH:
                 raise LimitError("archive-limit", f"archives nest more than {_MAX_ARCHIVE_DEPTH} deep")
-            if not any(_matters(name.name / PurePosixPath(member)) for member in member_names(archive, allowance)):
+            if name.suffix.lower() in CLOSED_ARCHIVE_SUFFIXES:
+                raise InvalidError("bad-archive", "we do not unpack this kind of archive", help="use zip or tar")
+            members = (name.name / PurePosixPath(member) for member in member_names(archive, allowance))
+            if not speaks_of_data(name.name) and not any(map(_matters, members)):
                 return
             self.unpacked.append(unpacked := Unpacked(archive, allowance))
         except RejectionError as fault:

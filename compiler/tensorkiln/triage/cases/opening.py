@@ -12,6 +12,7 @@ from tensorkiln.frontends.archives import Unpacked, is_archive
 from tensorkiln.frontends.sniffing import reject_foreign_file
 from tensorkiln.frontends.sources import find_model
 from tensorkiln.triage.cases.case import Case
+from tensorkiln.triage.cases.contents import holds_data, named_after_ports
 from tensorkiln.triage.cases.listing import TOP, Files, Listing
 from tensorkiln.triage.cases.names import (
     SETTINGS,
@@ -128,7 +129,10 @@ def _open_file(given: Case) -> Case:
 
     def list_files() -> Files:
         files = _files_of(model, listing.of(folder).files)
-        return {name: path for name, path in files.items() if len(name.parts) == 1 or is_named_as_data(name)}
+        below = {name: path for name, path in files.items() if len(name.parts) == 2}
+        telling = [name for name, path in below.items() if is_named_as_data(name) and holds_data(name, path)]
+        homes = {TOP, *(name.parent for name in (*telling, *named_after_ports(below, given.model_file)))}
+        return {name: path for name, path in files.items() if name.parent in homes or is_named_as_data(name)}
 
     listing = Listing(enters, unpacked=given.unpacked)
     return replace(given, folder=folder, settings_file=beside.get(settings or TOP), list_files=list_files)

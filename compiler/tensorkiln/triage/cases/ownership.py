@@ -8,13 +8,13 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from tensorkiln.frontends.sources import MODEL_SUFFIXES
+from tensorkiln.triage.cases.contents import head_of, holds_data
 from tensorkiln.triage.cases.listing import Files
 from tensorkiln.triage.cases.names import is_settings, looks_like_data
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases.settings import CaseSettings
 
-_HEAD_BYTES = 1 << 16
 # Triton's configurations and Caffe's models have these too.
 _PROTOBUF_TEXT = (".txtpb", ".textproto", ".prototxt", ".pbtxt")
 _JUDGES_ITSELF = re.compile(rb"FileCheck|verify-diagnostics|//\s*(CHECK|expected-(error|warning))")
@@ -22,17 +22,22 @@ _JUDGES_ITSELF = re.compile(rb"FileCheck|verify-diagnostics|//\s*(CHECK|expected
 
 def is_model(name: PurePosixPath, path: Path) -> bool:
     suffix = name.suffix.lower()
-    return suffix in MODEL_SUFFIXES and (suffix not in _PROTOBUF_TEXT or b"ir_version" in _head(path))
+    return suffix in MODEL_SUFFIXES and (suffix not in _PROTOBUF_TEXT or b"ir_version" in head_of(path))
 
 
 def takes_data(model: PurePosixPath, path: Path) -> bool:
     """A `.mlir` test that has checks of its own does not."""
     is_plain = model.suffix.lower() != ".mlir" or model.stem.lower() == "model"
-    return is_plain or not _JUDGES_ITSELF.search(_head(path))
+    return is_plain or not _JUDGES_ITSELF.search(head_of(path))
 
 
 def describes_a_case(name: PurePosixPath) -> bool:
     return is_settings(name) or looks_like_data(name)
+
+
+def case_files_among(files: Files) -> Files:
+    """Those that describe a case, by their names or by their contents."""
+    return {name: path for name, path in files.items() if is_settings(name) or holds_data(name, path)}
 
 
 def are_twins(one: PurePosixPath, other: PurePosixPath) -> bool:
@@ -45,7 +50,7 @@ def share_out(files: Files, models: Collection[PurePosixPath]) -> dict[PurePosix
     named: dict[str, Files] = {model.stem.lower(): {} for model in models}
     shared: Files = {}
     for name, path in files.items():
-        owner = next((stem for stem in _beginnings(name) if stem in named), None) if looks_like_data(name) else None
+        owner = next((stem for stem in _beginnings(name) if stem in named), None) if holds_data(name, path) else None
         (shared if owner is None else named[owner])[name] = path
     return {model: shared | own if (own := named[model.stem.lower()]) else shared for model in models}
 
@@ -87,11 +92,3 @@ def _beginnings(name: PurePosixPath) -> list[str]:
     first = name.parts[0].lower()
     ends = [len(first), *(found.start() for found in reversed([*re.finditer(r"[\W_]", first)]))]
     return [] if first.startswith(("test_data", "input", "output")) else [first[:end] for end in ends]
-
-
-def _head(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(_HEAD_BYTES)
-    except OSError:
-        return b""  # Compiling it says why.

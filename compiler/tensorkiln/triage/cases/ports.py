@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from tensorkiln.data.datasets import Interface
 from tensorkiln.data.values import DataError, Datum
 from tensorkiln.ir.types import Type
-from tensorkiln.triage.cases.names import INPUT, OUTPUT, listed
+from tensorkiln.triage.cases.names import INPUT, OUTPUT, listed, without_punctuation
 
 Side: TypeAlias = Literal["input", "output"]
 SIDES: dict[Side, str] = {"input": INPUT, "output": OUTPUT}
@@ -48,7 +48,7 @@ class Ports:
         self._positions: dict[tuple[Side, str], list[int]] = {}
         for side, names in self.names.items():
             for position, name in enumerate(names):
-                for spelling in {f"={name}", _plain(name), _plain(name.removesuffix(":0"))}:
+                for spelling in {f"={name}", without_punctuation(name), without_punctuation(name.removesuffix(":0"))}:
                     self._positions.setdefault((side, spelling), []).append(position)
 
     def place_of(self, name: str, within: Side | None = None) -> Place | None:
@@ -90,10 +90,5 @@ class Ports:
         return Place(side, 0) if re.fullmatch(role, name, re.IGNORECASE) else None
 
     def _port(self, side: Side, name: str) -> int | None:
-        found = self._positions.get((side, f"={name}")) or self._positions.get((side, _plain(name)), [])
+        found = self._positions.get((side, f"={name}")) or self._positions.get((side, without_punctuation(name)), [])
         return found[0] if len(found) == 1 else None
-
-
-def _plain(name: str) -> str:
-    """A file's name cannot hold all that a port's can, such as the slashes in `/head/Conv_output_0`."""
-    return re.sub(r"[\W_]+", "_", name).strip("_").lower()

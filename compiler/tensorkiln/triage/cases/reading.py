@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -12,13 +12,16 @@ from tensorkiln.data.datasets import DataSet, Interface
 from tensorkiln.data.protobuf_values import tensor_name
 from tensorkiln.data.values import DataError
 from tensorkiln.diagnostics import RejectionError
+from tensorkiln.frontends.sections import Section
 from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.triage.cases.case import Case
-from tensorkiln.triage.cases.flag_files import FlagFile
+from tensorkiln.triage.cases.contents import is_flag_file
+from tensorkiln.triage.cases.flag_files import FlagFile, RunLineFlags
 from tensorkiln.triage.cases.listing import TOP, Files
-from tensorkiln.triage.cases.names import INPUT, OUTPUT, RAW_SUFFIXES, SETTINGS, is_flag_file, listed
+from tensorkiln.triage.cases.names import INPUT, OUTPUT, RAW_SUFFIXES, SETTINGS, listed
 from tensorkiln.triage.cases.npz_files import read_npz
 from tensorkiln.triage.cases.ports import Ports, Saved, Side, side_of
+from tensorkiln.triage.cases.run_lines import stated_runs
 from tensorkiln.triage.cases.streams import read_only_value
 
 _SIDE_OR_FILLER = re.compile(rf"(?<![a-z])({OUTPUT}|{INPUT}|data|test|files|npy|pb|bin)(?![a-z])|[\W_]", re.IGNORECASE)
@@ -31,24 +34,34 @@ def read_data_sets(case: Case, module: Operation) -> list[DataSet]:
     except RejectionError as rejection:
         raise DataError(rejection.message) from None
     interface = Interface.of(module)
-    flag_files = [FlagFile(name, case.files) for name in files if is_flag_file(name)]
+    flag_files = [FlagFile(name, case.files) for name, path in files.items() if is_flag_file(name, path)]
     named = {name for flag_file in flag_files for name in flag_file.named_files()}
-    rest = {name: path for name, path in files.items() if name not in named and not is_flag_file(name)}
+    rest = {name: path for name, path in files.items() if name not in named and not is_flag_file(name, path)}
     # Of two files that would then have one name, neither may be lost.
     nearer = {case.from_model(name): path for name, path in rest.items()}
     data_sets = _read_saved_values(nearer if len(nearer) == len(rest) else rest, Ports(interface), case.model.stem)
-    for flag_file in flag_files:
-        data, function = flag_file.read(interface)
-        _check_counts(data, interface)
-        _check_function(function, data.name, case, module)
-        data_sets.append(data)
-    return data_sets
+    read_text = case.model_file.read_text if case.model_file.suffix == ".mlir" else str
+    return data_sets + [_read_flags(flag_file, module, read_text) for flag_file in flag_files]
+
+
+def read_stated_runs(section: Section, file: str, module: Operation) -> list[DataSet]:
+    """Those of an MLIR file's own RUN lines. Raises `DataError`."""
+    runs = (RunLineFlags(PurePosixPath(file), line, flags) for line, flags in stated_runs(section))
+    return [_read_flags(run, module, lambda: section.text) for run in runs]
 
 
 def files_to_read(case: Case) -> Files:
     """All that `read_data_sets` opens or complains of. Raises a `RejectionError`."""
-    flag_files = (FlagFile(name, case.files) for name in case.data_files if is_flag_file(name))
+    flag_files = (FlagFile(name, case.files) for name, path in case.data_files.items() if is_flag_file(name, path))
     return case.data_files | {name: path for each in flag_files for name, path in each.named_files().items()}
+
+
+def _read_flags(flags: FlagFile, module: Operation, read_text: Callable[[], str]) -> DataSet:
+    interface = Interface.of(module)
+    data, function = flags.read(interface)
+    _check_counts(data, interface)
+    _check_function(function, data.name, module, read_text)
+    return data
 
 
 def _read_saved_values(files: Files, ports: Ports, model: str) -> list[DataSet]:
@@ -116,12 +129,12 @@ def _check_counts(data: DataSet, interface: Interface) -> None:
             raise DataError(f"{data.name} has {len(given)} {kind}, but the model has {len(names)}")
 
 
-def _check_function(function: str | None, source: str, case: Case, module: Operation) -> None:
+def _check_function(function: str | None, source: str, module: Operation, read_text: Callable[[], str]) -> None:
     """Importers name an ONNX graph as they like, so only another function of the same file is a contradiction."""
     compiled = entry_function(module).attributes["sym_name"]
-    if function in (None, compiled) or case.model_file.suffix != ".mlir":
+    if function in (None, compiled):
         return
-    if re.search(rf'\bfunc\b[^@\n]*@"?{re.escape(str(function))}"?\s*\(', case.model_file.read_text()):
+    if re.search(rf'\bfunc\b[^@\n]*@"?{re.escape(str(function))}"?\s*\(', read_text()):
         raise DataError(
             f"{source} is for the function @{function}, but @{compiled} was compiled; give --entry={function}"
         )

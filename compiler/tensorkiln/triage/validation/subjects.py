@@ -13,17 +13,19 @@ from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.archives import is_archive
 from tensorkiln.frontends.onnx.export import export_model
+from tensorkiln.frontends.sections import Section
 from tensorkiln.frontends.sources import ModelFile
 from tensorkiln.ir.operations import Operation, entry_function
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`original` is the model as the user gave it, where that is plain ONNX."""
+    """`original` is the model as the user gave it, where that is plain ONNX, and `section` its text if it is MLIR."""
 
     module: Operation
     flags: Flags
     original: Path | ModelProto | None = None
+    section: Section | None = None
 
     @staticmethod
     def read(source: Path | ModelProto, flags: Flags, name: str | None = None) -> Subject:
@@ -33,7 +35,8 @@ class Subject:
 
     @staticmethod
     def of_split(split: Split) -> Subject:
-        return Subject(read_split(split, Findings()), split.flags, _plain_onnx(split.source, split.name))
+
+        return Subject(read_split(split, Findings()), split.flags, _plain_onnx(split.source, split.name), split.section)
 
     @property
     def location(self) -> Location:

@@ -68,6 +68,17 @@ def test_an_archive_in_a_folder_counts_as_a_folder(find):
     assert set(find(files)) == {"flat.zip", "more/deep.zip/top", "more/deep.zip/again.zip/x", "cut.zip"}
 
 
+def test_what_may_hold_a_model_but_cannot_be_read_is_a_case_that_fails(tmp_path):
+    closed = ["a.onnx.gz", "b.mlir.txt", "c.mlirbc", "d.onnx.dvc", "e.7z", "f.tar.zst"]
+    harmless = {"model.onnx.txt": "a copy", "photos.rar": "", "case.toml": 'ignore = ["photos.rar"]'}
+    cases = find_cases([write_files(tmp_path, CASE | dict.fromkeys(closed, "?") | harmless)])
+    assert (len(cases), [case.name for case in cases if case.refusal]) == (1 + len(closed), closed)
+
+
+def test_a_flag_file_of_any_name_makes_a_case_of_the_mlir_beside_it(find):
+    assert find({"c/add.mlir": "", "c/args.txt": "--input=1\n--expected_output=2"}) == {"c": ("add.mlir", 1)}
+
+
 def test_archives_in_an_archive_share_its_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(archives, "MAX_FILES", 30)
     write_files(tmp_path, {"suite.zip": zipped({f"{number}.zip": zipped(CASE) for number in range(10)})})

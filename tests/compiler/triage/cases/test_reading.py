@@ -87,6 +87,57 @@ def test_data_that_cannot_be_used_is_named(read_files, files, phrase):
     assert phrase in str(error.value)
 
 
+SCORER = model("(float[2] pixels) => (float[2] scores) { scores = Neg(pixels) }")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *((name, "-5 -7\r\n") for name in ("output.txt", "y.txt", "ort_output.txt", "outputs/0.txt", "Scores.TXT")),
+        *((name, "-5,-7") for name in ("scores.csv", "results.csv", "ground_truth.csv", "output_0.tsv")),
+        *((name, "?") for name in ("output_0.xlsx", "output_0.bin.gz", "output_0.any", "gt.bin", "output.hdf5")),
+        ("output.json", '{"scores": [-5, -7]}'),
+        ("result.txt", "array([-5., -7.], dtype=float32)".encode("utf-16")),
+        ("kept", npy(-A)),
+        ("test_data_set_0.dvc", "outs:"),
+        ("test_data.7z", b"7z\xbc\xaf"),
+        ("test_data_set_0.tar.zst", b"\x28\xb5\x2f\xfd"),
+        ("case.toml.txt", "[comparison]\nrtol = 0"),
+        ("case (1).toml", "[comparison]\nrtol = 0"),
+    ],
+    ids=lambda each: each if isinstance(each, str) and "\n" not in each else "",
+)
+def test_no_oracle_stands_in_for_outputs_that_were_saved_in_another_form(tmp_path, name, content):
+    write_files(tmp_path, {"model.onnx": SCORER, "input_0.npy": npy(A), name: content})
+    for case in (open_case(tmp_path), open_case(tmp_path / "model.onnx")):
+        with pytest.raises(DataError) as error:
+            read(case)
+        assert name in str(error.value)
+
+
+def test_logs_reports_and_what_comes_with_a_model_are_no_test_data(read_files):
+    others = {
+        "output.txt": "1 passed in 0.2 s",
+        "results.json": '{"items": [{"name": "case", "seconds": 0.2}]}',
+        "labels.txt": "0 person\n1 bicycle",
+        "labels.csv": "0,person\n1,bicycle",
+        "compile_flags.txt": "--std=c11\n--input-charset=utf-8",
+        "notes.txt": "Run it with\n--input=2xf32=1",
+        "pytorch_model.bin": "",
+        "input_0.npy:Zone.Identifier": "[ZoneTransfer]",
+        "test_data_set_0/Thumbs.db": "",
+    }
+    labeller = model("(float[2] x) => (float[2] labels) { labels = Neg(x) }")
+    (data,) = read_files({"model.onnx": labeller, "input_0.npy": npy(A)} | others)
+    assert data.outputs is None
+
+
+def test_all_of_a_folder_counts_once_one_of_its_files_is_test_data(tmp_path):
+    write_files(tmp_path, {"net.onnx": SCORER, "monday/input_0.npy": npy(A), "monday/theirs.npy": npy(A)})
+    with pytest.raises(DataError, match=r"theirs\.npy"):
+        read(open_case(tmp_path / "net.onnx"))
+
+
 def test_a_link_to_data_that_was_never_fetched_is_named(read_files, tmp_path):
     (tmp_path / "y.npy").symlink_to("nowhere")
     with pytest.raises(DataError, match=r"cannot read 'y\.npy'"):

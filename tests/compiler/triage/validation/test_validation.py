@@ -209,3 +209,16 @@ def test_the_extra_that_the_message_names_is_what_the_service_installs():
     extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert extras["onnxruntime"] == ["onnxruntime"]
     assert "\nonnxruntime==" in (root / "requirements" / "product.txt").read_text()
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+@pytest.mark.parametrize("output", ["y", "float[N] y"])
+def test_a_squeeze_without_axes_is_held_to_the_rank_that_a_size_of_one_leaves(validate, monkeypatch, output, is_faulty):
+    def open_faulty(library, flags):
+        run, _ = open_library(library, flags)
+        return (lambda inputs: [np.atleast_1d(y) for y in run(inputs)]), True
+
+    if is_faulty:
+        monkeypatch.setattr(checking, "open_library", open_faulty)
+    result = validate(f"(float[N, 1] x) => ({output}) {{ y = Squeeze(x) }}")
+    assert (result.status, result.against.endswith("N = 1")) == ("mismatch" if is_faulty else "matched", is_faulty)
