@@ -115,9 +115,20 @@ def test_submit_sends_no_other_files_and_refuses_a_link_that_leaves_the_case(ser
     assert (ended.status, "output_1.pb links to a file outside" in ended.errors) == (2, True)
 
 
-def test_a_job_that_only_compiles_says_that_it_left_its_data_unread(api):
-    job = api.compile(model(), files=[("data", file) for file in numbered(Z + 1).items()])
-    assert (job["validation"], [found["code"] for found in job["diagnostics"]]) == (None, ["unread-test-data"])
+@pytest.mark.parametrize("layout", ["plain", "by name", "named inside", "flag file of any name"])
+def test_a_job_checks_the_test_data_that_it_is_sent_unless_it_is_told_not_to(api, layout):
+    def send(files, flags=""):
+        data = [("data", file) for file in files[layout].items() if file[0] != "model.onnx"]
+        job = api.compile(model(), files=data, flags=flags)
+        return job["outcome"], job["validation"] and job["validation"]["status"]
+
+    assert send(WRONG, "--no-validate") == ("ok", None)
+    assert (send(WRONG), send(RIGHT)) == (("mismatch", "mismatch"), ("ok", "matched"))
+
+
+def test_a_job_says_that_it_left_unread_an_array_that_is_no_test(api):
+    job = api.compile(model(), files=[("data", ("voices.npy", npy(A)))])
+    assert (job["outcome"], [found["code"] for found in job["diagnostics"]]) == ("ok", ["unread-test-data"])
 
 
 def test_an_archive_is_validated_against_the_data_that_is_sent_with_it(api, tmp_path):

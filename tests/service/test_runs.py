@@ -93,6 +93,20 @@ def test_an_archive_is_a_run_too_with_reports_and_a_webhook_that_is_retried(serv
     assert_problem(start_archive(server.api, tmp_path / "cases", webhooks=[hook.url + "2"]), 400, "not listed")
 
 
+def test_a_webhook_counts_unchecked_and_compiled_cases_apart(server, hook, tmp_path):
+    write_case(tmp_path / "cases/checked")
+    write_case(tmp_path / "cases/bare", inputs=())
+    write_case(tmp_path / "cases/foreign", settings='flags = "--target-triple=aarch64-apple-darwin"')
+    run = start_archive(server.api, tmp_path / "cases", WAIT, suite="counted", webhooks=[hook.url]).json()
+
+    def told():
+        return [event["data"] for _, event in hook.events(1) if event["data"]["id"] == run["id"]]
+
+    wait_until(told, 30)
+    assert [told()[0]["counts"][verdict] for verdict in ("passed", "compiled-only", "unchecked")] == [1, 1, 1]
+    assert told()[0]["verdict"] == "failed"
+
+
 def test_the_client_carries_on_through_a_restart_and_a_slow_case_fails_alone(server, tmp_path):
     write_case(tmp_path / "cases/quick", outputs=[-X], settings='flags = "-O2"')
     slow = write_case(tmp_path / "cases/slow", inputs=(), settings="timeout = 1")

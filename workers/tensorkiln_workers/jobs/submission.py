@@ -65,6 +65,9 @@ class Submission:
             is_settings(name) or (looks_like_data(name) and model.stem.lower() in name.stem.lower()) for name in others
         ):
             identity = identity, self.request.flags, self.request.host.model_dump(), model.name
+        # This one overrides the test data, which a job would otherwise check.
+        elif "--validate=false" in self.request.flags:
+            identity = identity, "--validate=false"
         return digest(self.kind, identity, _contents(self.inputs))
 
     @property

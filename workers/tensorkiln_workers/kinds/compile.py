@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from tensorkiln.codegen.toolchain import warm
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, RejectionError, Severity
@@ -15,6 +17,9 @@ from tensorkiln.triage.cases.names import listed
 from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Machine, Request, Result, SplitResult
 from tensorkiln_workers.views import KernelProfile
+
+if TYPE_CHECKING:
+    from tensorkiln.driver.splits import Split
 
 LIBRARY = "libmodel.so"
 VALIDATION_FLAGS = {name for name in Flags.model_fields if name.startswith("validate")} | {"allow_unchecked"}
@@ -75,7 +80,7 @@ class Compile(Kind[Request]):
         profiles: list[KernelProfile] = []
         for split in splits:
             report = bench.compile(split)
-            build = validate_build(report, split, bench.library, case)
+            build = validate_build(report, _validating_its_data(split, case), bench.library, case)
             if split.flags.profile and build.validation and build.validation.latency:
                 number = split.number if len(splits) > 1 else None
                 profiles += filter(None, [profile_of(Subject.of_split(split), bench.library, case, number)])
@@ -101,11 +106,23 @@ class Compile(Kind[Request]):
         return bench.complete(result)
 
 
+def _is_decided(flags: Flags) -> bool:
+    """A bundle takes the data for its self-test."""
+    return "validate_" in flags.model_fields_set or flags.emit_bundle
+
+
+def _validating_its_data(split: Split, case: Case) -> Split:
+    """Who sends test data takes `ok` to speak of it."""
+    if _is_decided(split.flags) or split.refusal is not None or not case.is_meant_to_be_checked:
+        return split
+    return replace(split, flags=split.flags.overridden_by(Flags(validate=True)))
+
+
 def _warn_of_unread_data(case: Case, flags: Sequence[Flags], results: Sequence[SplitResult]) -> tuple[Diagnostic, ...]:
-    """Who sends test data may take `ok` to speak of it."""
-    is_decided = any("validate_" in each.model_fields_set or each.emit_bundle for each in flags)
+    """Of arrays that nothing marks as a test."""
+    is_settled = any(map(_is_decided, flags)) or any(each.validation or each.outcome != Outcome.OK for each in results)
     try:
-        unread = {} if is_decided or any(result.outcome is not Outcome.OK for result in results) else case.data_files
+        unread = {} if is_settled else case.data_files
     except RejectionError:
         return ()
     message, help = f"no output was checked, and so {listed(unread, 3)} went unread", "give --validate"
