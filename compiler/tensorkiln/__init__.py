@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tensorkiln.building.python_api import compile
     from tensorkiln.diagnostics import CompileError
-    from tensorkiln.runtime.errors import RunError
+    from tensorkiln.runtime.cancellation import Cancellation
+    from tensorkiln.runtime.errors import RunCancelledError, RunError
     from tensorkiln.runtime.model import Model, load
 
-__all__ = ["CompileError", "Model", "RunError", "compile", "load"]
+__all__ = ["Cancellation", "CompileError", "Model", "RunCancelledError", "RunError", "compile", "load"]
 
 # Imported on first use, so that a program that only runs models never loads the compiler.
 _MODULES = {
     "compile": "building.python_api",
     "CompileError": "diagnostics",
     "RunError": "runtime.errors",
+    "RunCancelledError": "runtime.errors",
+    "Cancellation": "runtime.cancellation",
     "Model": "runtime.model",
     "load": "runtime.model",
 }

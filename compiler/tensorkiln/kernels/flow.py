@@ -15,6 +15,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import BOOL, INDEX, UINT8
 from tensorkiln.kernels.calls import SCRATCH_SLOT, Caller
+from tensorkiln.kernels.checkpoints import checkpoint
 from tensorkiln.kernels.kernel import Work
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer, Position, memory_type
@@ -78,6 +79,7 @@ def _write_loop(caller: Caller, operation: tk.Loop) -> None:
         trip, go_on = Register(build, test.arguments[0], INDEX), Buffer(build, test.arguments[1], BOOL)
         build.emit("scf.condition", [((trip < trips) & go_on[0]).value, *test.arguments])
     with build.block(types) as body:
+        body.operations.append(checkpoint(operation.location))
         trip = Register(build, body.arguments[0], INDEX)
         build.bind(str(operation.trip), trip)
         memory = _receive(caller, body.arguments[1:], carried, names)

@@ -11,6 +11,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, make_function
 from tensorkiln.ir.types import INDEX
 from tensorkiln.kernels import contraction, depthwise, rows, scatter, transforms
+from tensorkiln.kernels.checkpoints import check_outer_loops, checkpoint
 from tensorkiln.kernels.formulas import Formulas
 from tensorkiln.kernels.kernel import Kernel, Work
 from tensorkiln.loops.builder import Builder
@@ -86,9 +87,12 @@ class Library:
     def _adopt(self, kernel: tk.Kernel) -> Entry:
         """The loops that an operator wrote, as a function."""
         task, *arguments = kernel.body.arguments
+        # An innermost loop runs over some tensor, and so ends soon.
+        check_outer_loops(kernel.body)
         operations = kernel.body.operations[:-1]
         if kernel.tasks is None:
-            return self.add("loops", Block(arguments, operations), kernel, kernel.sizes, None)
+            body = Block(arguments, [checkpoint(kernel.location), *operations])
+            return self.add("loops", body, kernel, kernel.sizes, None)
         body = Block([Value(INDEX), Value(INDEX), Value(INDEX), *arguments])
         build = Builder(body, kernel.location)
         each = Block([task], [*operations, Operation("scf.yield", (), (), kernel.location)])

@@ -10,6 +10,9 @@ MAX_THREADS = 1024
 # A library holds this text, then the model's name, which starts each of its symbols, then a zero byte.
 MARKER = b"tensorkiln model: "
 WEIGHTS_SUFFIX = ".weights"
+CANCELLED = 6
+
+Watcher = ctypes.CFUNCTYPE(c_int32, c_void_p)
 
 
 class Tensor(ctypes.Structure):

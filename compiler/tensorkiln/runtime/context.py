@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from threading import get_ident, main_thread
 from typing import Any
 
 from numpy.typing import NDArray
 
 from . import abi
+from .cancellation import Cancellation, SignalWatcher
+from .errors import RunCancelledError
 from .library import Library
 from .signature import flatten
 from .tensors import InputTensor, OutputTensor
@@ -23,6 +26,7 @@ class Context:
         library.on_release(self, library.destroy, self._handle)
         if library.create(ctypes.byref(options), ctypes.byref(self._handle)):
             raise library.error(self._handle)
+        self._signals, self._thread = SignalWatcher(), 0
         inputs, outputs = flatten(library.signature["inputs"]), flatten(library.signature["outputs"])
         input_slots, output_slots = (abi.Tensor * len(inputs))(), (abi.Output * len(outputs))()
         self._inputs = [InputTensor(*port, input_slots[index]) for index, port in enumerate(inputs)]
@@ -40,10 +44,29 @@ class Context:
         rows = ctypes.POINTER(ctypes.c_int64 * 4)()
         return [list(rows[index]) for index in range(self._library.profile(self._handle, ctypes.byref(rows)))]
 
+    def run_until(self, cancellation: Cancellation, tensors: Sequence[Any]) -> list[NDArray[Any]]:
+        with cancellation._covering(self._library, self._handle):
+            return self.run(tensors)
+
     def run(self, tensors: Sequence[Any]) -> list[NDArray[Any]]:
         library, handle = self._library, self._handle
+        if get_ident() != self._thread:
+            self._move_here()
         # An output's strings may point into these, so they live until the outputs are collected.
         _alive = list(map(InputTensor.bind, self._inputs, tensors))
-        if library.run(*self._arguments):
-            raise library.error(handle)
+        if status := library.run(*self._arguments):
+            raise self._failure(status)
         return [output.collect(library, handle) for output in self._outputs]
+
+    def _move_here(self) -> None:
+        """Only the main thread handles signals."""
+        is_main = get_ident() == main_thread().ident
+        self._library.watch(self._handle, self._signals.callback if is_main else None, None)
+        self._thread = get_ident()
+
+    def _failure(self, status: int) -> BaseException:
+        if raised := self._signals.raised:
+            first, raised[:] = raised[0], []
+            return first
+        error = self._library.error(self._handle)
+        return RunCancelledError(*error.args) if status == abi.CANCELLED else error

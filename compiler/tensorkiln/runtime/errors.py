@@ -1,5 +1,9 @@
-"""The one exception of a compiled model."""
+"""The exceptions of a compiled model."""
 
 
 class RunError(Exception):
     """A library could not be loaded, its inputs are wrong, or a check in the model failed."""
+
+
+class RunCancelledError(RunError):
+    """The run's `Cancellation` was cancelled."""

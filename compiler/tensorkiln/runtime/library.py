@@ -42,6 +42,9 @@ class Library:
         self.take_output = self._function("take_output", c_void_p, c_void_p, c_size_t)
         self.profile = self._function("profile", c_size_t, c_void_p, c_void_p)
         self.free = self._function("free", None, c_void_p)
+        self.cancel = self._if_present("cancel", c_void_p)
+        self.resume = self._if_present("resume", c_void_p)
+        self.watch = self._if_present("watch", c_void_p, c_void_p, c_void_p)
         # Declaring the arguments of `run` would convert them at each call. Its caller converts them once.
         self.run = self._handle[f"{self._name}_run"]
 
@@ -67,6 +70,11 @@ class Library:
         function = self._handle[f"{self._name}_{name}"]
         function.restype, function.argtypes = result, arguments
         return function
+
+    def _if_present(self, name: str, *arguments: Any) -> Any:
+        """The first libraries of ABI 1 cannot be stopped in the middle of a run."""
+        is_present = hasattr(self._handle, f"{self._name}_{name}")
+        return self._function(name, None, *arguments) if is_present else lambda *_: None
 
 
 def _open(path: Path) -> tuple[str, ctypes.CDLL]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .abi import MAX_THREADS
+from .cancellation import Cancellation
 from .context import Context
 from .errors import RunError
 from .library import Library
@@ -41,7 +42,7 @@ class Model:
         """The names, types and shapes of the inputs and outputs, as the library's JSON has them."""
         return copy.deepcopy(self._library.signature)
 
-    def run(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
+    def run(self, inputs: Mapping[str, Any] | Sequence[Any], cancellation: Cancellation | None = None) -> list[Any]:
         """Takes the inputs by name or in order, and returns the outputs in order. They belong to the caller."""
         values = self._in_order(inputs)
         try:
@@ -49,9 +50,9 @@ class Model:
         except IndexError:
             context = Context(self._library, self._threads)
         try:
-            if self._has_only_tensors:
-                return context.run(values)
-            return from_tensors(self._outputs, context.run(to_tensors(self._inputs, values)))
+            tensors = values if self._has_only_tensors else to_tensors(self._inputs, values)
+            results = context.run(tensors) if cancellation is None else context.run_until(cancellation, tensors)
+            return results if self._has_only_tensors else from_tensors(self._outputs, results)
         finally:
             self._idle_contexts.append(context)
 

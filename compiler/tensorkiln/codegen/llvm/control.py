@@ -10,6 +10,9 @@ from tensorkiln.ir.operations import Operation, Value
 
 # In a message for `tk_fail`, this byte stands for the next value.
 _PLACEHOLDER = "\x01"
+# Keeps the spills around a call out of the loop that makes it.
+_SELDOM = '!prof !{!"branch_weights", i32 1, i32 2000}'
+_CYCLES_BETWEEN_LOOKS = 2_000_000
 
 Edge = tuple[Sequence[str], str]
 
@@ -115,7 +118,11 @@ def _call(out: FunctionWriter, operation: Operation) -> None:
             out.names[result] = (
                 out.compute(f"extractvalue {type} {returned}, {position}") if len(results) > 1 else returned
             )
-    # The context begins with the run's status.
+    _leave_if_failed(out)
+
+
+def _leave_if_failed(out: FunctionWriter) -> None:
+    """The context begins with the run's status."""
     is_fine, onward = out.compute(f"icmp eq i32 {out.compute(f'load i32, {CONTEXT}')}, 0"), out.fresh("fine")
     out.line(f"br i1 {is_fine}, label %{onward}, label %{FAILED}")
     out.begin(onward)
@@ -140,6 +147,27 @@ def _launch(out: FunctionWriter, operation: Operation) -> None:
         out.line(
             out.call("void", "tk_parallel", [CONTEXT, kernel, frame, out.typed(tasks), out.typed(cost)], hidden=True)
         )
+        _leave_if_failed(out)
+
+
+@translates("tk.checkpoint")
+def _checkpoint(out: FunctionWriter, operation: Operation) -> None:
+    """The runtime's `tk_spend`. The run's credit follows its status. A kernel on the pool has a credit of its own."""
+    is_on_pool, spent, onward = "tk.parallel" in out.function.attributes, out.fresh("spent"), out.fresh("onward")
+    credit = "%credit" if is_on_pool else out.compute(f"getelementptr i32, {CONTEXT}, i32 1")
+    renew = f"store i32 {_CYCLES_BETWEEN_LOOKS}, ptr {credit}"
+    if is_on_pool:
+        out.prologue[credit], out.module.has_variables = f"alloca i32\n  {renew}", True
+    left = out.compute(f"sub i32 {out.compute(f'load i32, ptr {credit}')}, {operation.attributes['cycles']}")
+    out.line(f"store i32 {left}, ptr {credit}")
+    out.line(f"br i1 {out.compute(f'icmp slt i32 {left}, 0')}, label %{spent}, label %{onward}, {_SELDOM}")
+    out.begin(spent)
+    out.line(renew)
+    worker = out.typed(out.function.body.arguments[2]) if is_on_pool else "i64 0"
+    out.line(out.call("void", "tk_look_up", [CONTEXT, worker], hidden=True))
+    _leave_if_failed(out)
+    out.line(f"br label %{onward}")
+    out.begin(onward)
 
 
 @translates("tk.assert")

@@ -75,6 +75,8 @@ define("tk.weights", _signature((), (None,), value=Elements))
 define("tk.dot", same_types(3, INTEGERS))
 # Fails the run unless the condition holds. The further operands go between the message's texts.
 define("tk.assert", _signature((BOOL,), (), or_more=True, message=tuple))
+# Counts work, and now and then leaves the function if the run has been cancelled.
+define("tk.checkpoint", _signature((), (), cycles=int))
 # A count of tasks, the cycles that one takes, and the arguments that follow a kernel's range of tasks and its worker.
 define("tk.launch", _signature((INDEX, INDEX), (), or_more=True, callee=SymbolRef))
 # The lanes of a vector that a mask picks, moved to its start. The other lanes hold anything.

@@ -8,7 +8,11 @@ from tensorkiln.ir.attributes import SymbolRef
 from tensorkiln.ir.dialects.rules import types_of
 from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.ir.types import INDEX, FunctionType, Type
+from tensorkiln.kernels.checkpoints import checkpoint
+from tensorkiln.loops.registers import Register
 from tensorkiln.passes.legalise.rewriter import Rewriter, rewrites
+
+_TRIPS_PER_CHECKPOINT = 1024
 
 
 def call(out: Rewriter, name: str, arguments: Sequence[Value]) -> list[Value]:
@@ -19,7 +23,11 @@ def call(out: Rewriter, name: str, arguments: Sequence[Value]) -> list[Value]:
 
 @rewrites("func.call")
 def _call(out: Rewriter, operation: Operation) -> list[Value]:
-    return call(out, operation.attributes["callee"].name, out.flat(operation.operands))
+    name = operation.attributes["callee"].name
+    if (needed := out.plan.stack_needs.get(name)) is not None:
+        has_room = out.build.call_for(INDEX, "tk_stack_room") >= needed
+        out.build.require(has_room, "calls nest ", out.depth, " deep, and this thread's stack has room for no more")
+    return call(out, name, out.flat(operation.operands))
 
 
 def _result_types(out: Rewriter, operation: Operation) -> list[Type]:
@@ -32,10 +40,28 @@ def _block(out: Rewriter, source: Block) -> Block:
     return block
 
 
-@rewrites("scf.if", "scf.while")
-def _regions(out: Rewriter, operation: Operation) -> list[Value]:
+@rewrites("scf.if")
+def _if(out: Rewriter, operation: Operation) -> list[Value]:
     blocks = [_block(out, region.blocks[0]) if region.blocks else None for region in operation.regions]
     return out.build.emit(operation.name, out.flat(operation.operands), _result_types(out, operation), blocks)
+
+
+def _check_now_and_then(out: Rewriter, trip: Register) -> None:
+    """Any of a user's loops may be endless, and its trips so short that counting each would show."""
+    with out.build.when((trip & _TRIPS_PER_CHECKPOINT - 1).equal(_TRIPS_PER_CHECKPOINT - 1)):
+        step = checkpoint(out.build.location)
+        out.build.emit(step.name, [], **step.attributes)
+
+
+@rewrites("scf.while")
+def _while(out: Rewriter, operation: Operation) -> list[Value]:
+    (test, source), trips = operation.blocks(), out.build.variable(0)
+    before = _block(out, test)
+    with out.build.block(out.plan.flat_types(types_of(source.arguments))) as body:
+        trips.value += 1
+        _check_now_and_then(out, trips.value)
+        out.rewrite_block(source, body.arguments, source.terminator.name)
+    return out.build.emit(operation.name, out.flat(operation.operands), _result_types(out, operation), [before, body])
 
 
 @rewrites("scf.for")
@@ -51,6 +77,7 @@ def _for(out: Rewriter, operation: Operation) -> list[Value]:
     types = _result_types(out, operation)
     with out.build.block([INDEX, *types]) as body:
         trip, *carried = body.arguments
+        _check_now_and_then(out, out.index(trip))
         counter = out.op("arith.addi", start, out.op("arith.muli", trip, step))
         counter = counter if type is INDEX else out.op("arith.index_cast", counter, type=type)
         out.rewrite_block(operation.body, [counter, *carried], "scf.yield")

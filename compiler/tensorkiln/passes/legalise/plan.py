@@ -29,6 +29,7 @@ from tensorkiln.ir.types import (
     element_of,
 )
 from tensorkiln.passes.legalise.aliasing import Aliasing
+from tensorkiln.passes.legalise.frames import stack_needs
 
 MAX_LANES = 256
 
@@ -37,6 +38,7 @@ class Plan:
     def __init__(self, module: Operation, demotes: bool) -> None:
         self.symbols = {str(member.attributes["sym_name"]): member for member in module.body.operations}
         self.aliasing = Aliasing(module, self.symbols)
+        self.stack_needs = stack_needs(self.symbols)
         self.weights: dict[Operation, Elements] = {}
         self._demotes = demotes
         self._names = {name: f"function{number}.{name[:40]}" for number, name in enumerate(self.symbols)}

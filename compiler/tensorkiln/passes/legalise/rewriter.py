@@ -14,12 +14,13 @@ from tensorkiln.ir.dialects.arith import PREDICATES
 from tensorkiln.ir.dialects.rules import mask_of, types_of
 from tensorkiln.ir.operations import Block, Operation, Value, make_function
 from tensorkiln.ir.types import BOOL, I64, INDEX, DType, MemRefType, Type, VectorType, element_of
+from tensorkiln.kernels.checkpoints import check_outer_loops, checkpoint
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Position
 from tensorkiln.loops.registers import Register
 from tensorkiln.passes.legalise.plan import Plan
 
-# Deep enough for any sensible recursion, and shallow enough for a thread with a small stack.
+# Deep enough for any sensible recursion. Each call also checks that the stack has room.
 MAX_CALL_DEPTH = 2000
 
 Rule = Callable[["Rewriter", Operation], Sequence[Value]]
@@ -131,4 +132,6 @@ def rewrite_function(function: Operation, plan: Plan) -> Operation:
     out = Rewriter(body, function.location, plan, depth)
     out.require(out.compare("sle", depth, MAX_CALL_DEPTH), f"calls nest more than {MAX_CALL_DEPTH} deep")
     out.rewrite_block(function.body, arguments, "func.return")
+    if check_outer_loops(body):
+        body.operations.insert(0, checkpoint(function.location))
     return make_function(plan.name_of(function.attributes["sym_name"]), body, function.location)

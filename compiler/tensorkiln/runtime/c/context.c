@@ -71,9 +71,10 @@ int32_t tk_run(tk_context *context, const tensorkiln_tensor *inputs, size_t inpu
     context->inputs = inputs;
     context->outputs = outputs;
     context->pool_is_checked = false;
+    context->stack_floor = 0;
     if (!check_count(context, "input", inputs, input_count, context->model->input_count) ||
         !check_count(context, "output", outputs, output_count, context->model->output_count) ||
-        !tk_check_inputs(context))
+        !tk_check_inputs(context) || !tk_may_start(context))
         return context->status;
     for (int32_t index = 0; index < context->model->output_count; index++) {
         const tk_port *port = &context->model->outputs[index];

@@ -17,6 +17,14 @@ void model_destroy(tensorkiln_context *context);
 int32_t model_run(tensorkiln_context *context, const tensorkiln_tensor *inputs, size_t input_count,
                   tensorkiln_output *outputs, size_t output_count);
 
+/* Makes the run under way, and every later one until model_resume, end with TENSORKILN_CANCELLED. It does not wait.
+ * Any thread or signal handler may call either, at any time before model_destroy. */
+void model_cancel(tensorkiln_context *context);
+void model_resume(tensorkiln_context *context);
+
+/* From now on a run calls `should_stop(data)`, on its caller's thread, about every 0.2 s. Null for no watcher. */
+void model_watch(tensorkiln_context *context, tensorkiln_watcher *should_stop, void *data);
+
 /* Why the last call on the context failed, in UTF-8. Empty if it did not. */
 const char *model_error(const tensorkiln_context *context);
 

@@ -6,14 +6,44 @@
  *
  * A worker enters a job through a gate, which the caller closes once no unit is left to take. So the caller waits
  * only for workers that are inside, never for one that is asleep or has no core.
+ *
+ * A long job is done in pieces, between which the run may be cancelled.
  */
 #include "runtime.h"
+
+enum {
+    /* About 3 ms by the kernel's estimate. One that waits for fresh memory takes many times that. */
+    CYCLES_PER_PIECE = 1 << 23,
+    /* The least that a job counts as. Its data may be far away. */
+    CYCLES_PER_JOB = 1000,
+};
+
+static int64_t smaller(int64_t left, int64_t right) { return left < right ? left : right; }
+
+static int64_t cycles_of(int64_t count, int64_t cost) {
+    int64_t cycles;
+    return __builtin_mul_overflow(count, cost, &cycles) ? INT64_MAX : cycles;
+}
+
+static bool has_failed(tk_context *context) { return atomic_load_explicit(&context->status, memory_order_relaxed); }
+
+static void run_alone(tk_context *context, tk_kernel *kernel, void *frame, int64_t count, int64_t cost) {
+    int64_t begin = 0;
+    while (count - begin > 1 && cycles_of(count - begin, cost) > CYCLES_PER_PIECE) {
+        int64_t end = begin + (cost < CYCLES_PER_PIECE ? CYCLES_PER_PIECE / cost : 1);
+        kernel(context, frame, begin, end, 0);
+        tk_look_up(context, 0);
+        if (has_failed(context)) return;
+        begin = end;
+    }
+    kernel(context, frame, begin, count, 0);
+    tk_spend(context, smaller(cycles_of(count, cost), CYCLES_PER_PIECE) + CYCLES_PER_JOB);
+}
 
 #ifdef __wasm__
 
 void tk_parallel(tk_context *context, tk_kernel *kernel, void *frame, int64_t count, int64_t cost) {
-    (void)cost;
-    if (count > 0) kernel(context, frame, 0, count, 0);
+    if (count > 0) run_alone(context, kernel, frame, count, cost < 1 ? 1 : cost);
 }
 
 void tk_stop_pool(tk_context *context) { (void)context; }
@@ -62,6 +92,7 @@ struct tk_pool {
     int64_t count;
     int64_t tasks_per_unit;
     int64_t sharers;
+    int64_t units_per_piece; /* 0 in a job that is not long */
     tk_context *context;
 
     _Alignas(SEPARATION) _Atomic int32_t sleepers;
@@ -82,10 +113,12 @@ static inline void relax(void) {
 }
 
 /* Takes half of what is left of a share: few calls while much remains, and small pieces at the end. */
-static bool take_half(pool_member *member, bool from_front, unit_range *taken) {
+static bool take_half(pool_member *member, bool from_front, int64_t at_most, unit_range *taken) {
     unit_range left = atomic_load_explicit(&member->share, memory_order_relaxed);
     while (left.begin < left.end) {
-        uint32_t half = (left.end - left.begin + 1) / 2, cut = from_front ? left.begin + half : left.end - half;
+        uint32_t half = (left.end - left.begin + 1) / 2;
+        if (at_most && half > at_most) half = (uint32_t)at_most;
+        uint32_t cut = from_front ? left.begin + half : left.end - half;
         unit_range front = {left.begin, cut}, back = {cut, left.end};
         *taken = from_front ? front : back;
         if (atomic_compare_exchange_weak_explicit(&member->share, &left, from_front ? back : front,
@@ -100,16 +133,20 @@ static void work(tk_pool *pool, int64_t self) {
     tk_context *context = pool->context;
     void *frame = pool->frame;
     int64_t count = pool->count, tasks_per_unit = pool->tasks_per_unit, sharers = pool->sharers;
+    int64_t piece = pool->units_per_piece;
     if (self >= sharers) return;
     pool_member *own = &pool->members[self];
     for (;;) {
         unit_range taken;
-        while (take_half(own, true, &taken)) {
+        while (take_half(own, true, piece, &taken)) {
             int64_t end = taken.end * tasks_per_unit;
             kernel(context, frame, taken.begin * tasks_per_unit, end < count ? end : count, self);
+            if (!piece) continue;
+            tk_look_up(context, self);
+            if (has_failed(context)) return;
         }
         int64_t step = 1;
-        while (step < sharers && !take_half(&pool->members[(self + step) % sharers], false, &taken)) step++;
+        while (step < sharers && !take_half(&pool->members[(self + step) % sharers], false, 0, &taken)) step++;
         if (step == sharers) return;
         /* As this thread's share, the stolen units can be stolen again. */
         atomic_store_explicit(&own->share, taken, memory_order_relaxed);
@@ -168,7 +205,10 @@ static void open_gate(tk_pool *pool) {
 static void close_gate(tk_pool *pool) {
     uint64_t gate = atomic_fetch_sub(&pool->gate, GATE_OPEN);
     for (uint32_t spin = 1; gate & GATE_INSIDE; spin++) {
-        if (spin % CALLER_SPINS_PER_YIELD == 0) sched_yield();
+        if (spin % CALLER_SPINS_PER_YIELD == 0) {
+            tk_look_up(pool->context, 0);
+            sched_yield();
+        }
         relax();
         gate = atomic_load_explicit(&pool->gate, memory_order_acquire);
     }
@@ -231,17 +271,14 @@ static tk_pool *find_pool(tk_context *context) {
     return context->pool;
 }
 
-static int64_t smaller(int64_t left, int64_t right) { return left < right ? left : right; }
-
 void tk_parallel(tk_context *context, tk_kernel *kernel, void *frame, int64_t count, int64_t cost) {
     if (count <= 0) return;
-    int64_t cycles;
     if (cost < 1) cost = 1;
-    if (__builtin_mul_overflow(count, cost, &cycles)) cycles = INT64_MAX;
+    int64_t cycles = cycles_of(count, cost);
     int64_t sharers = smaller(smaller(context->thread_count, count), cycles / CYCLES_PER_THREAD);
     tk_pool *pool = sharers > 1 ? find_pool(context) : NULL;
     if (!pool) {
-        kernel(context, frame, 0, count, 0);
+        run_alone(context, kernel, frame, count, cost);
         return;
     }
     sharers = smaller(sharers, pool->size);
@@ -257,9 +294,11 @@ void tk_parallel(tk_context *context, tk_kernel *kernel, void *frame, int64_t co
     pool->count = count;
     pool->tasks_per_unit = tasks_per_unit;
     pool->sharers = sharers;
+    pool->units_per_piece = cycles > CYCLES_PER_PIECE ? 1 + CYCLES_PER_PIECE / tasks_per_unit / cost : 0;
     open_gate(pool);
     work(pool, 0);
     close_gate(pool);
+    tk_spend(context, cycles);
 }
 
 #endif

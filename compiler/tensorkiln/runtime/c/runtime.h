@@ -71,12 +71,19 @@ typedef struct {
     bool is_filled; /* whether the last run wrote to the block */
 } tk_result;
 
+typedef struct {
+    uintptr_t low, high;
+} tk_span;
+
 typedef struct tk_pool tk_pool;
 typedef struct tk_string_chunk tk_string_chunk;
 
 struct tensorkiln_context {
-    _Atomic int32_t status; /* first, because generated code reads it */
+    /* Generated code reaches these two by their offsets. */
+    _Atomic int32_t status;
+    int32_t credit; /* the cycles that the run may spend before it calls tk_look_up */
     bool is_ready;
+    _Atomic bool is_cancelled;
     const tk_description *model;
     const void *weights;
     const tensorkiln_tensor *inputs;
@@ -88,6 +95,11 @@ struct tensorkiln_context {
     int64_t thread_count;
     tk_pool *pool;
     bool pool_is_checked; /* against a fork, once in a run */
+    tensorkiln_watcher *should_stop;
+    void *watcher_data;
+    int64_t last_watched;
+    uintptr_t stack_floor; /* of this run, once it is known */
+    tk_span main_stack;
     uint64_t last_seed;
     tensorkiln_kernel_profile *profile;
     size_t profile_count;
@@ -106,6 +118,9 @@ const char *tk_signature(const tk_description *model);
 int32_t tk_create(const tensorkiln_options *options, tk_context **context, const tk_description *model);
 __typeof__(model_destroy) tk_destroy;
 __typeof__(model_run) tk_run;
+__typeof__(model_cancel) tk_cancel;
+__typeof__(model_resume) tk_resume;
+__typeof__(model_watch) tk_watch;
 __typeof__(model_error) tk_error;
 __typeof__(model_take_output) tk_take_output;
 __typeof__(model_profile) tk_profile;
@@ -117,6 +132,7 @@ __typeof__(model_free) tk_free;
 __attribute__((format(printf, 3, 4))) void tk_report(tk_context *context, int32_t status, const char *format, ...);
 bool tk_check_cpu(tk_context *context);
 bool tk_check_inputs(tk_context *context);
+bool tk_may_start(tk_context *context);
 bool tk_open_weights(tk_context *context, const char *path);
 void tk_close_weights(tk_context *context);
 /* They spare the TLB, and spread data evenly over the cache. Under a hypervisor that can be a fifth of a run. */
@@ -127,7 +143,7 @@ void tk_release_strings(tk_context *context);
 int64_t tk_available_cores(void);
 void tk_stop_pool(tk_context *context);
 
-/* For generated code. A kernel on the pool may call only tk_fail and the functions that read. */
+/* For generated code. A kernel on the pool may call only tk_fail, tk_look_up and the functions that read. */
 
 typedef void tk_kernel(tk_context *context, void *frame, int64_t begin, int64_t end, int64_t worker);
 
@@ -140,8 +156,12 @@ void *tk_output(tk_context *context, int64_t index, int64_t bytes);
 /* A slot's memory is kept between runs. When it grows, tk_reserve loses its contents and tk_extend keeps them. */
 void *tk_reserve(tk_context *context, int64_t slot, int64_t bytes);
 void *tk_extend(tk_context *context, int64_t slot, int64_t bytes);
-/* Runs the tasks [0, count), each of about `cost` cycles. */
+/* Runs the tasks [0, count), each of about `cost` cycles. If the run fails meanwhile, some may be left out. */
 void tk_parallel(tk_context *context, tk_kernel *kernel, void *frame, int64_t count, int64_t cost);
+/* On worker 0, the caller: fails the run if it is to stop, and renews its credit. */
+void tk_look_up(tk_context *context, int64_t worker);
+/* The bytes of stack that the caller's callees may take. */
+int64_t tk_stack_room(tk_context *context);
 int64_t tk_thread_count(tk_context *context);
 uint64_t tk_fresh_seed(tk_context *context);
 int64_t tk_nanoseconds(tk_context *context);
@@ -173,5 +193,14 @@ void tk_find_tokens(tk_context *context, const uint32_t *table, int64_t are_sepa
                     int64_t stride);
 
 #pragma clang attribute pop
+
+/* Counts work done on the caller's thread. */
+static inline void tk_spend(tk_context *context, int64_t cycles) {
+    if (cycles > context->credit)
+        tk_look_up(context, 0);
+    else
+        context->credit -= (int32_t)cycles;
+}
+
 #pragma GCC visibility pop
 #endif

@@ -89,3 +89,15 @@ typedef struct tensorkiln_kernel_profile {
 typedef struct tensorkiln_context tensorkiln_context;
 
 #endif
+
+/* Under a guard of its own, since the header of an earlier release's library may have come first. */
+#ifndef TENSORKILN_TYPES_2
+#define TENSORKILN_TYPES_2
+
+/* The status of a run that the library's cancel function, or a watcher, stopped. */
+enum { TENSORKILN_CANCELLED = 6 };
+
+/* Returns nonzero to stop the run. */
+typedef int32_t tensorkiln_watcher(void *data);
+
+#endif
