@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx.defs import get_all_schemas_with_history
 
-from tensorkiln.operators.registry import OPERATORS, Operator, schema_of
+from tensorkiln.operators.registry import Operator, all_operators, schema_of
 
 PAGE = Path(__file__).with_name("operators.md")
 LIST = PAGE.parents[1] / "service" / "tensorkiln_service" / "dashboard" / "operators.json"
@@ -47,7 +47,7 @@ def _schemas_by_domain() -> dict[str, dict[str, list[Any]]]:
     schemas: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for schema in get_all_schemas_with_history():
         schemas[schema.domain, schema.name].append(schema)
-    keys = sorted({*schemas, *OPERATORS}, key=lambda key: (key[0], key[1].lower()))
+    keys = sorted({*schemas, *all_operators()}, key=lambda key: (key[0], key[1].lower()))
     return {domain: {name: schemas[domain, name] for where, name in keys if where == domain} for domain, _ in keys}
 
 
@@ -56,14 +56,14 @@ def _has_function(versions: list[Any]) -> bool:
 
 
 def _is_supported(domain: str, name: str, versions: list[Any]) -> bool:
-    return (domain, name) in OPERATORS or _has_function(versions) or name in _READ_AS_WEIGHTS
+    return (domain, name) in all_operators() or _has_function(versions) or name in _READ_AS_WEIGHTS
 
 
 def _section(domain: str, schemas: dict[str, list[Any]]) -> Iterator[str]:
     yield f"## {domain or 'The default domain'}\n\n| operator | versions | notes |\n| --- | --- | --- |"
     absent = []
     for name, versions in schemas.items():
-        written = OPERATORS.get((domain, name), [])
+        written = all_operators().get((domain, name), [])
         if _is_supported(domain, name, versions):
             numbers = sorted(
                 {schema.since_version for schema in versions} | ({1} if schema_of(domain, name, 1) else set())

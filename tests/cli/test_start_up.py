@@ -29,6 +29,7 @@ def test_a_plain_model_needs_no_narrow_types_no_mlir_and_no_validation(tmp_path,
     imported = imported_by_compiling(text_model(text, constants={"w": random_array(64, 80)}), tmp_path)
     assert "tensorkiln.pipeline" in imported
     assert imported.isdisjoint((NARROW_TYPES, "tensorkiln.ir.text", "tensorkiln.triage.validation", "jinja2"))
+    assert "tensorkiln.operators.microsoft.schemas" not in imported
 
 
 def test_narrow_types_load_for_the_weights_that_pass_through_one(tmp_path):

@@ -15,8 +15,8 @@ import tensorkiln
 
 SOFTSIGN = "(float[3] x) => (y) { n = Neg(x) y = Softsign(n) }"
 FAULT = """
-from tensorkiln.operators.registry import OPERATORS
-del OPERATORS["", "Softsign"]
+from tensorkiln.operators.registry import _OPERATORS
+del _OPERATORS["", "Softsign"]
 operator("Softsign")(lambda x: x / (2 + abs(x)))
 """
 COMMITS = {"good": "", "broken": FAULT, "still broken": FAULT + "# Unrelated.\n", "fixed": "# Mended.\n"}

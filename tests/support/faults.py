@@ -6,7 +6,7 @@ from unittest import mock
 
 from tensorkiln import pipeline
 from tensorkiln.ir.operations import Operation
-from tensorkiln.operators.registry import OPERATORS
+from tensorkiln.operators.registry import all_operators
 from tensorkiln.primitives import tk
 from tensorkiln.primitives.elementwise import ELEMENTWISE
 from tensorkiln.rewriting.walk import rewrite
@@ -23,8 +23,8 @@ def in_operator(name, spoil=lambda result: result * 1.25, when=lambda *operands:
 
         return lower
 
-    versions = [replace(version, function=spoilt(version.function)) for version in OPERATORS["", name]]
-    return mock.patch.dict(OPERATORS, {("", name): versions})
+    versions = [replace(version, function=spoilt(version.function)) for version in all_operators()["", name]]
+    return mock.patch.dict(all_operators(), {("", name): versions})
 
 
 def in_pass(name, rule):

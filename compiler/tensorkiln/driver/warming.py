@@ -11,7 +11,11 @@ from tensorkiln.flags import Flags
 from tensorkiln.ir.narrow_types import numpy_type
 
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "mlp.onnx"
-_USED_BY_SOME_MODELS = ("tensorkiln.frontends.mlir.reading", "tensorkiln.ir.text.tracing")
+_USED_BY_SOME_MODELS = (
+    "tensorkiln.operators.all_families",
+    "tensorkiln.frontends.mlir.reading",
+    "tensorkiln.ir.text.tracing",
+)
 
 
 def warm_up(flags: Flags) -> None:

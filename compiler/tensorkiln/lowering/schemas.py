@@ -26,7 +26,7 @@ from tensorkiln.ir.types import (
     TensorType,
     Type,
 )
-from tensorkiln.operators.registry import OPERATORS, schema_of
+from tensorkiln.operators.registry import all_operators, has_operator, schema_of
 
 _KINDS: Mapping[str, type] = {
     "INT": int,
@@ -99,12 +99,12 @@ def schema_for(node: Operation, opsets: Mapping[str, int]) -> Schema:
     if domain not in opsets:
         raise InvalidError("bad-opset", f"the model imports no opset of {describe_domain(domain)}")
     schema = _load(domain, name, opsets[domain])
-    if schema is not None and (schema.has_function or (domain, name) in OPERATORS):
+    if schema is not None and (schema.has_function or has_operator(domain, name)):
         return schema
     if schema is None and _load(domain, name, 2**30) is not None:
         message = f"{name} does not exist in opset {opsets[domain]}"
         raise InvalidError("unknown-operator", message, help="import a later opset")
-    nearest = difflib.get_close_matches(name, [known for where, known in OPERATORS if where == domain], 1, 0.8)
+    nearest = difflib.get_close_matches(name, [known for where, known in all_operators() if where == domain], 1, 0.8)
     help = f"did you mean {nearest[0]}?" if nearest and schema is None else None
     if schema is None and not domain:
         raise InvalidError("unknown-operator", f"ONNX has no operator '{name}'", help=help)

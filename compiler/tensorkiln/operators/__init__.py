@@ -1,7 +1,18 @@
-"""ONNX's operators, a family to a file. Importing the package registers them all."""
+"""ONNX's operators, a family to a file. `registry` finds them.
 
-import importlib
-import pkgutil
+Importing every family takes a tenth of a small model's compilation. So those that most networks make do with are
+imported here, and the rest when one of their operators is first asked for.
+"""
 
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+from importlib import import_module
+
+from tensorkiln.operators import registry
+
+_COMMON_FAMILIES = (
+    *("activations", "arithmetic", "casts", "convolution", "generators", "indexing", "logic", "movement"),
+    *("normalisation", "pooling", "products", "reductions", "shapes", "softmax"),
+)
+
+for _family in _COMMON_FAMILIES:
+    import_module(f"{__name__}.{_family}")
+registry.note_common_operators()

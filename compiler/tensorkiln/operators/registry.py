@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
 from onnx.defs import OpSchema
@@ -78,7 +79,8 @@ class Operator:
         return takes_all or self._kinds.get(keyword) is inspect.Parameter.KEYWORD_ONLY
 
 
-OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+_OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+_COMMON: set[tuple[str, str]] = set()
 _STATED_SCHEMAS: dict[tuple[str, str], Callable[[], OpSchema]] = {}
 
 
@@ -101,15 +103,33 @@ def operator(
     """
 
     def register(function: Function) -> Function:
-        OPERATORS[domain, name].append(Operator(function, since, widens, sized_by_data, decides))
+        _OPERATORS[domain, name].append(Operator(function, since, widens, sized_by_data, decides))
         return function
 
     return register
 
 
+def note_common_operators() -> None:
+    """Those registered so far can be looked up without the rest. No other family may add a later version of one."""
+    _COMMON.update(_OPERATORS)
+
+
+def all_operators() -> dict[tuple[str, str], list[Operator]]:
+    import_module("tensorkiln.operators.all_families")
+    return _OPERATORS
+
+
+def has_operator(domain: str, name: str) -> bool:
+    return (domain, name) in _COMMON or (domain, name) in all_operators()
+
+
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:
-    versions = [version for version in OPERATORS.get((domain, name), ()) if version.since <= opset]
-    return max(versions, key=lambda version: version.since, default=None)
+    common = _newest(_OPERATORS[domain, name], opset) if (domain, name) in _COMMON else None
+    return common or _newest(all_operators().get((domain, name), ()), opset)
+
+
+def _newest(versions: Sequence[Operator], opset: int) -> Operator | None:
+    return max((each for each in versions if each.since <= opset), key=lambda each: each.since, default=None)
 
 
 def state_schema(domain: str, name: str, build: Callable[[], OpSchema]) -> None:
@@ -118,5 +138,8 @@ def state_schema(domain: str, name: str, build: Callable[[], OpSchema]) -> None:
 
 
 def schema_of(domain: str, name: str, opset: int) -> OpSchema | None:
+    if schema := find_schema(domain, name, opset):
+        return schema
+    all_operators()  # Their families state the schemas.
     build = _STATED_SCHEMAS.get((domain, name))
-    return find_schema(domain, name, opset) or (build() if build else None)
+    return build() if build else None

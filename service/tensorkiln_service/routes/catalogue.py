@@ -51,11 +51,11 @@ def list_targets(_: Reader, deployment: Deployed) -> Targets:
 @router.get("/v1/operators")
 def list_operators(_: Reader) -> Operators:
     # Imported on first use: it brings in onnx and NumPy, which nothing else in the API needs.
-    from tensorkiln.operators.registry import OPERATORS
+    from tensorkiln.operators.registry import all_operators
 
     return Operators(
         items=[
             Operator(domain=domain, name=name, since=min(version.since for version in versions))
-            for (domain, name), versions in sorted(OPERATORS.items())
+            for (domain, name), versions in sorted(all_operators().items())
         ]
     )

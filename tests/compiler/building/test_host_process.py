@@ -26,11 +26,12 @@ WATCHED_HOST = Path(__file__).with_name("watched_host.py")
 
 
 def layers(first_width):
-    """Enough distinct kernels for LLVM to get a thread."""
+    """Enough distinct kernels for LLVM to get a thread. `Pad` has the threads ask for the rarer operators at once."""
     widths = range(first_width, first_width + 112, 16)
     body = " ".join(f"p{at} = MatMul(x{at}, w{at}) x{at + 1} = Softsign(p{at})" for at in range(len(widths) - 1))
     weights = {f"w{at}": random_array(depth, depth + widths.step) / 8 for at, depth in enumerate(widths[:-1])}
-    return text_model(f"(float[25, {first_width}] x0) => (x{len(widths) - 1}) {{ {body} }}", constants=weights)
+    body = f"<int64[4] pads = {{1, 0, 0, 0}}> {{ x0 = Pad(x, pads) {body} }}"
+    return text_model(f"(float[25, {first_width}] x) => (x{len(widths) - 1}) {body}", constants=weights)
 
 
 def changes_to_host(folder, *arguments):

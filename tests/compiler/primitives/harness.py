@@ -34,5 +34,5 @@ def compile_primitives(function, examples, *, cpu="host", dynamic=False):
     count = len(fold_primitives(function, examples))
     model, _ = node_model("test.Primitives", *examples, outputs=count, dynamic=dynamic)
     operator = registry.Operator(function, 1, widens=False, sized_by_data=False)
-    with mock.patch.dict(registry.OPERATORS, {("test", "Primitives"): [operator]}):
+    with mock.patch.dict(registry.all_operators(), {("test", "Primitives"): [operator]}):
         return build(model, f"--target-cpu={cpu}")
