@@ -61,6 +61,7 @@ class Job(Record):
     priority: Literal[PriorityName, "background"]
     cached: bool = Field(description="The result is that of an equal job.")
     library_cached: bool = Field(description="The library is that of an earlier job, and only the validation is new.")
+    compile_only: bool = Field(description="It ran a case that had nothing to be checked against.")
     build: str | None = Field(description="The compiler that made the result.")
     retry_of: str | None
     attempts: int
@@ -98,6 +99,7 @@ def show_job(job: tables.Job) -> Job:
             "groups": [] if job.outcome == Outcome.OK else group_ids_of(job),
             "reproducer": result.reproducer,
             "library_cached": result.library_cached,
+            "compile_only": all(part.compile_only for part in result.parts()),
             "inputs": _show_files(job, FileRole.INPUT),
             "flags": request.flags,
             "target": result.target or request.target,

@@ -100,6 +100,27 @@ def test_a_run_counts_unchecked_and_compiled_cases_apart(server, tensorkiln, tmp
     assert (ended.status, run["verdict"]) == ((0, "passed") if more else (1, "failed"))
     for page in ("/runs", f"/runs/{run['id']}"):
         assert all(each.replace("-", " ") in server.api.get(page).text for each in (verdict, "compiled-only"))
+    results = server.api.get(f"/v1/runs/{run['id']}/results").json()["items"]
+    pages = {each["name"]: server.api.get(f"/jobs/{each['job']}").text for each in results}
+    assert [name for name, page in pages.items() if "compiled only" in page] == ["bare"]
+
+
+def test_a_failing_case_that_is_new_to_the_suite_is_counted(server, tensorkiln, tmp_path):  # noqa: F811
+    for name, output in (("right", -X), ("wrong", X)):
+        write_case(tmp_path / "grown" / name, outputs=[output])
+        tensorkiln("test", "grown", "--server", server.url, "--branch=main")
+    run = server.api.get("/v1/runs", params={"suite": "grown"}).json()["items"][0]
+    assert run["baseline_id"]
+    assert "Failed<strong>1<" in server.api.get(f"/runs/{run['id']}").text
+    assert ">1 failed<" in server.api.get("/runs", params={"suite": "grown"}).text
+
+
+def test_a_job_shows_that_a_later_split_went_unchecked(server, tensorkiln, tmp_path):  # noqa: F811
+    split = "// RUN: tensorkiln compile %s {}\nfunc.func @main(%x: i32) -> i32 {{ return %x : i32 }}\n"
+    write_files(tmp_path, {"two.mlir": "// -----\n".join(map(split.format, ("", "--validate --allow-unchecked")))})
+    tensorkiln("test", "two.mlir", "--server", server.url, "--json", "r.json")
+    job = json.loads((tmp_path / "r.json").read_text())["items"][0]["job"]
+    assert "unchecked as allowed" in server.api.get(f"/jobs/{job}").text
 
 
 def test_submit_sends_no_other_files_and_refuses_a_link_that_leaves_the_case(server, tensorkiln, tmp_path):  # noqa: F811

@@ -130,7 +130,7 @@ class Result(Record):
         return Result(
             outcome=Outcome.worst(part.outcome for part in measurements),
             diagnostics=tuple(dict.fromkeys(found for part in measurements for found in part.diagnostics)),
-            validation=measurements[0].validation,
+            validation=max(measurements, key=lambda part: part.is_unchecked).validation,
             measurements=tuple(measurements),
         )
 
