@@ -13,7 +13,15 @@ from tensorkiln.maths.checks import check_choice, requested_shape, vector_of
 from tensorkiln.maths.interpolation import cubic, tent
 from tensorkiln.maths.resize import axes as positions
 from tensorkiln.maths.resize import resampling
-from tensorkiln.maths.resize.axes import Axis, axes_by_scales, axes_by_sizes, axes_in_proportion, changing, cropped
+from tensorkiln.maths.resize.axes import (
+    Axis,
+    axes_by_scales,
+    axes_by_sizes,
+    axes_in_proportion,
+    changing,
+    copying_if_sizes_stay,
+    cropped,
+)
 from tensorkiln.maths.resize.resampling import Filter, blend, fill_outside, pick_nearest
 from tensorkiln.operators.arguments import declared_shape, is_given
 from tensorkiln.operators.registry import Node, operator
@@ -46,7 +54,7 @@ def upsample_by_attribute(x: Tensor, *, mode: str, scales: Sequence[float]) -> T
 def upsample(x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
     """Positions are `asymmetric`. As in ONNX Runtime, `nearest` rounds down when enlarging and up when shrinking."""
     check_choice("mode", mode, ("nearest", "linear", "bilinear"))
-    axes = changing(axes_by_scales(x, range(x.rank), vector_of(scales, x.rank, "scales")))
+    axes = changing(copying_if_sizes_stay(axes_by_scales(x, range(x.rank), vector_of(scales, x.rank, "scales"))))
     if mode == "nearest":
         return pick_nearest(x, axes, positions.asymmetric, resampling.round_up_if_shrinking)
     return blend(x, axes, positions.asymmetric, Filter(tent, 1))
@@ -73,6 +81,8 @@ def resize(
 ) -> Tensor:
     """Any axis may be resized. A size is the f32 product with its scale, rounded down; `roi` does not enter it.
 
+    Scales that change no size copy the input. With `sizes`, `nearest` settles ties exactly, where ONNX Runtime's
+    f32 can take the neighbour.
     Interpolated integers are rounded to nearest even, and saturate. With `tk.unrounded_corners`, as in MLIR text,
     `align_corners` with `scales` divides by the size before rounding, as ONNX did when torch-mlir's form and its tests
     were made.
@@ -87,6 +97,7 @@ def resize(
         planned = _by_sizes(x, numbers, vector_of(sizes, len(numbers), "sizes"), keep_aspect_ratio_policy)
     elif is_given(scales) and not is_given(sizes):
         planned = axes_by_scales(x, numbers, vector_of(scales, len(numbers), "scales"))
+        planned = planned if locate is positions.across_crop else copying_if_sizes_stay(planned)
         if unrounded_corners and locate is positions.align_corners:
             locate = positions.align_unrounded_corners
     else:

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from tests.support.calls import assert_calls_match, assert_refused, assert_run_fails, call, in_every_form
-from tests.support.compiling import REFERENCE
+from tests.support.calls import assert_calls_match, assert_refused, assert_run_fails, call, in_every_form, model_of
+from tests.support.compiling import REFERENCE, assert_matches_oracle
 from tests.support.models import random_array
 
 X = random_array(2, 3, 7, 10)
@@ -31,6 +31,27 @@ def test_resize_works_on_any_axis(form):
 def test_opset_10_rounds_by_the_direction():
     calls = [call("Resize", X, [1.0, 1.0, 0.6, 2.5]), call("Resize", X, [1.0, 1.0, 2.0, 0.5], mode="linear")]
     assert_calls_match(calls, "dynamic", opset=10)
+
+
+@in_every_form
+@pytest.mark.parametrize(("op", "opset"), [("Upsample", 9), ("Resize", 10), ("Resize", 19)])
+def test_a_scale_just_under_a_ratio_gives_onnx_runtimes_size(form, op, opset):
+    """In f32, 25/13 of 13 is 25 and 0.7 of 10 is 7, but 30/29 of 29 is 29, and so a copy."""
+    sizes = [(13, 25), (29, 30)] + [(10, 7), (16385, 16385 * 16383 / 16384)] * (opset > 9)
+    calls = [
+        call(op, random_array(1, 1, 2, old), *[None] * (opset > 10), [1, 1, 1, new / old], mode=mode)
+        for old, new in sizes
+        for mode in ["nearest", "linear"][: 1 + (old < 100)]
+    ]
+    assert_calls_match(calls, form, opset=opset)
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("positions", ["half_pixel", "asymmetric"])
+def test_nearest_pixels_on_a_tie_are_onnx_runtimes(positions, rounding):
+    model, _ = model_of([resize(X[0, 0], scales=[1.0, 1.0], positions=positions, nearest_mode=rounding)], "run-time")
+    ratios = [(old, new) for old in (3, 7, 14, 20, 23, 29) for new in (1, 6, 11, 14, 19, 30, 38)]
+    assert_matches_oracle(model, *([random_array(2, old), np.float32([1, new / old])] for old, new in ratios))
 
 
 def test_an_axis_left_alone_at_run_time_does_not_spread_infinity():

@@ -15,13 +15,18 @@ from tensorkiln.primitives import Tensor, arange, as_size, constant, maximum, mi
 
 # A size times a numerator up to this cannot overflow.
 _MAX_NUMERATOR = 2**14
+# The positions along an axis up to this size are whole numbers in f32.
+EXACT_IN_F32 = 2.0**22
+# Any other scale changes every size of 2 or more.
+_KEEPS_SOME_SIZES = (1, 1.5)
 
 
 @dataclass(frozen=True)
 class Axis:
     """The scale is `numerator / denominator`, in f64. Sizes are kept apart like this so that ties stay exact.
 
-    `is_unchanged` is a condition. `crop` holds the ends of the region of interest.
+    `is_unchanged` is a condition. `crop` holds the ends of the region of interest. If it `is_coarse`, what is divided
+    by the scale is rounded to f32.
     """
 
     number: int
@@ -31,13 +36,15 @@ class Axis:
     denominator: Tensor
     is_unchanged: Dim
     crop: tuple[Tensor, Tensor] | None = None
+    is_coarse: bool = False
 
     @property
     def scale(self) -> Tensor:
         return self.numerator / self.denominator
 
     def unscale(self, x: Tensor) -> Tensor:
-        return x * self.denominator / self.numerator
+        quotient = x * self.denominator / self.numerator
+        return coarsened(quotient) if self.is_coarse else quotient
 
     def steps(self) -> Tensor:
         return arange(self.new).cast(F64)
@@ -51,6 +58,10 @@ def _real(size: Dim) -> Tensor:
     return constant(size, F64)
 
 
+def coarsened(position: Tensor) -> Tensor:
+    return where(position < EXACT_IN_F32, position.cast(F32).cast(F64), position)
+
+
 def axes_by_scales(x: Tensor, numbers: Sequence[int], scales: Tensor) -> list[Axis]:
     axes = []
     for at, number in enumerate(numbers):
@@ -62,11 +73,21 @@ def axes_by_scales(x: Tensor, numbers: Sequence[int], scales: Tensor) -> list[Ax
     return axes
 
 
+def copying_if_sizes_stay(axes: Sequence[Axis]) -> list[Axis]:
+    """Scales too near 1 to change any size count as 1, as in ONNX Runtime and PyTorch."""
+    low, high = _KEEPS_SOME_SIZES
+    if any((known := axis.scale.array()) is not None and not low <= known < high for axis in axes):
+        return list(axes)
+    stay = _real(dims.product(dims.equal(axis.new, axis.old) for axis in axes)) > 0
+    return [replace(axis, numerator=where(stay, 1, axis.numerator)) for axis in axes]
+
+
 def _scaled_size(size: Dim, scale: Tensor) -> Dim:
     known = scale.array()
     if known is not None:
         numerator, denominator = float(known).as_integer_ratio()
-        if max(numerator, denominator) <= _MAX_NUMERATOR:
+        # Such a product is exact in f32 as well, and the size stays a formula.
+        if min(numerator, denominator) == 1 and max(numerator, denominator) <= _MAX_NUMERATOR:
             return size * numerator // denominator
     # The product is rounded to f32, as the scale was, so that 0.7 of 10 is 7.
     return whole_part(scale.cast(F32) * _real(size).cast(F32)).dim()

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import F32, F64, INT64
+from tensorkiln.ir.types import F64, INT64
 from tensorkiln.maths.casts import round_into
 from tensorkiln.maths.interpolation import Taps, neighbours, working_type
 from tensorkiln.maths.resize import thumbnails
-from tensorkiln.maths.resize.axes import Axis, Transformation, asymmetric, half_pixel
+from tensorkiln.maths.resize.axes import EXACT_IN_F32, Axis, Transformation, asymmetric, coarsened, half_pixel
 from tensorkiln.maths.working_types import whole_part, zero_of
 from tensorkiln.primitives import Tensor, as_size, branch, constant, floor, minimum, replace_at, take, where
 
 # With more taps than this they are summed by a loop.
 _MAX_UNROLLED = 4
-# The positions along an axis up to this size are whole numbers in f32.
-_EXACT_IN_F32 = 2.0**22
+# A position this near to a half is a tie, as in ONNX Runtime.
+_TIE = 1e-6
 
 Rounding = Callable[[Tensor, Axis], Tensor]
 
@@ -33,11 +33,11 @@ def round_up(position: Tensor, _: Axis) -> Tensor:
 
 
 def round_ties_down(position: Tensor, _: Axis) -> Tensor:
-    return (position - 0.5).apply("ceil")
+    return (position - (0.5 + _TIE)).apply("ceil")
 
 
 def round_ties_up(position: Tensor, _: Axis) -> Tensor:
-    return floor(position + 0.5)
+    return floor(position + (0.5 + _TIE))
 
 
 def round_up_if_shrinking(position: Tensor, axis: Axis) -> Tensor:
@@ -65,16 +65,14 @@ def pick_nearest(x: Tensor, axes: Sequence[Axis], locate: Transformation, roundi
 
 
 def _nearest(axis: Axis, locate: Transformation, rounding: Rounding) -> Tensor:
-    position = locate(axis)
-    # A scale is an f32, so a third is not quite one. Rounding the position likewise puts it back on its tie.
-    position = where(position < _EXACT_IN_F32, position.cast(F32).cast(F64), position)
-    return rounding(position, axis).cast(INT64)
+    # A scale is an f32, so a third is not quite one. Rounding each step likewise puts the position back on its tie.
+    return rounding(coarsened(locate(replace(axis, is_coarse=True))), axis).cast(INT64)
 
 
 def _repeat_count(axis: Axis, locate: Transformation, rounding: Rounding) -> int | None:
     """How many times each element is repeated, if that is all that happens. Then no table of indices is needed."""
     scale = axis.scale.array()
-    if scale is None or (locate, rounding) not in _REPEATING or not 1 <= scale < _EXACT_IN_F32:
+    if scale is None or (locate, rounding) not in _REPEATING or not 1 <= scale < EXACT_IN_F32:
         return None
     return int(scale) if scale == int(scale) and axis.new == axis.old * int(scale) else None
 
