@@ -79,6 +79,15 @@ def test_two_classes_from_one_score_or_two():
     assert_matches_oracle(side_by_side(x, ("LinearClassifier", line)), [x], oracle=REFERENCE)
 
 
+def test_two_classes_with_votes_only_for_the_second():
+    x, margins = random_array(60, 3), forest_by_ids(3, "class", 1) | {"class_ids": [1] * 12}
+    margins |= {"classlabels_strings": ["no", "yes"], "nodes_values": random_array(21)}
+    chances = margins | {"class_weights": abs(margins["class_weights"]) / 5}
+    extras = [{}, {"base_values": [0.3]}, {"post_transform": "LOGISTIC"}, {"post_transform": "SOFTMAX"}]
+    settings = [("TreeEnsembleClassifier", forest | extra) for forest in (margins, chances) for extra in extras]
+    assert_matches_oracle(side_by_side(x, *settings), [x])
+
+
 def walk_by_hand(row, node, forest, arrays, sets):
     value, split = row[forest["nodes_featureids"][node]], arrays["nodes_splits"][node]
     tests = [value <= split, value < split, value >= split, value > split, value == split, value != split]

@@ -155,6 +155,8 @@ def tree_classifier(
     """If there are two labels and all votes go to class 0, they score the second.
 
     That score is a probability if no weight is negative and there is no `post_transform`, and otherwise a margin.
+    If all go to class 1, as in ONNX Runtime, it wins above 0.5 if no weight is negative and otherwise above 0, and a
+    single base value is ignored. Two base values are added, where ONNX Runtime would drop the votes.
     """
     labels = one_of(classlabels_int64s=classlabels_int64s, classlabels_strings=classlabels_strings)
     forest, votes = _read_by_ids(node.attributes, "class", len(labels))
@@ -162,9 +164,13 @@ def tree_classifier(
     is_binary = len(labels) == 2 and not votes.targets.any()
     if is_binary:
         votes, bases = replace(votes, target_count=1), bases[:1]
+    only_second = len(labels) == 2 and not is_binary and bool(votes.targets.all())
+    bases = bases[:0] if only_second and bases.size == 1 else bases
+    is_positive = bool((votes.weights >= 0).all())
     scores = _aggregate(x, forest, votes, "SUM")
     scores = scores + table(bases, scores.dtype) if bases.size else scores
     if is_binary:
-        is_probability = post_transform in ("NONE", "PROBIT") and bool((votes.weights >= 0).all())
+        is_probability = is_positive and post_transform in ("NONE", "PROBIT")
         return decide(labels, scores, post_transform, is_probability=is_probability)
-    return best_label(labels, scores), transform(scores, post_transform).cast(F32)
+    ranked = scores + table(np.array([0.5, 0]), scores.dtype) if only_second and is_positive else scores
+    return best_label(labels, ranked), transform(scores, post_transform).cast(F32)
