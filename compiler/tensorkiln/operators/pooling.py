@@ -19,14 +19,14 @@ operator("GlobalMaxPool")(pooling.global_max_pool)
 operator("GlobalLpPool", since=2)(pooling.global_lp_pool)
 
 
-def _read_pool(
+def read_pool(
     x: Tensor,
     kernel_shape: Sequence[int],
     auto_pad: str,
-    pads: Sequence[int] | None,
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
-    ceil_mode: int,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    ceil_mode: int = 0,
 ) -> pooling.Pool:
     window = read_window(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
     return pooling.place_pool(window, x.shape[2:], rounds_up=bool(ceil_mode) and auto_pad in ("NOTSET", ""))
@@ -45,9 +45,12 @@ def max_pool(
     strides: Sequence[int] | None = None,
     node: Node,
 ) -> list[Tensor]:
-    """NaN wins. Indices name the first of equal maxima. A window all in the padding has the index -1."""
+    """NaN wins. Indices name the first of equal maxima. A window all in the padding has the index -1.
+
+    As in ONNX Runtime, a pool's window that is wider than the padded input by less than a stride still has one place.
+    """
     check_choice("storage_order", storage_order, (0, 1))
-    pool = _read_pool(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    pool = read_pool(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     y = pooling.max_pool(x, pool)
     if not any(node.wanted[1:]):
         return [y]
@@ -73,14 +76,16 @@ def average_pool(
     dilations: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
+    node: Node,
 ) -> Tensor:
     """What a `ceil_mode` window has beyond the padding does not count, as in PyTorch. With nothing to count it gives 0.
 
-    Dilated windows, which PyTorch lacks, follow ONNX's own tests instead: `count_include_pad` counts every tap.
+    Dilated windows, which PyTorch lacks, follow ONNX's own tests instead: `count_include_pad` counts every tap. Without
+    `ceil_mode` it does so before opset 19, as in ONNX Runtime.
     """
-    pool = _read_pool(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    is_dilated = max(pool.window.dilations) > 1
-    return pooling.average_pool(x, pool, counts_padding=bool(count_include_pad), counts_overhang=is_dilated)
+    pool = read_pool(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    counts_overhang = max(pool.window.dilations) > 1 if ceil_mode else node.opset < 19
+    return pooling.average_pool(x, pool, counts_padding=bool(count_include_pad), counts_overhang=counts_overhang)
 
 
 @operator("LpPool", since=2)
@@ -95,7 +100,7 @@ def lp_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    return pooling.lp_pool(x, _read_pool(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), p)
+    return pooling.lp_pool(x, read_pool(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), p)
 
 
 @operator("MaxUnpool", since=9, widens=False)

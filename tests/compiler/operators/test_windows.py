@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from tests.support.calls import assert_calls_match, assert_refused, assert_run_fails, call
-from tests.support.compiling import REFERENCE
+from tests.support.calls import assert_calls_match, assert_refused, assert_run_fails, call, model_of
+from tests.support.compiling import REFERENCE, assert_outputs, build
 from tests.support.models import random_array
 
 X = random_array(2, 6, 7, 9)
@@ -64,6 +64,47 @@ def test_pools_overhang_in_ceil_mode(form):
         call("GlobalMaxPool", X),
     ]
     assert_calls_match(calls, form, opset=21)
+
+
+@static_and_dynamic
+@pytest.mark.parametrize("opset", [18, 22])
+def test_a_window_taller_than_its_input_has_a_place_if_a_stride_covers_the_excess(form, opset):
+    calls = [
+        call(op, X, kernel_shape=[height, 2], strides=[3, 2], **options)
+        for height in (9, 10, 12)
+        for op, options in [("MaxPool", {"outputs": 2}), ("AveragePool", {"count_include_pad": 1})]
+    ]
+    calls += [call(op, X, kernel_shape=[9, 10], strides=[2, 2], pads=[1, 0, 0, 0]) for op in ("AveragePool", "LpPool")]
+    assert_calls_match(calls, form, opset=opset)
+
+
+@static_and_dynamic
+def test_windows_far_wider_than_the_image(form):
+    geometries = [
+        {"kernel_shape": [1280, 50], "strides": [1280, 45], "ceil_mode": 1},
+        {"kernel_shape": [41, 64], "auto_pad": "SAME_LOWER"},
+        {"kernel_shape": [40, 70], "strides": [2, 35], "pads": [39, 69, 39, 40]},
+        {"kernel_shape": [35, 40], "strides": [1, 90], "pads": [34, 3, 33, 0], "dilations": [2, 1]},
+    ]
+    kinds = [
+        ("MaxPool", {"outputs": 2}),
+        ("AveragePool", {}),
+        ("AveragePool", {"count_include_pad": 1}),
+        ("LpPool", {}),
+    ]
+    assert_calls_match([call(op, X, **each, **options) for each in geometries for op, options in kinds], form, opset=22)
+
+
+@static_and_dynamic
+@pytest.mark.parametrize("level", ["-O0", "-O3"])
+def test_a_pool_costs_what_its_image_holds(form, level):
+    """No run could visit the 2^60 taps of these windows, nor store their padding."""
+    wide = {"kernel_shape": [2**30] * 2, "strides": [2**30] * 2}
+    calls = [call("MaxPool", X, auto_pad="SAME_UPPER", **wide), call("AveragePool", X, ceil_mode=1, **wide)]
+    calls += [call("MaxPool", X, kernel_shape=[2**30 + 1] * 2, pads=[2**29] * 4)]
+    model, inputs = model_of(calls, form)
+    highest, mean = X.max((2, 3), keepdims=True), X.mean((2, 3), keepdims=True)
+    assert_outputs(build(model, level).run(inputs), [highest, mean, np.broadcast_to(highest, X.shape)])
 
 
 def test_max_pool_points_at_a_nan_and_never_at_padding():

@@ -10,10 +10,11 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.types import F32
 from tensorkiln.maths.activations import leaky_relu, sigmoid
 from tensorkiln.maths.checks import check_rank
+from tensorkiln.maths.pooling import average_pool
 from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.maths.quantisation import dequantise_whole, store
 from tensorkiln.operators.microsoft.schemas import contributed
-from tensorkiln.operators.pooling import average_pool, max_pool
+from tensorkiln.operators.pooling import max_pool, read_pool
 from tensorkiln.operators.quantised import linear
 from tensorkiln.operators.quantised.products import matmul_integer, product_scale, qlinear_conv
 from tensorkiln.operators.registry import Node
@@ -79,9 +80,15 @@ def qlinear_global_average_pool(*operands: Tensor, channels_last: int = 0) -> Te
 
 
 @contributed("QLinearAveragePool", _UNARY, like=("AveragePool", 11))
-def qlinear_average_pool(*operands: Tensor, channels_last: int = 0, **geometry: Any) -> Tensor:
-    channels = -1 if channels_last else 1
-    return _through(lambda x: average_pool(x.move_axis(channels, 1), **geometry).move_axis(1, channels), *operands)
+def qlinear_average_pool(*operands: Tensor, count_include_pad: int, channels_last: int = 0, **geometry: Any) -> Tensor:
+    """`count_include_pad` counts every tap, even beyond the padding."""
+
+    def average(x: Tensor) -> Tensor:
+        x = x.move_axis(-1, 1) if channels_last else x
+        y = average_pool(x, read_pool(x, **geometry), counts_padding=bool(count_include_pad), counts_overhang=True)
+        return y.move_axis(1, -1) if channels_last else y
+
+    return _through(average, *operands)
 
 
 @contributed("NhwcMaxPool", "x:A -> y:A", like=("MaxPool", 12))
