@@ -9,9 +9,11 @@ import tensorkiln
 from tensorkiln.accuracy.comparison import Tolerance, compare_outputs
 from tensorkiln.diagnostics import Outcome
 from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.flags import Flags
 from tensorkiln.triage.validation.oracles import ONNX_RUNTIME, REFERENCE
 
-__all__ = ["ONNX_RUNTIME", "REFERENCE", "assert_matches_oracle", "assert_outputs", "build", "rejection_of"]
+__all__ = ["ONNX_RUNTIME", "REFERENCE"]
 
 
 def build(model, *flags, threads=2):
@@ -30,6 +32,14 @@ def rejection_of(model, *flags):
         tensorkiln.compile(model, Path(folder, "model.so"), flags=list(flags))
     assert raised.value.outcome is not Outcome.CRASH, render_text(raised.value.diagnostics)
     return raised.value
+
+
+def warnings_of(model):
+    """The diagnostics of a model that must compile."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = compile_model(model, Path(folder, "model.so"), Flags())
+    assert report.outcome is Outcome.OK, render_text(report.diagnostics)
+    return report.diagnostics
 
 
 def assert_outputs(actual, expected, *, names=None, **tolerance):

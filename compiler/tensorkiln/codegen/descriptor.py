@@ -59,12 +59,8 @@ def complete_signature(signature: Signature) -> Signature:
 def describe_model(program: Program, weights_digest: str) -> bytes:
     signature, target = complete_signature(program.signature), program.target
     inputs, outputs = flatten(signature["inputs"]), flatten(signature["outputs"])
-    first_axes: dict[str, tuple[int, int]] = {}
-    for index, (_, tensor) in enumerate(inputs):
-        for axis, size in enumerate(tensor["shape"]):
-            if isinstance(size, str):
-                first_axes.setdefault(size, (index, axis))
-    codes = {size: _FIRST_NAMED_SIZE - position for position, size in enumerate(first_axes)}
+    names = dict.fromkeys(size for _, tensor in inputs for size in tensor["shape"] if isinstance(size, str))
+    codes = {name: _FIRST_NAMED_SIZE - position for position, name in enumerate(names)}
     features = {feature: program.platform.features[feature] for feature in target.enabled_features}
 
     module, symbols = _Module(), program.symbols
@@ -74,7 +70,7 @@ def describe_model(program: Program, weights_digest: str) -> bytes:
         module.text(target.cpu),
         module.array(_PORT, [_port(module, *port, codes) for port in inputs]),
         module.array(_PORT, [_port(module, *port, {}) for port in outputs]),
-        module.array(_ROW, [_row(module, size, *place) for size, place in first_axes.items()]),
+        module.array("ptr", [module.text(name).removeprefix("ptr ") for name in names]),
         module.array(_ROW, [_row(module, key, feature.word, feature.bit) for key, feature in features.items()]),
         _weights_address(module, program),
         module.text(weights_digest),

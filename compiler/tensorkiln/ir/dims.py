@@ -414,9 +414,11 @@ def broadcast(*sizes: Dim) -> Dim:
         candidates.update(atom.arguments if atom is not None and atom.kind == "broadcast" else [size])
     ordered = sorted(candidates - {1}, key=lambda size: (isinstance(size, Expr), len(str(size)), str(size)))
     for size in ordered:
-        name = symbol_name(size)
-        if equal(size, 1) == 0 or (name and all(substitute(other, {name: 1}) == 1 for other in ordered)):
+        if equal(size, 1) == 0:
             return size
+    # One that is 1 whenever another is can never be the only one that is not.
+    for name in filter(None, map(symbol_name, ordered)):
+        ordered = [size for size in ordered if symbol_name(size) or substitute(size, {name: 1}) != 1]
     if len(ordered) < 2:
         return ordered[0] if ordered else 1
     return _atom("broadcast", tuple(ordered), 0, MAX_SIZE)

@@ -135,7 +135,7 @@ def _write_layers(caller: Caller, operation: tk.Layers) -> None:
             for values in (operation.operands, operation.results)
         )
         following = turns[(operation.count - 1 - layer) % 2]
-        caller.call(entry, [*own, *state, *given, *following, *taken], operation)
+        caller.call(entry.renamed(operation.sizes_in(layer)), [*own, *state, *given, *following, *taken], operation)
         state = following
 
 

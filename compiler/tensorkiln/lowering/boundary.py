@@ -31,22 +31,25 @@ from tensorkiln.operators.structures.packs import Pack
 from tensorkiln.operators.structures.values import Map, OnnxValue, OptionalValue, TensorSequence, type_of
 from tensorkiln.primitives import Tensor, as_shape, constant, require
 from tensorkiln.primitives.graph import Graph
+from tensorkiln.primitives.namesakes import as_declared
 from tensorkiln.primitives.symbols import RESERVED_NAME
 
 Description = dict[str, Any]
 
 
 class Boundary:
-    def __init__(self, graph: Graph, flags: Flags) -> None:
+    """Unless it is `strict`, axes of one name may differ."""
+
+    def __init__(self, graph: Graph, flags: Flags, *, strict: bool) -> None:
         self._graph = graph
         self._flags = flags
+        self._is_strict = strict
         self._symbols: dict[str, Dim] = {}
-        self._names: dict[Dim, str] = {}
         self.results: list[Value] = []
         self.signature: dict[str, list[Description]] = {"inputs": [], "outputs": []}
 
     def fix_sizes(self, inputs: Sequence[Value]) -> None:
-        """A named dimension that `--input-shape` fixes for one input is fixed for all."""
+        """A named dimension that `--input-shape` fixes for one input is fixed for those that it does not mention."""
         declared = {value.name: value.type for value in inputs}
         for name, shape in self._flags.input_shape.items():
             if name not in declared:
@@ -54,21 +57,18 @@ class Boundary:
                 raise InvalidError("bad-input-shape", f"--input-shape names '{name}', but the inputs are: {known}")
             type = declared[name]
             stated = type.shape if isinstance(type, DeclaredTensorType) and type.shape is not None else shape
-            fixed = [
-                self._symbols.setdefault(size, given) if isinstance(size, str) else size
-                for size, given in zip(stated, shape, strict=False)
-                if given is not None
-            ]
-            asked = [given for given in shape if given is not None]
-            if len(stated) != len(shape) or any(
-                size not in (None, given) for size, given in zip(fixed, asked, strict=True)
-            ):
+            if len(stated) != len(shape) or not all(list(map(self._fix, stated, shape))):
                 message = (
                     f"--input-shape gives '{name}' the shape {list(shape)}, but it is declared with {list(stated)}"
                 )
                 raise InvalidError(
                     "bad-input-shape", message, help="only dynamic sizes can be fixed, each to one value"
                 )
+
+    def _fix(self, declared: int | str | None, given: int | None) -> bool:
+        if isinstance(declared, str) and given is not None:
+            return self._symbols.setdefault(declared, given) == given or not self._is_strict
+        return None in (declared, given) or declared == given
 
     def add_input(self, name: str, type: Type) -> OnnxValue:
         start = len(self._graph.block.arguments)
@@ -109,7 +109,8 @@ class Boundary:
         assert isinstance(tensor, DeclaredTensorType)
         dtype = self._dtype(name, tensor)
         if tensor is type:
-            return self._argument(name, dtype, self._shape(name, tensor, is_named=not is_optional))
+            x = self._argument(name, dtype, self._shape(name, tensor, is_named=not is_optional))
+            return x.conform(list(map(as_declared, x.shape)), f"the input '{name}'") if self._is_strict else x
         data, ranks, sizes = (self._list(name, each) for each in (dtype, INT64, INT64))
         element = DeclaredTensorType(dtype, None if tensor.shape is None else _unnamed(tensor.shape))
         return TensorSequence(dtype, (Pack.indexed(data, ranks, sizes, element, f"the input '{name}'"),))
@@ -141,7 +142,11 @@ class Boundary:
             return self._graph.fresh_symbol() if declared is None else declared
         if declared not in self._symbols:
             self._symbols[declared] = self._symbol_for(declared)
-            self._names[self._symbols[declared]] = declared
+            self._graph.axis_names[str(self._symbols[declared])] = declared
+        elif isinstance(self._symbols[declared], Expr):
+            own = self._graph.fresh_symbol()
+            self._graph.namesakes[str(own)] = self._symbols[declared]
+            return own
         return self._symbols[declared]
 
     def _symbol_for(self, name: str) -> Dim:
@@ -167,7 +172,8 @@ class Boundary:
             case MapType(key, DType() as value):
                 return {"kind": "map", "key": _dtype_name(key), "element": self._describe_type(TensorType(value, ()))}
         assert isinstance(type, TensorType | DeclaredTensorType) and type.dtype is not None
-        sizes = [self._names.get(size) if isinstance(size, Expr) else size for size in type.shape or ()]
+        names = self._graph.axis_names
+        sizes = [names.get(str(as_declared(size))) if isinstance(size, Expr) else size for size in type.shape or ()]
         return {"kind": "tensor", "dtype": _dtype_name(type.dtype), "shape": None if type.shape is None else sizes}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tensorkiln.ir.types import F32, F64, DeclaredTensorType, SequenceType, Type
 from tensorkiln.lowering.schemas import Schema, element_name, type_name
 from tensorkiln.operators.structures.values import Map, TensorSequence
 from tensorkiln.primitives import Tensor, require
+from tensorkiln.primitives.sizes import spelled
 
 _MAX_NOTED_ELEMENTS = 8
 
@@ -35,23 +36,21 @@ def check_declared(value: Any, declared: Type, name: str, *, demoted: bool) -> N
     if declared.shape is None:
         return
     stated = f"{name} is declared with [{', '.join('?' if size is None else str(size) for size in declared.shape)}]"
-    message = f"it gives the shape {list(value.shape)}, but {stated}"
+    message = f"it gives the shape [{', '.join(map(spelled, value.shape))}], but {stated}"
     help = f"correct the operands, or the declared shape of {name}"
     if len(declared.shape) != value.rank:
         raise InvalidError("shape-mismatch", message, help=help)
     for axis, (size, wanted) in enumerate(zip(value.shape, declared.shape, strict=True)):
         if isinstance(wanted, int) and dims.equal(size, wanted) == 0:
-            raise InvalidError("shape-mismatch", f"{message}: axis {axis} is {size}, not {wanted}", help=help)
+            raise InvalidError("shape-mismatch", f"{message}: axis {axis} is {spelled(size)}, not {wanted}", help=help)
 
 
-def enforce_declared(value: Any, declared: Type, name: str, trusted: Set[str]) -> Any:
-    """The value with its declared sizes, checked at run time. A size made only of `trusted` symbols stays as it is."""
+def enforce_declared(value: Any, declared: Type, name: str) -> Any:
+    """The value with its declared sizes, checked at run time."""
     if not isinstance(value, Tensor) or not isinstance(declared, DeclaredTensorType) or declared.shape is None:
         return value
-    shape = [
-        wanted if isinstance(wanted, int) and not dims.symbols_of(size) <= trusted else size
-        for size, wanted in zip(value.shape, declared.shape, strict=True)
-    ]
+    pairs = zip(value.shape, declared.shape, strict=True)
+    shape = [wanted if isinstance(wanted, int) else size for size, wanted in pairs]
     agree = dims.product(map(dims.equal, value.shape, shape))
     require(agree, "it gives the shape ", value.shape, f", but {name} is declared with ", shape)
     return value.at(shape, lambda index: index)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
-from tensorkiln.diagnostics import Diagnostic, Findings, Location, Severity, UnsupportedError
+from tensorkiln.diagnostics import Diagnostic, Findings, Location, Outcome, Severity
+from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value
 from tensorkiln.lowering.layers import lower_run
@@ -26,20 +27,24 @@ from tensorkiln.primitives.graph import Graph
 FAILED = object()
 # Each fork that opens inside another doubles the work.
 _MAX_DEPTH = 4
-_NEVER_AGREE = "no later node makes them agree"
-_NOT_FOLLOWED = "these sizes give it another rank than the model was compiled for: give Squeeze its axes"
+_NOT_FOLLOWED = "these inputs give its result a rank that was not compiled: fix their shapes, or give Squeeze its axes"
+_TOO_MANY = f"so do those of {_MAX_DEPTH} nodes before it, which is the limit"
+_STAYS_OPEN = "that cannot be followed out of its subgraph"
 
 
 class Lowering(Protocol):
     graph: Graph
     findings: Findings
     values: MutableMapping[Value, Any]
+    outer_symbols: frozenset[str] | None
 
     def lower_node(self, node: Operation, opsets: Mapping[str, int]) -> None: ...
 
     def reporting(self, location: Location) -> AbstractContextManager[None]: ...
 
-    def aside(self, *, forgives: bool) -> Self:
+    def warn(self, warning: Diagnostic) -> None: ...
+
+    def aside(self) -> Self:
         """One that sees this one's values, and keeps its own values and findings to itself."""
 
 
@@ -57,7 +62,6 @@ class _Source:
 class _Fork:
     location: Location
     holds: Dim
-    is_usual: bool
     sides: tuple[_Path, _Path]
     # The values that only the sides have, and that are still needed.
     live: list[Value]
@@ -74,17 +78,18 @@ def lower_nodes(lowering: Lowering, block: Block, opsets: Mapping[str, int]) -> 
             position += sum(map(len, run.layers))
     if block.terminator.name == "func.return":
         path.join_outputs()
-    while path.fork is not None and path.fork.is_usual:
-        path.keep(path.fork, path.fork.sides[0], _NOT_FOLLOWED)
-    if path.fork is not None:
-        with path.closing(path.fork) as fork:
-            # The nodes after a subgraph may yet make the ranks agree.
-            raise RanksDifferError(fork.holds)
+    while (fork := path.fork) is not None:
+        if lowering.outer_symbols is None or dims.symbols_of(fork.holds) <= lowering.outer_symbols:
+            with path.closing(fork):
+                # The nodes after a subgraph may yet make the ranks agree.
+                raise RanksDifferError(fork.holds)
+        lowering.warn(_one_rank_only(fork.location, _STAYS_OPEN))
+        path.keep(fork, fork.sides[0], _NOT_FOLLOWED)
 
 
-def _unsettled(reason: str) -> UnsupportedError:
-    help = "declare the rank of the outputs, or fix the input shapes"
-    return UnsupportedError("dynamic-rank", f"the branches give different ranks, and {reason}", help=help)
+def _one_rank_only(location: Location, reason: str) -> Diagnostic:
+    message = f"the rank of its result depends on the run, and {reason}: a run that needs another rank will fail"
+    return Diagnostic("fails-if-run", message, location, help="give Squeeze its axes, or fix the input shapes")
 
 
 class _Path:
@@ -104,22 +109,13 @@ class _Path:
             try:
                 return self.lowering.lower_node(node, self.source.opsets)
             except RanksDifferError as divergence:
-                if divergence.block is not self.written:
-                    # The condition is computed under another branch or in a loop, where it must be settled.
-                    self.lowering.values.update(dict.fromkeys(node.results, FAILED))
-                    with self.lowering.reporting(divergence.location):
-                        raise _unsettled(_NEVER_AGREE) from None
-                    return None
-                if divergence.is_usual and self.depth == _MAX_DEPTH:
+                if self.depth == _MAX_DEPTH:
+                    self.lowering.warn(_one_rank_only(divergence.location, _TOO_MANY))
+                    self.lowering.graph.location = divergence.location
                     require(divergence.holds, _NOT_FOLLOWED)
                     assume(divergence.holds, True)
                     return self.step(position)
                 self.fork = self.fork or self._open(divergence)
-        if self.depth == _MAX_DEPTH:
-            self.fork.live += node.results
-            with self.closing(self.fork):
-                raise _unsettled(f"so do those of {_MAX_DEPTH} Ifs before it")
-            return None
         for side, truth in zip(self.fork.sides, (True, False), strict=True):
             with self.lowering.graph.nested(side.written):
                 assume(self.fork.holds, truth)
@@ -130,9 +126,9 @@ class _Path:
 
     def _open(self, divergence: RanksDifferError) -> _Fork:
         def side() -> _Path:
-            return _Path(self.lowering.aside(forgives=divergence.is_usual), self.source, Block(), self.depth + 1)
+            return _Path(self.lowering.aside(), self.source, Block(), self.depth + 1)
 
-        return _Fork(divergence.location, divergence.holds, divergence.is_usual, (side(), side()), [])
+        return _Fork(divergence.location, divergence.holds, (side(), side()), [])
 
     def join_outputs(self) -> None:
         if (fork := self.fork) is None:
@@ -149,10 +145,10 @@ class _Path:
             with self.closing(fork):
                 self.lowering.findings.error(if_true.lowering.findings.outcome, if_true.error)
         elif error := if_true.error or if_false.error:
-            way = (
-                "with the rank that these sizes give" if fork.is_usual else "after the branch that the condition picks"
-            )
-            fault = f"{way}, {error.location.describe_node()} fails: {error.message}"
+            fault = f"with the rank that these inputs give, {error.location.describe_node()} fails: {error.message}"
+            # A node that only one of the ranks suits is common, and no news. One that we cannot compile is.
+            if Outcome.INVALID not in (side.lowering.findings.outcome for side in fork.sides):
+                self.lowering.warn(replace(error, code="fails-if-run"))
             self.keep(fork, if_false if if_true.error else if_true, fault)
         elif if_true.fork is None and if_false.fork is None:
             one, other = ([side.lowering.values[value] for value in fork.live] for side in fork.sides)
@@ -160,6 +156,7 @@ class _Path:
                 with self.closing(fork):
                     return
             if are_outputs or ranks_agree(one, other):
+                self._pass_on_warnings(*fork.sides)
                 with self.closing(fork):
                     join = join_outputs if are_outputs else join_branches
                     joined = join(fork.holds, (if_true.written, one), (if_false.written, other))
@@ -168,12 +165,19 @@ class _Path:
     def keep(self, fork: _Fork, side: _Path, fault: str) -> None:
         """A run that needs the other side fails with `fault`."""
         kept = {value: side.lowering.values[value] for value in fork.live if value in side.lowering.values}
+        self._pass_on_warnings(side)
         with self.closing(fork):
             require(fork.holds if side is fork.sides[0] else 1 - fork.holds, fault)
             assume(fork.holds, side is fork.sides[0])
             self.written.operations += side.written.operations
             self.lowering.values.update(kept)
             self.fork = side.fork
+
+    def _pass_on_warnings(self, *sides: _Path) -> None:
+        """A declared shape that suits one rank is not stale for failing to suit the other."""
+        for found in (found for side in sides for found in side.lowering.findings.diagnostics):
+            if found.code != "stale-declaration":
+                self.lowering.warn(found)
 
     @contextmanager
     def closing(self, fork: _Fork) -> Iterator[_Fork]:

@@ -9,14 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tensorkiln.ir import dims
+from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Block, Operation, Region, Value
-from tensorkiln.ir.types import F16, STRING
+from tensorkiln.ir.types import F16, INT64, STRING, TensorType
 from tensorkiln.lowering.repeats import Place, Run
 from tensorkiln.operators.branches import RanksDifferError
 from tensorkiln.operators.unrounded import is_unrounded, narrowed, unrounded
-from tensorkiln.primitives import Tensor, symbols, tk, views
+from tensorkiln.primitives import Tensor, require, symbolic, symbols, tk, views
 from tensorkiln.primitives.constants import is_constant
+from tensorkiln.primitives.evaluator import specialise
 from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives.namesakes import note_namesake
 from tensorkiln.primitives.tensor import emit
 
 if TYPE_CHECKING:
@@ -83,9 +87,10 @@ def _order_in_memory(x: Tensor) -> list[int]:
 
 class _Body:
     def __init__(self, lowering: Lowering, run: Run) -> None:
-        self._outer, self._inner, self._run = lowering, lowering.aside(forgives=False), run
+        self._outer, self._inner, self._run = lowering, lowering.aside(), run
         self._block, self._operands = Block(), list[Value]()
         self._arguments: dict[tuple[Value, ...], Tensor] = {}
+        self._own_sizes: dict[Shape, Dim] = {}
 
     def lower(self, opsets: Mapping[str, int]) -> None:
         graph, run, values = active_graph(), self._run, self._outer.values
@@ -127,37 +132,66 @@ class _Body:
         each = [self._outer.values[operand] for operand in self._run.given[place]]
         if all(value is each[0] for value in each):
             return each[0]
-        _expect(all(isinstance(x, Tensor) and x.value.type == each[0].value.type for x in each))
+        _expect(all(isinstance(x, Tensor) and (x.dtype, x.rank) == (each[0].dtype, each[0].rank) for x in each))
         key = tuple(x.value for x in each)
         if key not in self._arguments:
             self._arguments[key] = each[0] if len(set(key)) == 1 else self._varying(each)
         return self._arguments[key]
 
     def _varying(self, each: Sequence[Tensor]) -> Tensor:
+        graph = active_graph()
+        type = TensorType(each[0].dtype, self._sizes([x.shape for x in each]))
         constants = [x.value.producer.value for x in each if isinstance(x.value.producer, tk.Constant)]
         if len(constants) == len(each) and each[0].dtype is not STRING:
             return emit(tk.LayerConstant, [], values=tuple(constants))
+        if type.dtype is INT64 and all(graph.known(x.value) is not None for x in each):
+            sizes = self._sizes([x.dims() for x in each])
+            return Tensor(graph.from_array(symbolic.as_array(sizes, type.static_shape), type))
         # Weights that came in as operands would be packed on every run.
         _expect(not any(is_constant(x.value) or is_unrounded(x) for x in each))
         self._operands += [_tensor(x).value for x in each]
-        self._block.arguments.append(Value(each[0].value.type))
+        self._block.arguments.append(Value(type))
         return Tensor(self._block.arguments[-1])
+
+    def _sizes(self, each: Sequence[Shape]) -> Shape:
+        """Each layer's cache has symbols of its own, and the body one that stands for them."""
+        columns = list(zip(*each, strict=True))
+        for sizes in (sizes for sizes in columns if len(set(sizes)) > 1 and sizes not in self._own_sizes):
+            _expect(all(dims.symbol_name(size) and dims.never_negative(size) for size in sizes))
+            self._own_sizes[sizes] = active_graph().fresh_symbol()
+            note_namesake(self._own_sizes[sizes], *sizes)
+        return tuple(self._own_sizes.get(sizes, sizes[0]) for sizes in columns)
 
     def _finish(self, carried: int) -> tk.Layers:
         body, count = self._block, len(self._run.layers)
         types = [value.type for value in body.terminator.operands]
         _expect(types[:carried] == [argument.type for argument in body.arguments[:carried]])
+        inner = frozenset().union(*map(symbols.bound, body.walk()))
+        checks = [x for x in body.operations if isinstance(x, tk.Require) and inner.isdisjoint(symbols.mentioned(x))]
+        body.operations = [operation for operation in body.operations if operation not in checks]
         _expect(not any(operation.name in _NAMING_A_NODE for operation in body.walk()))
-        _expect(
-            symbols.in_types(body.terminator.operands).isdisjoint(frozenset().union(*map(symbols.bound, body.walk())))
-        )
-        types[carried:] = [type for type in types[carried:] for _ in range(count)]
-        attributes, location = {"count": count, "carried": carried}, self._run.layers[0][0].location
-        layers = active_graph().append(
-            Operation(tk.Layers.NAME, self._operands, types, location, attributes, [Region(body)])
-        )
+        _expect(symbols.in_types(body.terminator.operands).isdisjoint(inner))
+        sizes = [{str(name): each[layer] for each, name in self._own_sizes.items()} for layer in range(count)]
+        self._check_ahead(checks, sizes)
+        types[carried:] = [specialise(type, each) for type in types[carried:] for each in sizes]
+        attributes: dict[str, Any] = {"count": count, "carried": carried}
+        if self._own_sizes:
+            attributes |= {"own_sizes": tuple(self._own_sizes.values()), "layer_sizes": tuple(self._own_sizes)}
+        location = self._run.layers[0][0].location
+        layers = Operation(tk.Layers.NAME, self._operands, types, location, attributes, [Region(body)])
         assert isinstance(layers, tk.Layers)
+        active_graph().append(layers)
         return layers
+
+    def _check_ahead(self, checks: Sequence[tk.Require], sizes: Sequence[Mapping[str, Dim]]) -> None:
+        """What depends only on sizes is checked before the first layer, in the name of each layer's own node."""
+        positions = {node.location: at for at, node in enumerate(self._run.layers[0])}
+        _expect(all(check.location in positions for check in checks))
+        _expect(all(specialise(check.condition, each) != 0 for check in checks for each in sizes))
+        for layer, each in zip(self._run.layers, sizes, strict=True):
+            for check in checks:
+                active_graph().location = layer[positions[check.location]].location
+                require(specialise(check.condition, each), *specialise(check.message, each))
 
 
 def _result(layer: Sequence[Operation], place: Place) -> Value:

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from tensorkiln.diagnostics import Findings, InvalidError, LimitError, Location, Note, RejectionError, UnsupportedError
+from tensorkiln.diagnostics import (
+    Diagnostic,
+    Findings,
+    InvalidError,
+    LimitError,
+    Location,
+    Note,
+    Outcome,
+    RejectionError,
+    UnsupportedError,
+)
 from tensorkiln.frontends.onnx import expand_function, function_opsets, schema_function
 from tensorkiln.frontends.onnx.meanings import Binding, binding_of, chosen_keywords
 from tensorkiln.frontends.onnx.opsets import split_name
@@ -16,7 +26,9 @@ from tensorkiln.ir.operations import Block, Operation, Value, entry_function
 from tensorkiln.ir.types import BF16, F16, F32, NoneType, Type
 from tensorkiln.lowering import declarations, schemas
 from tensorkiln.lowering.demotion import demote
+from tensorkiln.lowering.faults import ReportedError, SubgraphFault
 from tensorkiln.lowering.forks import FAILED, lower_nodes
+from tensorkiln.lowering.repeats import declared_outputs
 from tensorkiln.lowering.schemas import Schema
 from tensorkiln.maths.working_types import widen
 from tensorkiln.operators.registry import Lessons, Node, Operator, find_operator
@@ -24,32 +36,28 @@ from tensorkiln.operators.structures.values import type_of
 from tensorkiln.operators.unrounded import narrowed, unrounded
 from tensorkiln.primitives import Tensor
 from tensorkiln.primitives.graph import Graph
+from tensorkiln.primitives.sizes import without_symbols
 
 _MAX_TRIES = 256
-
-
-class _ReportedError(Exception):
-    """A nested graph failed, and has said why."""
+Written = TypeVar("Written")
 
 
 @dataclass(frozen=True)
 class Policy:
-    """`binding` gives the declared types that must hold. Any other that does not is only stale, unless `strict`.
+    """If it is `strict`, every declaration must hold, and so must code that may never run.
 
-    If it `forgives`, a binding shape that cannot hold is only stale too, though it still picks among an If's ranks.
+    Otherwise a declaration that does not hold is only stale, unless it is the element type of one of the `outputs`.
     """
 
-    binding: Mapping[Value, Type]
+    outputs: Mapping[Value, Type]
     strict: bool
     demotes: bool
-    forgives: bool = False
 
     @staticmethod
     def of(module: Operation, *, demotes: bool) -> Policy:
-        function, binding = entry_function(module), binding_of(module)
-        outputs = dict(zip(function.body.terminator.operands, function.attributes["tk.output_types"], strict=True))
-        strict, forgives = binding is Binding.ALL, binding is Binding.OUTPUT_ELEMENTS
-        return Policy({} if binding is Binding.NONE else outputs, strict, demotes, forgives)
+        binding = binding_of(module)
+        outputs = {} if binding is Binding.NONE else declared_outputs(entry_function(module))
+        return Policy(outputs, binding is Binding.ALL, demotes)
 
 
 @dataclass(frozen=True)
@@ -88,8 +96,19 @@ class _Subgraph:
         results = self.lowering.lower_block(self.block, arguments, self.opsets)
         graph.location = location
         if any(result is FAILED for result in results):
-            raise _ReportedError
+            raise ReportedError
         return results
+
+    def attempt(self, write: Callable[[], Written]) -> Written | SubgraphFault:
+        # A fault that is known to be one must not spoil each try of the loops around it.
+        graph, was_trying = self.lowering.graph, self.lowering.graph.is_trying
+        graph.is_trying &= not self.lessons.has_fault
+        try:
+            written = self.lowering.attempt(write)
+        finally:
+            graph.is_trying = was_trying
+        self.lessons.has_fault |= isinstance(written, SubgraphFault)
+        return written
 
 
 class NodeLowering:
@@ -101,6 +120,8 @@ class NodeLowering:
         self.lessons: dict[Block, Lessons] = defaultdict(Lessons)
         # A loop's body may be lowered more than once, and a function's body has its call's location.
         self._reported: set[tuple[Location, str]] = set()
+        # Within a node's subgraph, the symbols that there were before that node.
+        self.outer_symbols: frozenset[str] | None = None
 
     def lower_block(self, block: Block, arguments: Sequence[Any], opsets: Mapping[str, int]) -> list[Any]:
         """The values that the block's terminator gives, with `FAILED` for any that depend on an error."""
@@ -115,26 +136,55 @@ class NodeLowering:
             results = self._results_of(node, opsets)
         self.values.update(zip(node.results, results, strict=True))
 
-    def aside(self, *, forgives: bool) -> Self:
-        lowering = type(self)(self.graph, Findings(self.findings.stage), replace(self._policy, forgives=forgives))
+    def aside(self) -> Self:
+        lowering = type(self)(self.graph, Findings(self.findings.stage), self._policy)
         lowering.values, lowering.lessons = ChainMap({}, self.values), self.lessons
+        lowering.outer_symbols = self.outer_symbols
         return lowering
+
+    def attempt(self, write: Callable[[], Written]) -> Written | SubgraphFault:
+        """Sets aside what is found in the subgraphs that `write` lowers, and all that it wrote if they have a fault."""
+        if self._policy.strict:
+            return write()
+        usual, own = (self.findings, self._reported), Findings(self.findings.stage)
+        self.findings, self._reported = own, set()
+        try:
+            with suppress(ReportedError), self.graph.tentatively():
+                written = write()
+                if own.outcome is not Outcome.OK:
+                    raise ReportedError
+        finally:
+            self.findings, self._reported = usual
+        fault = SubgraphFault(self, own)
+        if own.outcome is Outcome.LIMIT:
+            fault.reject()
+        for found in own.diagnostics if own.outcome is Outcome.OK else ():
+            self.warn(found)
+        return written if own.outcome is Outcome.OK else fault
 
     @contextmanager
     def reporting(self, location: Location) -> Iterator[None]:
         try:
             yield
-        except _ReportedError:
+        except ReportedError:
             pass
         except RejectionError as rejection:
             if self.graph.is_trying:
                 raise
-            if self._is_news(location, rejection):
-                self.findings.reject(rejection, location)
+            rejection.message = without_symbols(rejection.message)
+            self.report(rejection.outcome, rejection.at(location))
 
-    def _is_news(self, location: Location, rejection: RejectionError) -> bool:
+    def report(self, outcome: Outcome, error: Diagnostic) -> None:
+        if self._is_news(error):
+            self.findings.error(outcome, error)
+
+    def warn(self, warning: Diagnostic) -> None:
+        if self._is_news(warning):
+            self.findings.warn(warning)
+
+    def _is_news(self, found: Diagnostic) -> bool:
         count = len(self._reported)
-        self._reported.add((location, rejection.code))
+        self._reported.add((found.location, found.code))
         return len(self._reported) > count
 
     def _results_of(self, node: Operation, opsets: Mapping[str, int]) -> list[Any]:
@@ -153,7 +203,7 @@ class NodeLowering:
         if any(operand is FAILED for operand in operands):
             for block in node.blocks():
                 self.lower_block(block, [FAILED] * len(block.arguments), opsets)
-            raise _ReportedError
+            raise ReportedError
         schemas.check_operand_types([type_of(operand) for operand in operands], schema)
         try:
             return self._apply(node, schema, operands, attributes, opsets)
@@ -171,9 +221,6 @@ class NodeLowering:
     ) -> list[Any]:
         domain, name = split_name(node.name)
         operator = find_operator(domain, name, opsets[domain])
-        has_binding = not self._policy.binding.keys().isdisjoint(node.results)
-        # Only sizes that this very node reads at run time, such as Resize's, answer to an ONNX file's declaration.
-        earlier = frozenset(self.graph.symbols) if has_binding else frozenset()
         if operator is None:
             results = self._expand(node, operands, opsets)
         else:
@@ -184,12 +231,16 @@ class NodeLowering:
             wanted = tuple(not isinstance(result.type, NoneType) for result in node.results)
             declared = tuple(result.type for result in node.results)
             attributes["node"] = Node(opsets[domain], wanted, declared, attributes)
-            results = _call(operator, schema, operands, attributes)
+            around = self.outer_symbols
+            self.outer_symbols = frozenset(self.graph.symbols) if node.regions else around
+            try:
+                results = _call(operator, schema, operands, attributes)
+            finally:
+                self.outer_symbols = around
         if any(not isinstance(result.type, NoneType) for result in node.results[len(results) :]):
             raise InvalidError("wrong-count", f"it has {len(node.results)} outputs, but gives {len(results)}")
         results += [None] * len(node.results)
-        trusted = self.graph.symbols if node.regions or (operator and operator.sized_by_data) else earlier
-        return [self._hold_to_declaration(*pair, trusted) for pair in zip(node.results, results, strict=False)]
+        return list(map(self._hold_to_declaration, node.results, results))
 
     def _expand(self, node: Operation, operands: list[Any], opsets: Mapping[str, int]) -> list[Any]:
         function = schema_function(node, [type_of(operand) for operand in operands], opsets)
@@ -197,27 +248,20 @@ class NodeLowering:
             raise UnsupportedError("unsupported-operator", "the operator is not supported with these operands")
         return _Subgraph(self, expand_function(function, node), {**opsets, **function_opsets(function)})(*operands)
 
-    def _hold_to_declaration(self, result: Value, value: Any, trusted: frozenset[str] | set[str] = frozenset()) -> Any:
+    def _hold_to_declaration(self, result: Value, value: Any) -> Any:
         policy, name = self._policy, f"'{result.name}'" if result.name else "the result"
         value = demote(value) if policy.demotes else value
         if value is None and not isinstance(result.type, NoneType):
             raise InvalidError("wrong-count", f"with these operands and attributes it does not give {name}")
-        binds = policy.strict or result in policy.binding
-        declared = result.type if policy.strict else policy.binding.get(result, result.type)
+        declared = result.type if policy.strict else policy.outputs.get(result, result.type)
         try:
             declarations.check_declared(value, declared, name, demoted=policy.demotes)
         except InvalidError as stale:
-            if binds and not (policy.forgives and stale.code == "shape-mismatch"):
+            if policy.strict or (result in policy.outputs and stale.code != "shape-mismatch"):
                 raise
-            if self._is_news(self.graph.location, stale):
-                note = Note("the declaration is ignored")
-                self.findings.warn(replace(stale.at(self.graph.location), code="stale-declaration", notes=(note,)))
-            return value
-        return (
-            declarations.enforce_declared(value, declared, name, frozenset() if policy.strict else trusted)
-            if binds
-            else value
-        )
+            notes = (Note("the declaration is ignored"),)
+            self.warn(replace(stale.at(self.graph.location), code="stale-declaration", notes=notes))
+        return declarations.enforce_declared(value, declared, name) if policy.strict else value
 
 
 def _call(operator: Operator, schema: Schema, operands: list[Any], attributes: Mapping[str, Any]) -> list[Any]:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, chain
+from operator import add, mul, sub
 
 from tensorkiln.ir import dims
-from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.dims import Dim, Expr
+from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.maths.axes import by_axis, look_up, read_axes
 from tensorkiln.maths.checks import check_at_least, check_rank, requested_shape
 from tensorkiln.maths.generators import steps_between
-from tensorkiln.primitives import Tensor, as_size, require
+from tensorkiln.primitives import Tensor, as_size, require, tk, views
+from tensorkiln.primitives.graph import active_graph
+
+_ARITHMETIC: Mapping[type[Operation], Callable[[Dim, Dim], Dim]] = {tk.Add: add, tk.Sub: sub, tk.Mul: mul}
+_MAX_STEPS = 4
 
 
 def cut_into(x: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:
@@ -20,19 +26,46 @@ def cut_into(x: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:
 
 
 def slice_axes(
-    x: Tensor, *, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[Dim] = (), steps: Sequence[Dim] = ()
+    x: Tensor,
+    *,
+    starts: Sequence[Dim],
+    ends: Sequence[Dim],
+    axes: Sequence[Dim] = (),
+    steps: Sequence[Dim] = (),
+    span: int | None = None,
 ) -> Tensor:
+    """`span` is each end less its start, where that is known though they are not."""
     axes, steps = read_axes(axes or range(len(starts)), x.rank), steps or [1] * len(starts)
     lengths = [len(listed) for listed in (starts, ends, axes, steps)]
     require(int(len(set(lengths)) == 1), "starts, ends, axes and steps must have one length, but have ", lengths)
     sizes = [look_up(axis, range(x.rank), x.shape) for axis in axes]
     cuts = list(map(_cut, sizes, starts, ends, steps))
+    if span is not None and span > 0 and isinstance(starts[0], Expr) and dims.never_negative(steps[0]):
+        cuts = [(first, stride, dims.minimum(count, span)) for first, stride, count in cuts]
     firsts = by_axis(axes, [first for first, _, _ in cuts], [0] * x.rank)
     strides = by_axis(axes, [stride for _, stride, _ in cuts], [1] * x.rank)
     return x.at(
         by_axis(axes, [count for _, _, count in cuts], x.shape),
         lambda index: [first + at * stride for first, at, stride in zip(firsts, index, strides, strict=True)],
     )
+
+
+def span_between(start: Tensor, end: Tensor) -> int | None:
+    """`end - start`, for two single integers of which one is computed from the other, as `i + 1` is from `i`."""
+    unknowns: dict[Value, Dim] = {}
+
+    def formula(x: Tensor, depth: int) -> Dim:
+        source = Tensor(views.beneath(x.value)[0])
+        x = source if dims.bounds(source.count)[1] == 1 else x
+        if x.count == 1 and active_graph().known(x.value) is not None:
+            return x.dim()
+        if depth and (producer := x.value.producer) and (combine := _ARITHMETIC.get(type(producer))):
+            return combine(*(formula(Tensor(operand), depth - 1) for operand in producer.operands))
+        return unknowns.setdefault(x.value, dims.symbol(f"{dims.SIGNED_PREFIX}unknown{len(unknowns)}"))
+
+    is_single = dims.bounds(start.count)[1] == dims.bounds(end.count)[1] == 1
+    span = formula(end, _MAX_STEPS) - formula(start, _MAX_STEPS) if is_single else None
+    return span if isinstance(span, int) else None
 
 
 def _cut(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim, Dim]:

@@ -10,6 +10,8 @@ from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.maths.axes import by_axis, look_up, read_axes
 from tensorkiln.maths.checks import requested_shape
 from tensorkiln.primitives import Tensor, broadcast_shapes, require
+from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives.namesakes import as_declared, is_mixed, matched_to
 
 
 def reshape(x: Tensor, given: Shape, meant: Sequence[Dim] | None = None) -> Tensor:
@@ -17,10 +19,25 @@ def reshape(x: Tensor, given: Shape, meant: Sequence[Dim] | None = None) -> Tens
     is_open = [dims.equal(size, -1) for size in given]
     require(dims.at_most(sum(is_open), 1), "the shape ", given, " has more than one -1")
     stated = requested_shape([dims.choose(flag, 1, size) for flag, size in zip(is_open, meant or given, strict=True)])
+    stated = _in_own_terms(x, stated, -1 in given)
     rest = dims.floordiv(x.count, dims.product(stated))
     sizes = [dims.choose(flag, rest, size) for flag, size in zip(is_open, stated, strict=True)]
     require(dims.equal(x.count, dims.product(sizes)), "a tensor of shape ", x.shape, " cannot become ", given)
     return x.reshape(sizes)
+
+
+def _in_own_terms(x: Tensor, stated: Shape, has_rest: bool) -> Shape:
+    """An export reads the batch off whichever input it likes. Taken at its word, no division would cancel."""
+    if not active_graph().namesakes or not is_mixed(x.value):
+        return stated
+    # A -1 that the names make 1 is there because they do not hold.
+    if has_rest and as_declared(x.count) == as_declared(dims.product(stated)):
+        return stated
+    matched, pairs = matched_to(stated, x.shape)
+    for asked, own in pairs.items():
+        message = ("a tensor of shape ", x.shape, " is given a size of ", asked, ", whose name is that of its ", own)
+        require(dims.equal(asked, own), *message)
+    return matched
 
 
 def expand(x: Tensor, sizes: Sequence[Dim]) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block
 from tensorkiln.operators.arguments import check_results
-from tensorkiln.operators.registry import Node, Subgraph, operator
+from tensorkiln.operators.registry import Fault, Node, Subgraph, operator
 from tensorkiln.operators.structures.forms import common_form, form_of, put_together, ranks_agree, take_apart
 from tensorkiln.primitives import Tensor, branch
 from tensorkiln.primitives.graph import active_graph
@@ -20,13 +20,11 @@ Side = tuple[Block, list[Any]]
 class RanksDifferError(Exception):
     """Asks the lowering of the enclosing graph to follow each way by itself.
 
-    If the condition `is_usual`, the model was written without a thought of the other way. The shapes that it declares
-    then say nothing of that one, and it may be left to fail at run time where it cannot be followed.
+    Where only one way can be followed, it is that in which the condition holds.
     """
 
-    def __init__(self, holds: Dim, *, is_usual: bool = False) -> None:
-        graph = active_graph()
-        self.holds, self.is_usual, self.block, self.location = holds, is_usual, graph.block, graph.location
+    def __init__(self, holds: Dim) -> None:
+        self.holds, self.location = holds, active_graph().location
 
 
 def assume(holds: Dim, truth: bool) -> None:
@@ -52,10 +50,23 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, node
     if (truth := assumed(holds)) is not None:
         return then_branch() if truth else else_branch()
     # How the results leave depends on both sides, so each is written aside first.
-    if_true, if_false = _aside(then_branch), _aside(else_branch)
+    if_true, if_false = (side.attempt(partial(_aside, side)) for side in (then_branch, else_branch))
+    if isinstance(if_true, Fault):
+        if isinstance(if_false, Fault):
+            if_true.reject(if_false)
+        return _only(if_false, if_true, holds, False)
+    if isinstance(if_false, Fault):
+        return _only(if_true, if_false, holds, True)
     if not ranks_agree(if_true[1], if_false[1]):
         raise RanksDifferError(holds)
     return join_branches(holds, if_true, if_false)
+
+
+def _only(sound: Side, other: Fault, holds: Dim, truth: bool) -> list[Any]:
+    other.unless(holds if truth else 1 - holds)
+    assume(holds, truth)
+    active_graph().block.operations += sound[0].operations
+    return sound[1]
 
 
 def _aside(subgraph: Subgraph) -> Side:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tensorkiln.diagnostics import InvalidError
@@ -10,8 +12,9 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import BOOL, INT64, DeclaredTensorType, OptionalType, Type
 from tensorkiln.operators.arguments import check_results
-from tensorkiln.operators.registry import Lessons, Node, Subgraph, operator
+from tensorkiln.operators.registry import Fault, Lessons, Node, Subgraph, operator
 from tensorkiln.operators.repetition import Trip, repeat
+from tensorkiln.operators.structures.forms import placeholder
 from tensorkiln.operators.structures.optionals import get_element
 from tensorkiln.operators.structures.sequences import only_tensors, pack_ahead
 from tensorkiln.operators.structures.values import OptionalValue
@@ -50,11 +53,21 @@ def loop_(
     if len(arguments) != 2 + len(initial):
         raise InvalidError("wrong-count", f"its body has {len(arguments)} inputs, and must have {2 + len(initial)}")
     pack_ahead([*initial, *body.captured])
-    final, stacked = repeat(trips, list(initial), step, body.lessons)
+    repeated = body.attempt(partial(repeat, trips, list(initial), step, body.lessons))
+    if isinstance(repeated, Fault):
+        return [*initial, *_never_run(repeated, trips, body.result_types[1 + len(initial) :])]
+    final, stacked = repeated
     # A value that starts as an optional leaves as the body gives it.
     pairs = zip(final, last, strict=True)
     kept = [value if isinstance(given, OptionalValue) else get_element(value) for value, given in pairs]
     return [*kept, *stacked]
+
+
+def _never_run(fault: Fault, trips: Dim, outputs: Sequence[Type]) -> list[Tensor]:
+    """The scan outputs of a body that has a fault, in the runs that make no trip. Only their declarations tell."""
+    declared = [type for type in outputs if isinstance(type, DeclaredTensorType) and type.dtype is not None]
+    fault.unless(dims.at_most(trips, 0) if len(declared) == len(outputs) else 0)
+    return [placeholder(replace(type, shape=(0, *(type.shape or ())))) for type in declared]
 
 
 def _shaped(scalar: Tensor, declared: Type) -> Tensor:
@@ -103,7 +116,10 @@ def _scan(
         results = only_tensors(body(*carried, *elements))
         return Trip(results[: len(states)], results[len(states) :])
 
-    return repeat(length, states, step, body.lessons)
+    repeated = body.attempt(partial(repeat, length, states, step, body.lessons))
+    if isinstance(repeated, Fault):
+        return states, _never_run(repeated, length, body.result_types[len(states) :])
+    return repeated
 
 
 @operator("Scan", since=9, widens=False)

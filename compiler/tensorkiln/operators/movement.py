@@ -57,7 +57,8 @@ def split(
 @operator("Slice", since=10, widens=False)
 def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
     chosen, strides = (operand.dims() if is_given(operand) else () for operand in (axes, steps))
-    return movement.slice_axes(x, starts=starts.dims(), ends=ends.dims(), axes=chosen, steps=strides)
+    span = movement.span_between(starts, ends)
+    return movement.slice_axes(x, starts=starts.dims(), ends=ends.dims(), axes=chosen, steps=strides, span=span)
 
 
 @operator("Tile", since=6, widens=False)

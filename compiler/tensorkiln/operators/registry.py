@@ -8,15 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar, runtime_checkable
 
 from onnx.defs import OpSchema
 
 from tensorkiln.frontends.onnx.opsets import find_schema
+from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import DeclaredTensorType, Type
 from tensorkiln.primitives.control import SizeLessons
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Written = TypeVar("Written")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,18 @@ class Lessons:
     # For each carried sequence, by position, what its tensors have in common.
     elements: dict[int, DeclaredTensorType | None] = field(default_factory=dict)
     tries: int = 0
+    has_fault: bool = False
+
+
+@runtime_checkable
+class Fault(Protocol):
+    """Why a subgraph cannot run."""
+
+    def unless(self, is_avoided: Dim) -> None:
+        """Fails the runs in which the condition does not hold, with a warning now; or the model, if it never does."""
+
+    def reject(self, *others: Fault) -> NoReturn:
+        """No run could avoid them all."""
 
 
 class Subgraph(Protocol):
@@ -60,13 +74,15 @@ class Subgraph(Protocol):
 
     def __call__(self, *arguments: Any) -> list[Any]: ...
 
+    def attempt(self, write: Callable[[], Written]) -> Written | Fault:
+        """For code that a run may not reach: what `write` gives, or the fault that a call in it finds."""
+
 
 @dataclass(frozen=True)
 class Operator:
     function: Callable[..., Any]
     since: int
     widens: bool
-    sized_by_data: bool
     decides: bool = False
 
     @cached_property
@@ -91,19 +107,17 @@ def operator(
     domain: str = "",
     widens: bool = True,
     decides: bool = False,
-    sized_by_data: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a function as an operator, from opset `since` until a later registration.
 
     Operands arrive by position, as None where left out. Attributes arrive by keyword, with their schema's defaults.
     It returns a value or a sequence of them. f16 and bf16 operands arrive as f32 and the results go back, unless
     `widens` is off, as it is for operators that only move data. f16 arrives as the operator before computed it, unless
-    this one `decides` by comparing or rounding, and so must see what the model's type holds. With `sized_by_data`, a
-    shape that an ONNX file declares for a result is taken for what one traced run happened to give.
+    this one `decides` by comparing or rounding, and so must see what the model's type holds.
     """
 
     def register(function: Function) -> Function:
-        _OPERATORS[domain, name].append(Operator(function, since, widens, sized_by_data, decides))
+        _OPERATORS[domain, name].append(Operator(function, since, widens, decides))
         return function
 
     return register

@@ -22,6 +22,7 @@ from tensorkiln.operators.structures.forms import (
 from tensorkiln.operators.structures.packs import common_type
 from tensorkiln.primitives import Tensor, as_size, concat, constant, loop, require
 from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives.namesakes import as_declared
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,12 @@ def _repeat_in(
 
 def _stacked(output: Tensor, count: Dim, collected: Iterator[Tensor], outer: Set[str]) -> Tensor:
     """`collected` holds each trip's value of each size that only the body knows, and then the elements."""
-    shape = [size if dims.symbols_of(size) <= outer else _one_size(next(collected)) for size in output.shape]
+
+    def settled(size: Dim) -> Dim:
+        seen, declared = _one_size(next(collected)), as_declared(size)
+        return dims.choose(dims.equal(count, 0), declared, seen) if dims.symbols_of(declared) <= outer else seen
+
+    shape = [size if dims.symbols_of(size) <= outer else settled(size) for size in output.shape]
     return next(collected).reshape([count, *shape])
 
 

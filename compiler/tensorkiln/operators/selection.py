@@ -11,9 +11,9 @@ from tensorkiln.operators.arguments import is_given
 from tensorkiln.operators.registry import operator
 from tensorkiln.primitives import Tensor, as_size, constant, full, require
 
-operator("NonZero", since=9, widens=False, sized_by_data=True)(masks.non_zero)
-operator("Compress", since=9, widens=False, sized_by_data=True)(masks.compress)
-operator("Unique", since=11, widens=False, sized_by_data=True)(sorting.unique)
+operator("NonZero", since=9, widens=False)(masks.non_zero)
+operator("Compress", since=9, widens=False)(masks.compress)
+operator("Unique", since=11, widens=False)(sorting.unique)
 operator("TopK", widens=False)(sorting.top_k)
 
 
@@ -23,7 +23,7 @@ def top_k(x: Tensor, k: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
     return sorting.top_k(x, axis=axis, k=k.dim(), largest=largest)
 
 
-@operator("NonMaxSuppression", since=10, sized_by_data=True)
+@operator("NonMaxSuppression", since=10)
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,

@@ -94,5 +94,5 @@ def _squeezed_rank(x: Tensor, node: Node, is_fixed: bool) -> int:
 
 def _leaves(left: Dim, rank: int) -> bool:
     if (truth := assumed(holds := dims.equal(left, rank))) is None:
-        raise RanksDifferError(holds, is_usual=True)
+        raise RanksDifferError(holds)
     return truth

@@ -37,18 +37,21 @@ def add_single_token_forms(module: Operation, context: Context) -> Operation:
     return rewrite(module, tk.Attention, lambda last, _: ending_at[last]() if last in ending_at else None)
 
 
-def _token_count(scores: tk.Matmul) -> str | None:
-    """The symbol that decides how many queries there are, if it leaves some when it is 1."""
+def _token_count(scores: tk.Matmul) -> Mapping[str, Dim]:
+    """A 1 for each symbol of the size that decides how many queries there are, if that leaves some."""
     rows = views.shape_of(scores.result)[-2]
-    names = dims.symbols_of(rows)
-    return min(names) if len(names) == 1 and specialise(rows, {min(names): 1}) > 0 else None
+    atoms = {atom for term in dims.terms_of(rows) for atom in term}
+    ones = dict.fromkeys(sorted(dims.symbols_of(rows)), 1)
+    is_one_size = len(ones) == 1 or [atom.kind for atom in atoms] == ["broadcast"]
+    return ones if is_one_size and specialise(rows, ones) > 0 else {}
 
 
-def _in_both_forms(region: list[Operation], tokens: str) -> Tensor:
+def _in_both_forms(region: list[Operation], ones: Mapping[str, Dim]) -> Tensor:
     def single() -> list[Tensor]:
-        return [_written_again(region, {tokens: 1}).at(views.shape_of(region[-1].result), lambda index: index)]
+        return [_written_again(region, ones).at(views.shape_of(region[-1].result), lambda index: index)]
 
-    return branch(dims.equal(dims.symbol(tokens), 1), single, lambda: [_written_again(region, {})])[0]
+    is_single = dims.product(dims.equal(dims.symbol(name), 1) for name in ones)
+    return branch(is_single, single, lambda: [_written_again(region, {})])[0]
 
 
 def _written_again(region: list[Operation], sizes: Mapping[str, Dim]) -> Tensor:

@@ -18,7 +18,7 @@ def lower(module: Operation, context: Context) -> Operation:
     policy = Policy.of(module, demotes=context.flags.demote_f64_to_f32)
     findings.stage = "verify"
     with Graph(Block(), source.location).activate() as graph:
-        boundary = Boundary(graph, context.flags)
+        boundary = Boundary(graph, context.flags, strict=policy.strict)
         inputs = _read_inputs(source, boundary, findings)
         results = NodeLowering(graph, findings, policy).lower_block(source.body, inputs, source.attributes["tk.opsets"])
         findings.raise_errors()

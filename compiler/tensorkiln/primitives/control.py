@@ -13,6 +13,7 @@ from tensorkiln.ir.operations import Block, Operation, Region, Value
 from tensorkiln.ir.types import BOOL, TensorType
 from tensorkiln.primitives.functions import concat
 from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.namesakes import are_namesakes, note_namesake
 from tensorkiln.primitives.tensor import Tensor, constant
 
 # Sizes, each as the number of a value and one of its axes.
@@ -70,6 +71,8 @@ def branch(
     (then_block, then_types), (else_block, else_types) = _region((), if_true), _region((), if_false)
     _check_alike(then_types, else_types, "the branches")
     types, binds = _vary(then_types, _differences(then_types, else_types))
+    for name, (at, axis) in zip(binds, sorted(_differences(then_types, else_types)), strict=True):
+        note_namesake(name, then_types[at].shape[axis], else_types[at].shape[axis])
     attributes = {"condition": condition, "binds": binds}
     operation = Operation("tk.if", (), types, graph.location, attributes, [Region(then_block), Region(else_block)])
     return [Tensor(result) for result in graph.append(operation).results]
@@ -90,6 +93,8 @@ class SizeLessons:
     """What building a loop has shown, kept for when it is built again: the sizes that change, or that it failed."""
 
     changing: Places = field(default_factory=set)
+    # Whether a size that changes only becomes another of its name, as when a state is broadcast to an input.
+    keeps_name: dict[tuple[int, int], bool] = field(default_factory=dict)
     has_failed: bool = False
 
 
@@ -135,10 +140,19 @@ def loop(
     first = [_flag(go_on), *initial]
     types = [tensor_type(x.value) for x in first]
 
+    learnt = lessons or SizeLessons()
+
+    def note_names(varying: Places, sizes: Sequence[Dim]) -> Places:
+        named = {place for place in varying if learnt.keeps_name.get(place)}
+        for (at, axis), size in zip(sorted(varying), sizes, strict=True):
+            if (at, axis) in named:
+                note_namesake(size, types[at].shape[axis])
+        return named
+
     def build(varying: Places) -> _Body:
         trip = graph.fresh_symbol()
         argument_types, sizes = _vary(types, varying)
-        arguments = [Value(type) for type in argument_types]
+        arguments, named = [Value(type) for type in argument_types], note_names(varying, sizes)
 
         def step() -> list[Tensor]:
             graph.trips.append(trip)
@@ -150,18 +164,24 @@ def loop(
 
         block, yielded = _region(arguments, step)
         _check_alike(types[1:], yielded[1 : len(types)], "the loop's start and its body")
-        return _Body(block, trip, sizes, varying, _differences(argument_types, yielded[: len(types)]))
+        changed = _differences(argument_types, yielded[: len(types)])
+        for at, axis in changed:
+            keeps_name = are_namesakes(argument_types[at].shape[axis], yielded[at].shape[axis])
+            learnt.keeps_name[at, axis] = keeps_name and learnt.keeps_name.get((at, axis), True)
+        is_misnamed = not all(learnt.keeps_name[place] for place in named)
+        return build(varying) if is_misnamed else _Body(block, trip, sizes, varying, changed)
 
     # What starts empty is there to grow.
     places = {(at, axis): size for at, type in enumerate(types) for axis, size in enumerate(type.shape)}
     empty = {place for place, size in places.items() if size == 0}
-    block, trip, inner, varying, _ = _settle(build, empty, set(places), lessons or SizeLessons())
+    block, trip, inner, varying, _ = _settle(build, empty, set(places), learnt)
     for collection in map(tensor_type, block.arguments[len(types) :]):
         varying.add((len(types), 0))
         first.append(constant([], collection.dtype))
         types.append(collection)
         inner += collection.shape
     result_types, binds = _vary(types, varying)
+    note_names(varying, binds)
     attributes = {"trips": dims.maximum(trips, 0), "trip": trip, "carried_sizes": inner, "binds": binds}
     operation = Operation(
         "tk.loop", [x.value for x in first], result_types, graph.location, attributes, [Region(block)]

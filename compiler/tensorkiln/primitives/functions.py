@@ -94,10 +94,13 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def joined(kind: type[tk.Concat | tk.Append], parts: Sequence[Tensor], axis: int) -> Tensor:
     """The parts that are not empty, end to end. They are required to agree off the axis."""
+    # A cache takes the sizes of what is added to it, which the layers around it have too.
     first = parts[0]
-    axis, shape = first.axis(axis), list(first.shape)
+    lead = next((part for part in parts if part.value.producer and part.rank == first.rank), first)
+    axis, shape = first.axis(axis), list(lead.shape)
     for part in parts:
-        message = ("the shapes ", first.shape, " and ", part.shape, f" cannot be joined along axis {axis}")
+        other = lead if part is first else part
+        message = ("the shapes ", first.shape, " and ", other.shape, f" cannot be joined along axis {axis}")
         require(int(part.rank == first.rank), *message)
         shape = [size if at == axis else same_size(size, part.shape[at], *message) for at, size in enumerate(shape)]
     kept = [part for part in parts if part.shape[axis] != 0] or [first]

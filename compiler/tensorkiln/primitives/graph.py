@@ -62,6 +62,9 @@ class Graph:
         self.trips: list[Dim] = []
         # While set, a rejection goes straight to whoever is trying something out, and not to the user.
         self.is_trying = False
+        # While lowering: what each symbol is if the input axes of each name agree, and the model's name for an axis.
+        self.namesakes: dict[str, Dim] = {}
+        self.axis_names: dict[str, str] = {}
         self._written: dict[Hashable, Any] = {}
         self._known: dict[Value, Array | None] = {}
 
@@ -90,6 +93,19 @@ class Graph:
             self.block = outer
             while len(self._written) > count:
                 self._written.popitem()
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """If the body raises, what it wrote is taken back."""
+        length, count, location = len(self.block.operations), len(self._written), self.location
+        try:
+            yield
+        except Exception:
+            del self.block.operations[length:]
+            while len(self._written) > count:
+                self._written.popitem()
+            self.location = location
+            raise
 
     def fresh_symbol(self, stem: str = "n") -> Dim:
         number = len(self.symbols)

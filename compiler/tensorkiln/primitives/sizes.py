@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from tensorkiln.diagnostics import InvalidError
@@ -9,9 +10,11 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.caching import remembered
 from tensorkiln.ir.dims import Dim, Expr, Shape
 from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives.namesakes import as_declared, broadcast_size, note_namesake
 
 # A size with a longer expression gets a name, so that a deep model's shapes stay short.
 _MAX_TEXT = 120
+_WORD = re.compile(r"(?<!\w)'[^']*'|\w+")
 
 MessagePart = str | Dim | Sequence[Dim]
 
@@ -25,12 +28,25 @@ def require(condition: Dim, *message: MessagePart, code: str = "shape-mismatch",
         else:
             parts += ["[", *[piece for size in part for piece in (", ", size)][1:], "]"]
     if condition == 0:
-        raise InvalidError(code, "".join(map(str, parts)), help=help)
+        raise InvalidError(code, "".join(x if isinstance(x, str) else spelled(x) for x in parts), help=help)
     graph = active_graph()
     if isinstance(condition, Expr) and not graph.recall(("required", condition)):
         graph.remember(("required", condition), True)
         texts = tuple(part if isinstance(part, Expr) else str(part) for part in parts)
         graph.effect("tk.require", (), condition=condition, message=texts)
+
+
+def spelled(size: Dim) -> str:
+    """A size for a message. One that the model has no name for is `?`."""
+    size, names = as_declared(size), active_graph().axis_names
+    is_named = all(name in names for name in dims.symbols_of(size))
+    return _WORD.sub(lambda word: names.get(word[0], word[0]), str(size)) if is_named else "?"
+
+
+def without_symbols(message: str) -> str:
+    """For a message that was put together from sizes as they print. What it quotes is the user's own."""
+    graph = active_graph()
+    return _WORD.sub(lambda word: spelled(dims.symbol(word[0])) if word[0] in graph.symbols else word[0], message)
 
 
 def as_size(dim: Dim, what: str = "a size") -> Dim:
@@ -43,6 +59,7 @@ def as_size(dim: Dim, what: str = "a size") -> Dim:
     if graph.recall(("named", dim)) is None:
         name = graph.fresh_symbol()
         graph.remember(("named", dim), name)
+        note_namesake(name, dim)
         graph.effect("tk.define", (), binds=(name,), value=dim)
     named: Dim = graph.recall(("named", dim))
     return named
@@ -58,15 +75,15 @@ def same_size(left: Dim, right: Dim, *message: MessagePart) -> Dim:
     return right if isinstance(right, int) else left
 
 
-def broadcast_shapes(*shapes: Shape) -> Shape:
+def broadcast_shapes(*shapes: Shape, leading: Shape = ()) -> Shape:
     """NumPy's rule. A size that is not known may turn out to be 1, and broadcast."""
     if all(shape in (shapes[0], ()) for shape in shapes):
         return shapes[0]
     rank = max(map(len, shapes))
     listed = [piece for shape in shapes for piece in (" and ", shape)][1:]
     result = []
-    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        result.append(dims.broadcast(*sizes))
+    for lead, *sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in (leading, *shapes)), strict=True):
+        result.append(broadcast_size(sizes, lead))
         for size in sizes:
             require(fits(size, result[-1]), "the shapes ", *listed, " do not broadcast")
     return tuple(result)

@@ -16,6 +16,7 @@ from tensorkiln.ir.types import BOOL, F16, F32, INT64, STRING, DType, TensorType
 from tensorkiln.primitives import symbolic, tk
 from tensorkiln.primitives.definitions import axis_symbols
 from tensorkiln.primitives.graph import active_graph, tensor_type
+from tensorkiln.primitives.namesakes import leading_shape
 from tensorkiln.primitives.sizes import as_shape, broadcast_shapes, fits, normalise_axis, require
 from tensorkiln.primitives.verification import own_attributes
 
@@ -59,9 +60,12 @@ class Tensor:
         """The elements of a small integer tensor: numbers if they are known, and otherwise symbols."""
         graph = active_graph()
         if not isinstance(self.count, int):
-            raise UnsupportedError(
-                "dynamic-rank", "the length of this operand, and so a rank, is not known until run time"
-            )
+            # A slice of so many elements is shorter only if it is out of range.
+            if (most := dims.bounds(self.count)[1]) > _MAX_BOUND:
+                message = "the length of this operand, and so a rank, is not known until run time"
+                raise UnsupportedError("dynamic-rank", message)
+            require(dims.equal(self.count, most), f"an operand must list {most} sizes or axes, but has ", self.count)
+            return self.reshape([most]).dims()
         known = graph.known(self.value)
         if known is not None:
             return tuple(x if isinstance(x, Expr) else int(x) for x in known.flat)
@@ -293,7 +297,7 @@ def constant(contents: Any, dtype: DType) -> Tensor:
 
 
 def broadcast_together(*tensors: Tensor) -> list[Tensor]:
-    shape = broadcast_shapes(*(x.shape for x in tensors))
+    shape = broadcast_shapes(*(x.shape for x in tensors), leading=leading_shape([x.value for x in tensors]))
     return [x if x.shape == shape else x._stretch(shape) for x in tensors]
 
 

@@ -334,6 +334,11 @@ class Layers(Allocating):
     """
 
     count, carried = Attribute[int](), Attribute[int]()
+    # The body's symbols for sizes that differ from layer to layer, and what each is in every layer.
+    own_sizes, layer_sizes = Attribute[Shape](default=()), Attribute[tuple[Shape, ...]](default=())
+
+    def sizes_in(self, layer: int) -> dict[str, Dim]:
+        return {str(name): sizes[layer] for name, sizes in zip(self.own_sizes, self.layer_sizes, strict=True)}
 
     def across_layers(self, values: Sequence[Value], position: int) -> Sequence[Value]:
         """Of the operands or the results, those that belong to the body's argument or yielded value at `position`."""

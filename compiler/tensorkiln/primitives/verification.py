@@ -13,6 +13,7 @@ from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.types import TensorType
 from tensorkiln.primitives import tk
 from tensorkiln.primitives.definitions import RULES, expect, result_type
+from tensorkiln.primitives.evaluator import specialise
 
 
 def _tensor_types(values: Sequence[Value]) -> list[TensorType]:
@@ -65,17 +66,21 @@ def _verify_tiles(operation: Operation) -> None:
 
 
 def _verify_layers(operation: Operation) -> None:
+    assert isinstance(operation, tk.Layers)
     check_counts(operation, None, None, regions=1)
     expect(len(operation.blocks()) == 1, "must have one block")
     count, carried = (attribute(operation, name, int, "a number") for name in ("count", "carried"))
     arguments, yielded = _tensor_types(operation.body.arguments), _tensor_types(operation.body.terminator.operands)
     expect(count > 0 and 0 <= carried <= len(yielded), "must have a layer, and yield what it carries")
     expect(arguments[:carried] == yielded[:carried], "must carry the same types from layer to layer")
+    listed = (operation.own_sizes, operation.layer_sizes)
+    expect(all(isinstance(each, tuple) for each in listed), "must list its sizes")
+    lengths = [len(sizes) if isinstance(sizes, tuple) else 0 for sizes in operation.layer_sizes]
+    expect(lengths == [count] * len(operation.own_sizes), "must have each of its own sizes for every layer")
     for what, values, types in (("operands", operation.operands, arguments), ("results", operation.results, yielded)):
         expect(len(values) == carried + (len(types) - carried) * count, f"has the wrong number of {what}")
-        check_types(
-            f"the {what}", values, [*types[:carried], *(type for type in types[carried:] for _ in range(count))]
-        )
+        varying = (specialise(type, operation.sizes_in(layer)) for type in types[carried:] for layer in range(count))
+        check_types(f"the {what}", values, [*types[:carried], *varying])
     counts = {len(inner.each) for inner in operation.walk() if isinstance(inner, tk.LayerConstant)}
     expect(counts <= {count}, "must have each of its constants for every layer")
 

@@ -162,12 +162,12 @@ def with_metadata(key, value):
     ("model", "words"),
     [
         (mlir_resize(", tk.unrounded_corners = 3"), "must be true or false"),
-        (f'module attributes {{tk.binding = "most"}} {{\n{mlir_resize()}}}', "must be one of: all, outputs"),
+        (f'module attributes {{tk.binding = "most"}} {{\n{mlir_resize()}}}', "must be one of: all, output-elements"),
         (with_metadata("tk.unrounded_corners", "yes"), "is not JSON"),
         (with_metadata("tk.unrounded_corners", "1"), "must be true or false"),
         (with_metadata("tk.opsets", "[11]"), "domains and their versions"),
         (with_metadata("tk.opsets", '{"": 0}'), "a positive integer"),
-        (with_metadata("tk.binding", "{}"), "must be one of: all, outputs"),
+        (with_metadata("tk.binding", "{}"), "must be one of: all, output-elements"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )

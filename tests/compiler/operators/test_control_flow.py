@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tests.support.compiling import assert_matches_oracle, assert_outputs, build, rejection_of
+from tests.support.compiling import assert_matches_oracle, assert_outputs, build, rejection_of, warnings_of
 from tests.support.models import random_array, text_model
 
 from tensorkiln import RunError
@@ -62,19 +62,19 @@ def test_a_branch_whose_rank_cannot_be_used_fails_only_when_taken():
     compiled, x = build(model(text)), random_array(3, 3, 1, 1)
     assert_outputs(compiled.run([x]), [x[..., 0, 0] @ x[..., 0, 0]])
     for sizes in [(2, 1), (1, 2)]:
-        with pytest.raises(RunError, match=r"\(If\): after the branch .* node 'y' \(Gemm\) fails"):
+        with pytest.raises(RunError, match=r"\(If\): with the rank .* node 'y' \(Gemm\) fails"):
             compiled.run([random_array(3, 3, *sizes)])
 
 
-def test_ranks_may_differ_past_a_known_branch_but_not_past_an_unknown_one():
+def test_ranks_may_differ_past_a_branch():
     text = f"""(bool c, float[N, A] x) => (shape) {{
         y = If(CONDITION) <
             then_branch = t () => (p) {{ {squeeze_if_one("p", "x")} }}, else_branch = e () => (a) {{ a = Neg(x) }}>
         shape = Shape(y)
     }}"""
     assert_matches_oracle(model(text.replace("CONDITION", "yes")), [NO, random_array(2, 1)], [NO, random_array(2, 3)])
-    (found,) = rejection_of(model(text.replace("CONDITION", "c"))).diagnostics
-    assert (found.code, found.location.node) == ("dynamic-rank", "p")
+    runs = [[taken, random_array(2, size)] for taken in (YES, NO) for size in (1, 3)]
+    assert_matches_oracle(model(text.replace("CONDITION", "c")), *runs)
 
 
 def test_an_output_has_the_rank_that_its_branch_gives():
@@ -250,8 +250,8 @@ def test_deep_loops_of_growing_sequences_settle_in_a_few_tries():
 def test_an_error_deep_in_loops_is_reported_in_bounded_time():
     around = "{fresh} = Neg(x) | {out} = Concat<axis=0>({v}, {looped})"
     nodes = nested_loops(20, "{out} = Add(x, wrong)", around)
-    error = rejection_of(model(f"(int64 n, float[2] v0, float[2] x, float[3] wrong) => (r0) {{ {nodes} }}"))
-    assert "do not broadcast" in str(error)
+    (found,) = warnings_of(model(f"(int64 n, float[2] v0, float[2] x, float[3] wrong) => (r0) {{ {nodes} }}"))
+    assert "do not broadcast" in found.message
 
 
 def test_a_wrong_rank_declared_for_a_branch_s_result_is_only_stale():

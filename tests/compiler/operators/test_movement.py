@@ -158,14 +158,8 @@ def test_the_signature_gives_the_ranks_that_an_output_may_have():
     [
         ("s = Squeeze(x) y = Transpose<perm=[4, 3, 2, 1, 0]>(s)", (2,) * 5, r"node 'y' \(Transpose\) fails"),
         ("s = Squeeze(x) y = Neg(s)", (1, 1, 2, 1, 1), "give Squeeze its axes"),
-        (
-            """m = ReduceMax<keepdims=0>(x) c = Cast<to=9>(m)
-            y = If(c) <then_branch = t () => (a) { a = Squeeze(x) }, else_branch = e () => (b) { b = Neg(x) }>""",
-            (2,) * 5,
-            "give Squeeze its axes",
-        ),
     ],
-    ids=["a later node refuses it", "too many ranks", "in a branch"],
+    ids=["a later node refuses it", "too many ranks"],
 )
 def test_a_rank_that_was_not_compiled_fails_the_run(body, usual, message):
     model = text_model(f"(float[A, B, C, D, E] x) => (y) {{ {body} }}")

@@ -33,6 +33,6 @@ def fold_primitives(function, arrays):
 def compile_primitives(function, examples, *, cpu="host", dynamic=False):
     count = len(fold_primitives(function, examples))
     model, _ = node_model("test.Primitives", *examples, outputs=count, dynamic=dynamic)
-    operator = registry.Operator(function, 1, widens=False, sized_by_data=False)
+    operator = registry.Operator(function, 1, widens=False)
     with mock.patch.dict(registry.all_operators(), {("test", "Primitives"): [operator]}):
         return build(model, f"--target-cpu={cpu}")

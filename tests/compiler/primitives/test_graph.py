@@ -18,8 +18,8 @@ def test_a_branch_that_only_later_trips_take_need_not_suit_the_first():
 
 
 def test_a_fault_in_a_loop_that_no_trip_escapes_is_still_found_once():
-    (found,) = rejection_of(text_model(GROWING.format(source="x"), constants=INDICES)).diagnostics
-    assert (found.code, found.location.node) == ("index-out-of-range", "pick")
+    (found,) = warnings_of(text_model(GROWING.format(source="x"), constants=INDICES))
+    assert (found.code, found.location.node) == ("fails-if-run", "pick")
 
 
 @pytest.mark.parametrize(

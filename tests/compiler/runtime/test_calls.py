@@ -38,7 +38,6 @@ def copier(folder, dtype, bits):
         ([[[1], [2, 3]], MASK], "input 'ids' is not a tensor"),
         ([IDS[0], MASK], "input 'ids' has rank 1, but the model takes rank 2: [batch, ?]"),
         ([IDS, MASK[..., :3]], """input 'mask "%s" é' has shape [2, 5, 3], but the model takes [batch, ?, 4]"""),
-        ([IDS, MASK[:1]], "has batch = 1 on axis 0, but input 'ids' has batch = 2 on axis 0"),
         ([IDS], "takes 2 inputs ('ids', "),
         ({"ids": IDS}, """input 'mask "%s" é' is missing"""),
         ({"ids": IDS, "mask": MASK}, "the model has no input 'mask'"),

@@ -21,13 +21,11 @@ class Binding(StrEnum):
     """The declared types that must hold. Any other that does not is only stale, and earns a warning."""
 
     ALL = "all"
-    OUTPUTS = "outputs"
-    # An output's shape is then only a wish, which still picks among an If's ranks.
     OUTPUT_ELEMENTS = "output-elements"
     NONE = "none"
 
 
-def binding_of(module: Operation, default: Binding = Binding.OUTPUTS) -> Binding:
+def binding_of(module: Operation, default: Binding = Binding.OUTPUT_ELEMENTS) -> Binding:
     return read_binding(module.attributes.get(BINDING, default))
 
 
@@ -38,12 +36,9 @@ def read_binding(stated: object) -> Binding:
 
 
 def binding_in_onnx_file(body: Block) -> Binding:
-    """The outputs, as far as the graph's likely exporter declares them rightly."""
-    # skl2onnx declares one column for a regressor of several targets.
-    if any(node.name.startswith("onnx.ai.onnx.ml.") for node in body.operations):
-        return Binding.NONE
-    # PyTorch's exporter often declares a wrong rank for what comes out of an If or a Loop.
-    return Binding.OUTPUT_ELEMENTS if any(node.regions for node in body.operations) else Binding.OUTPUTS
+    """As in ONNX Runtime, a shape is only a hint. The exporters of classical models get element types wrong too."""
+    is_classical = any(node.name.startswith("onnx.ai.onnx.ml.") for node in body.operations)
+    return Binding.NONE if is_classical else Binding.OUTPUT_ELEMENTS
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def early_mean_variance_normalisation(x: Tensor, *, across_channels: int = 0, no
     return mean_variance_normalisation(x, axes=axes) if normalize_variance else x - x.mean(axes, keepdims=True)
 
 
-@contributed("Unique", "x:Data -> y:Data idx:int64 counts:int64", widens=False, sized_by_data=True)
+@contributed("Unique", "x:Data -> y:Data idx:int64 counts:int64", widens=False)
 def unique_in_order(x: Tensor) -> list[Tensor]:
     check_rank(x, 1)
     values, _, places, counts = unique(x, sorted=0)

@@ -78,7 +78,6 @@ def contributed(
     domain: str = "com.microsoft",
     widens: bool = True,
     decides: bool = False,
-    sized_by_data: bool = False,
 ) -> Callable[[Function], Function]:
     """Registers an operator with a `signature` such as "X:T bias?:T -> Y:T", where ? is optional and * is variadic.
 
@@ -103,6 +102,6 @@ def contributed(
 
     def register(function: Function) -> Function:
         state_schema(domain, name, lambda: schema(function))
-        return operator(name, domain=domain, widens=widens, decides=decides, sized_by_data=sized_by_data)(function)
+        return operator(name, domain=domain, widens=widens, decides=decides)(function)
 
     return register

@@ -21,7 +21,7 @@ def pairwise_distances(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> 
     return sqrt(squares) if metric == "euclidean" else squares
 
 
-@contributed("Tokenizer", "X:string -> Y:string", sized_by_data=True)
+@contributed("Tokenizer", "X:string -> Y:string")
 def tokenise(
     x: Tensor, *, mark: int, mincharnum: int, pad_value: str, tokenexp: str = "", separators: Sequence[str] = ()
 ) -> Tensor:

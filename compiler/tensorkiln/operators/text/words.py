@@ -31,7 +31,7 @@ def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
     return match_fully(x, pattern)
 
 
-@operator("StringSplit", sized_by_data=True)
+@operator("StringSplit")
 def split_strings(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, Tensor]:
     """Whitespace is ASCII's. An empty string has no parts, as in ONNX Runtime."""
     texts = constant([delimiter, ""], STRING)
@@ -55,7 +55,7 @@ def split_strings(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tupl
     return kernel(write, [x, texts], [(STRING, (*x.shape, width))])[0], counts
 
 
-@operator("StringNormalizer", sized_by_data=True)
+@operator("StringNormalizer")
 def normalise_strings(
     x: Tensor, *, case_change_action: str, is_case_sensitive: int, stopwords: Sequence[str] = ()
 ) -> Tensor:

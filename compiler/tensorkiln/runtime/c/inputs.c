@@ -15,7 +15,7 @@ typedef struct {
 } shape_text;
 
 /* With `names`, the shape is a declared one, whose negative sizes stand for them. */
-static shape_text format_shape(const int64_t *shape, int32_t rank, const tk_size_name *names) {
+static shape_text format_shape(const int64_t *shape, int32_t rank, const char *const *names) {
     enum { LONGEST_AXIS = 80 };
     shape_text result = {""};
     char *end = result.text;
@@ -25,7 +25,7 @@ static shape_text format_shape(const int64_t *shape, int32_t rank, const tk_size
             end += snprintf(end, LONGEST_AXIS, "%s%lld", comma, (long long)shape[axis]);
         else
             end += snprintf(end, LONGEST_AXIS, "%s%.64s", comma,
-                            shape[axis] == TK_ANY_SIZE ? "?" : names[TK_FIRST_NAMED_SIZE - shape[axis]].name);
+                            shape[axis] == TK_ANY_SIZE ? "?" : names[TK_FIRST_NAMED_SIZE - shape[axis]]);
     }
     return result;
 }
@@ -34,7 +34,7 @@ static shape_text format_shape(const int64_t *shape, int32_t rank, const tk_size
     (tk_report(context, TENSORKILN_INVALID_ARGUMENT, "input '%s' " format, port->name, ##__VA_ARGS__), false)
 
 static bool check_input(tk_context *context, const tk_port *port, const tensorkiln_tensor *input) {
-    const tk_size_name *names = context->model->size_names;
+    const char *const *names = context->model->size_names;
     if (input->dtype != port->dtype)
         return REFUSE("has type %s, but the model takes %s", dtype_name(input->dtype), dtype_name(port->dtype));
     if (input->rank != port->rank)
@@ -48,13 +48,6 @@ static bool check_input(tk_context *context, const tk_port *port, const tensorki
             return REFUSE("has shape [%s], but the model takes [%s]", format_shape(input->shape, port->rank, NULL).text,
                           format_shape(port->shape, port->rank, names).text);
         if (__builtin_mul_overflow(elements, size, &elements)) return REFUSE("has more than 2^63 elements");
-        if (declared > TK_FIRST_NAMED_SIZE) continue;
-        const tk_size_name *first = &names[TK_FIRST_NAMED_SIZE - declared];
-        int64_t known = context->inputs[first->input].shape[first->axis];
-        if (size != known)
-            return REFUSE("has %s = %lld on axis %d, but input '%s' has %s = %lld on axis %d", first->name,
-                          (long long)size, axis, context->model->inputs[first->input].name, first->name,
-                          (long long)known, first->axis);
     }
     return elements == 0 || input->data || REFUSE("has null data");
 }

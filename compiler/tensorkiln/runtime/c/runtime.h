@@ -31,12 +31,6 @@ typedef struct {
 /* The first input axis that bears a name. */
 typedef struct {
     const char *name;
-    int32_t input;
-    int32_t axis;
-} tk_size_name;
-
-typedef struct {
-    const char *name;
     int32_t word;
     int32_t bit;
 } tk_feature;
@@ -47,7 +41,7 @@ typedef struct {
     const char *cpu;
     const tk_port *inputs;
     const tk_port *outputs;
-    const tk_size_name *size_names;
+    const char *const *size_names;
     const tk_feature *features;
     const void *weights; /* null when they are in a file of their own */
     const char *weights_digest;

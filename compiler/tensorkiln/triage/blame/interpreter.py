@@ -11,7 +11,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
-from tensorkiln.primitives import evaluator
+from tensorkiln.primitives import evaluator, tk
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.primitives.verification import own_attributes
 from tensorkiln.runtime.errors import RunError
@@ -57,11 +57,13 @@ class _Interpreter:
         self._sizes.update((str(symbol), int(value)) for symbol, value in zip(symbols, values, strict=True))
         return []
 
-    def _layers(self, body: Block, operands: list[Array], count: int, carried: int) -> list[Array]:
+    def _layers(self, layers: tk.Layers, operands: list[Array]) -> list[Array]:
+        count, carried = layers.count, layers.carried
         state, results = operands[:carried], []
         for layer in range(count):
             self._layer = layer
-            results.append(self.run(body, [*state, *operands[carried + layer :: count]]))
+            self._name(layers.own_sizes, evaluator.specialise(tuple(layers.sizes_in(layer).values()), self._sizes))
+            results.append(self.run(layers.body, [*state, *operands[carried + layer :: count]]))
             state = results[-1][:carried]
         return [*state, *(array for each in list(zip(*results, strict=True))[carried:] for array in each)]
 
@@ -86,8 +88,8 @@ class _Interpreter:
                 return self.run(operation.regions[0 if known["condition"] else 1].blocks[0], [])
             case "tk.layer_constant":
                 return [raw["values"][self._layer].read()]
-            case "tk.layers":
-                return self._layers(operation.body, operands, raw["count"], raw["carried"])
+            case "tk.layers" if isinstance(operation, tk.Layers):
+                return self._layers(operation, operands)
             case "tk.loop":
                 for trip in range(known["trips"]):
                     if not np.all(operands[0]):
