@@ -2,10 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 from tests.support.cases import NEGATE, X, write_case
 from tests.support.command_line import tensorkiln  # noqa: F401
 from tests.support.layouts import FLAGS, A, Z, archives_of, layouts, model, npy, numbered, pb, write_files
+from tests.support.models import text_model
 from tests.support.routes import ROUTES, Routes
 from tests.support.services import WAIT
 
@@ -48,6 +50,15 @@ def test_the_tolerance_and_the_flags_of_a_case_count_by_every_route(routes, tmp_
     assert words(routes, archives_of(loose, tmp_path)[0]) == dict.fromkeys(ROUTES, "matched")
     fixed = write_case(tmp_path / "fixed", settings='flags = "--input-shape=x:4"')
     assert words(routes, fixed) == dict.fromkeys(ROUTES, "mismatch")
+
+
+def test_data_overrides_a_default_by_every_route_and_borrows_no_library_without_it(routes, tmp_path):
+    proto = text_model("(float[?] x, float k) => (y) { y = Mul(x, k) }", constants={"k": np.float32(2)})
+    files = {"model.onnx": proto.SerializeToString(), "set_0/input_0.pb": pb(X), "set_0/output_0.pb": pb(2 * X)}
+    assert routes.submit(write_files(tmp_path / "constant", files)).word == "matched"
+    files |= {"set_1/input_0.pb": pb(X), "set_1/input_1.pb": pb(np.float32(3)), "set_1/output_0.pb": pb(3 * X)}
+    assert words(routes, write_files(tmp_path / "fed", files)) == dict.fromkeys(ROUTES, "matched")
+    assert routes.submit(write_files(tmp_path / "wrong", files | {"set_1/output_0.pb": pb(2 * X)})).word == "mismatch"
 
 
 def test_the_model_that_a_case_names_counts_by_every_route(routes, tmp_path):

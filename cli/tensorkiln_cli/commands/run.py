@@ -64,6 +64,8 @@ def command(
 
 
 def _read_inputs(model: Model, texts: list[str], *, fill: bool) -> dict[str, Datum]:
+    from tensorkiln.runtime.signature import has_default, may_be_left_out
+
     ports = {port["name"]: port for port in model.signature["inputs"]}
     given: dict[str, str] = {}
     unnamed: list[str] = []
@@ -78,8 +80,10 @@ def _read_inputs(model: Model, texts: list[str], *, fill: bool) -> dict[str, Dat
     remaining = [name for name in ports if name not in given]
     given |= zip(remaining, unnamed, strict=False)
     if fill:
-        given = {name: _type_text(port["type"], open_size="1") for name, port in ports.items()} | given
-    needed = [name for name, port in ports.items() if port["type"]["kind"] != "optional"]
+        given = {
+            name: _type_text(port["type"], open_size="1") for name, port in ports.items() if not has_default(port)
+        } | given
+    needed = [name for name, port in ports.items() if not may_be_left_out(port)]
     if len(unnamed) > len(remaining) or not given.keys() >= set(needed):
         wanted = "".join(f"\n  --input={name}={_type_text(port['type'], '?')}=..." for name, port in ports.items())
         raise UsageError(f"the model takes {_count(len(ports), 'input')}, but got {len(texts)}{wanted}")

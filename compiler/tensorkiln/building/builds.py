@@ -46,6 +46,10 @@ def build_split(
     case: Case | None = None,
 ) -> Build:
     """`case` has the data for the bundle's self-test and for `--validate`."""
+    if case and (split.flags.validate_ or split.flags.emit_bundle or bundle):
+        from tensorkiln.triage.cases.overrides import fed_by
+
+        split = fed_by(case, split)
     report = ship_split(split, library, observer, bundle=bundle, case=case)
     return validate_build(report, split, library, case)
 

@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 from llvmlite import binding
 
-from tensorkiln.codegen.program import Program
+from tensorkiln.codegen.program import Default, Program
 from tensorkiln.codegen.symbols import OURS, Symbols, runtime_symbol
-from tensorkiln.ir.types import DTYPE_FROM_NUMPY_NAME, STRING
+from tensorkiln.ir.types import DTYPE_FROM_NUMPY_NAME, STRING, TensorType
 from tensorkiln.runtime.abi import MARKER
 from tensorkiln.runtime.signature import Signature, ValueType, flatten
+from tensorkiln.runtime.strings import string_record
 from tensorkiln.targets.platforms import Platform
 
 _ANY_SIZE, _FIRST_NAMED_SIZE = -1, -2
 _ONNX_TYPES = {name: dtype.onnx for name, dtype in DTYPE_FROM_NUMPY_NAME.items()} | {"string": STRING.onnx}
 _ROW = "{ ptr, i32, i32 }"
 _PORT = "{ ptr, ptr, i32, i32 }"
+_DEFAULT = "{ ptr, ptr, i32, i32, i64 }"
 _DESCRIPTION = "@description"
 
 
@@ -72,11 +74,12 @@ def describe_model(program: Program, weights_digest: str) -> bytes:
         module.array(_PORT, [_port(module, *port, {}) for port in outputs]),
         module.array("ptr", [module.text(name).removeprefix("ptr ") for name in names]),
         module.array(_ROW, [_row(module, key, feature.word, feature.bit) for key, feature in features.items()]),
+        module.array(_DEFAULT, [_default(module, default) for default in program.defaults]),
         _weights_address(module, program),
         module.text(weights_digest),
         f"ptr @{symbols.main}",
         f"i64 {program.weights_bytes}",
-        *(f"i32 {len(table)}" for table in (inputs, outputs, features)),
+        *(f"i32 {len(table)}" for table in (inputs, outputs, features, program.defaults)),
     ]
     types = ", ".join(field.split()[0] for field in fields)
     module.lines.append(f"{_DESCRIPTION} = internal constant {{ {types} }} {{ {', '.join(fields)} }}, align 8")
@@ -105,9 +108,11 @@ class _Module:
         self.lines: list[str] = []
 
     def text(self, text: str) -> str:
-        content = text.encode(errors="replace") + b"\0"
+        return self.data(text.encode(errors="replace") + b"\0", alignment=1)
+
+    def data(self, content: bytes, alignment: int = 8) -> str:
         escaped = "\\" + content.hex("\\")
-        return self._define(f'[{len(content)} x i8] c"{escaped}"')
+        return self._define(f'[{len(content)} x i8] c"{escaped}", align {alignment}')
 
     def array(self, element_type: str, elements: Sequence[object]) -> str:
         listed = ", ".join(f"{element_type} {element}" for element in elements)
@@ -134,6 +139,16 @@ class _Module:
 def _port(module: _Module, name: str, tensor: ValueType, codes: dict[str, int]) -> str:
     shape = [size if isinstance(size, int) else codes.get(size, _ANY_SIZE) for size in tensor["shape"]]
     return f"{{ {module.text(name)}, {module.array('i64', shape)}, i32 {len(shape)}, i32 {tensor['onnx_type']} }}"
+
+
+def _default(module: _Module, default: Default) -> str:
+    type, data = default.value.type, "ptr null"
+    assert isinstance(type, TensorType)
+    if default.offset is None:
+        records = [module.data(string_record("", text)) for text in default.value.read().flat]
+        data = module.array("ptr", [record.removeprefix("ptr ") for record in records])
+    shape = module.array("i64", type.shape)
+    return f"{{ {data}, {shape}, i32 {type.rank}, i32 {type.dtype.onnx}, i64 {default.offset or 0} }}"
 
 
 def _row(module: _Module, name: str, first: int, second: int) -> str:

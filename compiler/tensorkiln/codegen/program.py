@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from tensorkiln.codegen.object_formats import NativeFormat, ObjectFormat, object_format_of
 from tensorkiln.codegen.symbols import Symbols
 from tensorkiln.codegen.weights import Blob
+from tensorkiln.ir.attributes import Elements
+from tensorkiln.ir.types import STRING, TensorType
 from tensorkiln.runtime.signature import Signature
 from tensorkiln.targets.platforms import Platform, find_platform
 from tensorkiln.targets.target import Target
@@ -17,8 +19,21 @@ LARGEST_EMBEDDED_WEIGHTS = 1536 << 20
 
 
 @dataclass(frozen=True)
+class Default:
+    """What stands in for an input that is left out. Numbers lie at `offset` in the weights; strings do not."""
+
+    value: Elements
+    offset: int | None
+
+    @staticmethod
+    def placed(value: Elements, weights: Blob) -> Default:
+        assert isinstance(value.type, TensorType)
+        return Default(value, None if value.type.dtype is STRING else weights.place(value))
+
+
+@dataclass(frozen=True)
 class Program:
-    """`objects` were emitted under `symbols`, and define its `main`."""
+    """`objects` were emitted under `symbols`, and define its `main`. `defaults` are those of the last inputs."""
 
     objects: Sequence[bytes]
     weights: Blob
@@ -26,6 +41,7 @@ class Program:
     target: Target
     name: str = "model"
     external_weights: bool = False
+    defaults: Sequence[Default] = ()
 
     @property
     def platform(self) -> Platform:

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tensorkiln.data.values import Datum
-from tensorkiln.ir.operations import Operation, entry_function
+from tensorkiln.ir.attributes import Elements
+from tensorkiln.ir.operations import DEFAULTS, Operation, entry_function
 from tensorkiln.ir.types import DType, Type
 
 
 @dataclass(frozen=True)
 class Interface:
-    """What a model takes and gives."""
+    """What a model takes and gives. `defaults` are those of its last inputs."""
 
     input_names: tuple[str, ...]
     input_types: tuple[Type, ...]
     output_names: tuple[str, ...]
     output_types: tuple[Type, ...]
+    defaults: tuple[Elements, ...] = ()
+
+    @property
+    def required_count(self) -> int:
+        return len(self.input_names) - len(self.defaults)
+
+    def completed(self, data: DataSet) -> DataSet:
+        """With its default for each input that has one and is None, or that the data stops short of."""
+        inputs = [*data.inputs, *[None] * (len(self.input_names) - len(data.inputs))]
+        left_out = [at for at in range(self.required_count, len(self.input_names)) if inputs[at] is None]
+        for at in left_out:
+            inputs[at] = self.defaults[at - self.required_count].read()
+        return replace(data, inputs=inputs, left_out=frozenset(self.input_names[at] for at in left_out))
 
     @staticmethod
     def of(module: Operation) -> Interface:
@@ -29,6 +43,7 @@ class Interface:
             tuple(argument.type for argument in arguments),
             function.attributes.get("tk.output_names") or tuple(f"output_{n}" for n in range(len(results))),
             function.attributes.get("tk.output_types") or results,
+            module.attributes.get(DEFAULTS, ()),
         )
 
 
@@ -37,13 +52,14 @@ class DataSet:
     """`outputs` is None where only inputs are given, and an oracle has to say what is right.
 
     An output that is `values.IGNORED` is not checked. `thresholds` are IREE's: how far an element of an output of that
-    type (F16, BF16, F32 or F64) may be off, absolutely.
+    type (F16, BF16, F32 or F64) may be off, absolutely. The inputs that were `left_out` hold their defaults.
     """
 
     name: str
     inputs: list[Datum]
     outputs: list[Datum] | None
     thresholds: Mapping[DType, float] = field(default_factory=dict)
+    left_out: frozenset[str] = frozenset()
 
 
 def write_data_set(folder: Path, data: DataSet, interface: Interface) -> None:

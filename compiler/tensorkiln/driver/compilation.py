@@ -13,14 +13,14 @@ from tensorkiln import own_process
 from tensorkiln.codegen import machine
 from tensorkiln.codegen.link import link_shared, weights_ahead
 from tensorkiln.codegen.objects import Objects, translate_whole
-from tensorkiln.codegen.program import Program
+from tensorkiln.codegen.program import Default, Program
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.driver.pass_choice import passes_left
 from tensorkiln.driver.pass_manager import PassManager
 from tensorkiln.driver.report import Dump, Observer, Report
 from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
-from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.operations import DEFAULTS, Operation
 from tensorkiln.pipeline import FUNCTION_PASSES, PASSES
 from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.shipping.shipment import Shipment
@@ -92,7 +92,8 @@ def _build(
     with manager.stage("llvm"):
         objects.offer_rest(module)
     manager.dump("llvm", "after", "llvm", lambda: whole().text)
-    program = Program([], objects.blob, signature, target, flags.name, flags.external_weights)
+    defaults = [Default.placed(value, objects.blob) for value in module.attributes.get(DEFAULTS, ())]
+    program = Program([], objects.blob, signature, target, flags.name, flags.external_weights, defaults)
     with ExitStack() as scratch:
         with manager.stage("weights"):
             draft = scratch.enter_context(weights_ahead(program, output))

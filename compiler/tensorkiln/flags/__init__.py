@@ -29,6 +29,9 @@ class Flags(BaseModel):
     input_shape: dict[str, tuple[int | None, ...]] = Field(
         default={}, description="Fix an input's shape. `?` leaves a size open."
     )
+    overridable: tuple[str, ...] = Field(
+        default=(), description="These inputs have a default in the model, and the caller may give another value."
+    )
     demote_f64_to_f32: bool = Field(default=False, description="Compute and store f64 as f32.")
     entry: str | None = Field(default=None, description="The function to compile, where the input holds several.")
     name: str = Field(

@@ -34,14 +34,14 @@ def read_model(
         if isinstance(source, Section):
             return _read_mlir(source, name, flags, findings)
         if not isinstance(source, Path | ModelFile):
-            return read_onnx(source, name, findings)
+            return read_onnx(source, name, findings, flags.overridable)
         file = find_model(source, name)
         if files_read is not None:
             file = replace(file, files_read=files_read)
         name = file.name
         if file.suffix == ".mlir":
             return _read_mlir(Section(file.read_text()), name, flags, findings)
-        return read_onnx(file, name, findings)
+        return read_onnx(file, name, findings, flags.overridable)
     except RejectionError as rejection:
         findings.reject(rejection, Location(name))
     except OSError as error:
@@ -52,5 +52,10 @@ def read_model(
 
 def _read_mlir(section: Section, name: str, flags: Flags, findings: Findings) -> Operation:
     from tensorkiln.frontends.mlir.reading import read_mlir
+    from tensorkiln.frontends.onnx.defaults import no_default
+    from tensorkiln.ir.operations import DEFAULTS
 
-    return read_mlir(section, name, flags, findings)
+    module = read_mlir(section, name, flags, findings)
+    if flags.overridable and DEFAULTS not in module.attributes:
+        raise no_default(flags.overridable[0], [])
+    return module

@@ -141,6 +141,10 @@ def make_function(name: str, body: Block, location: Location, attributes: Mappin
     return Operation("func.func", (), (), location, attributes, [Region(body)])
 
 
+# On a module: the constants that stand in for its last inputs, where a caller leaves those out.
+DEFAULTS = "tk.defaults"
+
+
 def entry_function(module: Operation) -> Operation:
     """The function to compile, which the front end names in the module's `tk.entry`."""
     name = module.attributes["tk.entry"]

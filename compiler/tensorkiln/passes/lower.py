@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 
 from tensorkiln.diagnostics import Findings, RejectionError
-from tensorkiln.ir.operations import Block, Operation, entry_function, make_function, make_module
+from tensorkiln.ir.operations import DEFAULTS, Block, Operation, entry_function, make_function, make_module
 from tensorkiln.lowering.boundary import Boundary
+from tensorkiln.lowering.demotion import demote_elements
 from tensorkiln.lowering.forks import FAILED
 from tensorkiln.lowering.nodes import NodeLowering, Policy
 from tensorkiln.primitives.graph import Graph
@@ -30,9 +31,13 @@ def lower(module: Operation, context: Context) -> Operation:
                 findings.reject(rejection, source.location)
         graph.effect("func.return", boundary.results)
     name = source.attributes["sym_name"]
+    defaults = module.attributes.get(DEFAULTS, ())
+    defaults = tuple(map(demote_elements, defaults)) if context.flags.demote_f64_to_f32 else defaults
+    for port, _ in zip(reversed(boundary.signature["inputs"]), defaults, strict=False):
+        port["has_default"] = True
     attributes = {"tk.entry": name, "tk.signature": json.dumps(boundary.signature)}
     function = make_function(name, graph.block, source.location)
-    return make_module([function], module.location, attributes)
+    return make_module([function], module.location, attributes | ({DEFAULTS: defaults} if defaults else {}))
 
 
 def _read_inputs(source: Operation, boundary: Boundary, findings: Findings) -> list[object]:

@@ -13,7 +13,7 @@ from . import abi
 from .cancellation import Cancellation, SignalWatcher
 from .errors import RunCancelledError
 from .library import Library
-from .signature import flatten
+from .signature import flatten, has_default
 from .tensors import InputTensor, OutputTensor
 
 
@@ -29,7 +29,8 @@ class Context:
         self._signals, self._thread = SignalWatcher(), 0
         inputs, outputs = flatten(library.signature["inputs"]), flatten(library.signature["outputs"])
         input_slots, output_slots = (abi.Tensor * len(inputs))(), (abi.Output * len(outputs))()
-        self._inputs = [InputTensor(*port, input_slots[index]) for index, port in enumerate(inputs)]
+        required = len(inputs) - sum(map(has_default, library.signature["inputs"]))
+        self._inputs = [InputTensor(*port, input_slots[index], index >= required) for index, port in enumerate(inputs)]
         self._outputs = [OutputTensor(index, port[1], output_slots[index]) for index, port in enumerate(outputs)]
         self._arguments = (
             self._handle,

@@ -14,7 +14,7 @@ from .context import Context
 from .errors import RunError
 from .library import Library
 from .profile import KernelProfile, total_profile
-from .signature import Signature
+from .signature import Signature, has_default, may_be_left_out
 from .values import from_tensors, to_tensors
 
 
@@ -69,16 +69,18 @@ class Model:
             except KeyError:
                 pass
         if isinstance(inputs, (list, tuple)):
-            if len(inputs) != len(names):
+            if len(inputs) == len(names):
+                return inputs
+            if len(inputs) > len(names) or not has_default(self._inputs[len(inputs)]):
                 raise RunError(f"the model takes {_describe(names)}, but was given {len(inputs)}")
-            return inputs
+            return [*inputs, *[None] * (len(names) - len(inputs))]
         if not isinstance(inputs, Mapping):
             raise RunError(f"run takes a dict or a list of {_describe(names)}, not {type(inputs).__name__}")
         for name in inputs:
             if name not in names:
                 raise RunError(f"the model has no input '{name}': it takes {_describe(names)}")
         for port in self._inputs:
-            if port["name"] not in inputs and port["type"]["kind"] != "optional":
+            if port["name"] not in inputs and not may_be_left_out(port):
                 raise RunError(f"input '{port['name']}' is missing: the model takes {_describe(names)}")
         return [inputs.get(name) for name in names]
 

@@ -13,6 +13,15 @@ def tensor_types(value_type: ValueType) -> list[ValueType]:
     return [value_type] if value_type["kind"] == "tensor" else list(value_type["tensors"])
 
 
+def has_default(port: dict[str, Any]) -> bool:
+    """Such inputs come last."""
+    return bool(port.get("has_default"))
+
+
+def may_be_left_out(port: dict[str, Any]) -> bool:
+    return has_default(port) or port["type"]["kind"] == "optional"
+
+
 def flatten(ports: list[dict[str, Any]]) -> list[tuple[str, ValueType]]:
     """The ABI's flat list of tensors, each with the name of the input or output that it belongs to."""
     return [(port["name"], tensor) for port in ports for tensor in tensor_types(port["type"])]

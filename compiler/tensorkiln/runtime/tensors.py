@@ -54,14 +54,14 @@ def _takes_python_values(dtype: np.dtype[Any], array: NDArray[Any]) -> bool:
 
 
 class InputTensor:
-    def __init__(self, name: str, tensor_type: ValueType, slot: abi.Tensor) -> None:
+    def __init__(self, name: str, tensor_type: ValueType, slot: abi.Tensor, has_default: bool = False) -> None:
+        self._onnx_type, self._has_default = tensor_type["onnx_type"], has_default
         self._name, self._slot, self._dtype_name = name, slot, tensor_type["dtype"]
         self._is_string = tensor_type["dtype"] == "string"
         self._dtype = _storage_dtype(tensor_type["dtype"])
         self._shape: tuple[int, ...] | None = None
-        slot.dtype = tensor_type["onnx_type"]
 
-    def bind(self, value: Any) -> NDArray[Any]:
+    def bind(self, value: Any) -> NDArray[Any] | None:
         """Points the slot at the value. Returns the array that must stay alive during the run."""
         array: NDArray[Any] = value
         if (
@@ -70,12 +70,15 @@ class InputTensor:
             or value.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
             or self._is_string
         ):
+            if value is None and self._has_default:
+                self._shape, self._slot.data, self._slot.dtype = None, None, 0
+                return None
             array = self._convert(value)
         slot = self._slot
         if array.shape != self._shape:
             self._shape = None
             slot.shape, slot.rank = (ctypes.c_int64 * array.ndim)(*array.shape), array.ndim
-            self._shape = array.shape
+            self._shape, slot.dtype = array.shape, self._onnx_type
         slot.data = _pointer_at(id(array) + _DATA_OFFSET).value
         return array
 

@@ -34,6 +34,7 @@ class CTensor:
     dtype: str
     shape: list[int | str | None]
     sizes: list[int | str] | None
+    has_default: bool = False
 
     @property
     def c_type(self) -> str:
@@ -55,12 +56,13 @@ class CInterface:
         self._identifiers: set[str] = set()
         self._named_sizes: dict[str, str] = {}
         self.sizes: list[str] = []
-        self.inputs = [self._input(*port) for port in flatten(program.signature["inputs"])]
+        inputs = flatten(program.signature["inputs"])
+        self.inputs = [self._input(*port, at >= len(inputs) - len(program.defaults)) for at, port in enumerate(inputs)]
         self.outputs = [self._output(*port) for port in flatten(program.signature["outputs"])]
 
-    def _input(self, name: str, tensor: ValueType) -> CTensor:
+    def _input(self, name: str, tensor: ValueType, has_default: bool) -> CTensor:
         sizes = [self._size(size, f"{name}_{axis}") for axis, size in enumerate(tensor["shape"])]
-        return CTensor(name, self._identifier("in", name), tensor["dtype"], tensor["shape"], sizes)
+        return CTensor(name, self._identifier("in", name), tensor["dtype"], tensor["shape"], sizes, has_default)
 
     def _output(self, name: str, tensor: ValueType) -> CTensor:
         shape = tensor["shape"]

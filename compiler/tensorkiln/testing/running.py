@@ -16,6 +16,7 @@ from tensorkiln.driver.warming import warm_up
 from tensorkiln.flags import Flags
 from tensorkiln.triage.case_validation import validate_case
 from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases.overrides import fed_by
 from tensorkiln.triage.cases.run_lines import stated_runs
 from tensorkiln.triage.cases.settings import CaseSettings, SettingsError
 from tensorkiln.triage.results.expectations import ListedFailure, find_expected_failure
@@ -34,7 +35,7 @@ class Bench:
         self.library, self.blame = library, blame
 
     def read(self, case: Case, flags: Flags) -> list[Split]:
-        return case.splits(flags)
+        return [fed_by(case, split) for split in case.splits(flags)]
 
     def compile(self, split: Split) -> Report:
         return compile_split(split, self.library, AnnouncingObserver())

@@ -33,7 +33,7 @@ class Workbench(Bench):
         workspace.follow_stages()
 
     def read(self, case: Case, flags: Flags) -> list[Split]:
-        splits = case.splits(flags)
+        splits = super().read(case, flags)
         self._split_count = len(splits)
         return [replace(split, flags=pin_host(split.flags, self._host)) for split in splits]
 

@@ -37,9 +37,8 @@ class Option:
         if self.field == "opt_level":
             return "-O0 ... -O3"
         word = self.field.rpartition("_")[2].upper()
-        return f"--{self.name}" + {"switch": "", "list": "=PASS,...", "shapes": "=NAME:1x128"}.get(
-            self.kind, f"={word}"
-        )
+        listed = "=NAME,..." if self.field == "overridable" else "=PASS,..."
+        return f"--{self.name}" + {"switch": "", "list": listed, "shapes": "=NAME:1x128"}.get(self.kind, f"={word}")
 
     def read(self, text: str, earlier: Any) -> Any:
         """The field's value. A list or a shape adds to the `earlier` ones; any other value replaces it."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tensorkiln.diagnostics import Findings, InvalidError, RejectionError
 from tensorkiln.frontends.onnx.meanings import binding_of
-from tensorkiln.ir.attributes import ElidedElements
+from tensorkiln.ir.attributes import Elements, ElidedElements
 from tensorkiln.ir.dialects.onnx import check_opsets
 from tensorkiln.ir.dialects.rules import attribute
-from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.operations import DEFAULTS, Operation
 from tensorkiln.ir.text.constants import elided_error
 from tensorkiln.ir.types import Type
 from tensorkiln.ir.verifier import about_operation
@@ -29,6 +29,9 @@ def check_dump(module: Operation, findings: Findings) -> None:
         entries = [each for each in module.body.operations if each.attributes.get("sym_name") == name]
         if not entries or entries[0].name != "func.func" or len(entries[0].blocks()) != 1:
             raise InvalidError("no-function", f"names '{name}' in 'tk.entry', and has no such function")
+        defaults = module.attributes.get(DEFAULTS, ())
+        if not isinstance(defaults, tuple) or not all(isinstance(each, Elements) for each in defaults):
+            raise InvalidError("invalid-attribute", f"attribute '{DEFAULTS}' must be an array of constants")
         blamed = entries[0]
         if stage in _BEFORE_LOWERING and (stage != "parse" or "tk.opsets" in blamed.attributes):
             _check_onnx_function(blamed)
@@ -54,5 +57,5 @@ def check_contents(module: Operation, findings: Findings) -> None:
     """A module with elided constants verifies and prints, but cannot be compiled."""
     for operation in module.walk():
         constants = operation.values if isinstance(operation, tk.LayerConstant) else operation.attributes.values()
-        if any(isinstance(value, ElidedElements) for value in constants):
+        if any(isinstance(value, ElidedElements) for value in (*constants, *operation.attributes.get(DEFAULTS, ()))):
             findings.reject(elided_error(), operation.location)

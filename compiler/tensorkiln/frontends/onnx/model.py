@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from onnx import ModelProto
 
 from tensorkiln.diagnostics import Findings, InvalidError, Location
+from tensorkiln.frontends.onnx.defaults import make_overridable
 from tensorkiln.frontends.onnx.graphs import GraphReader
 from tensorkiln.frontends.onnx.loading import load_model
 from tensorkiln.frontends.onnx.local_functions import LocalFunctions
@@ -15,14 +18,16 @@ from tensorkiln.frontends.onnx.scopes import Frame, Scope
 from tensorkiln.frontends.onnx.types import read_text, read_type
 from tensorkiln.frontends.onnx.upgrade import OLDEST_OPSET, upgrade
 from tensorkiln.frontends.sources import ModelFile
-from tensorkiln.ir.operations import Block, Operation, make_function, make_module
+from tensorkiln.ir.operations import DEFAULTS, Block, Operation, make_function, make_module
 
 _ENTRY = "main"
 # Before this version a model imported no opsets, and meant opset 1.
 _IR_VERSION_WITH_OPSETS = 3
 
 
-def read_onnx(source: ModelFile | ModelProto, name: str, findings: Findings) -> Operation:
+def read_onnx(
+    source: ModelFile | ModelProto, name: str, findings: Findings, overridable: Collection[str] = ()
+) -> Operation:
     """A fault of the whole file is raised as a `RejectionError`. Those of its nodes go to `findings`."""
     file = source if isinstance(source, ModelFile) else None
     model = load_model(source, findings) if isinstance(source, ModelFile) else source
@@ -40,6 +45,7 @@ def read_onnx(source: ModelFile | ModelProto, name: str, findings: Findings) -> 
             InvalidError("no-outputs", "the graph has no outputs, so there is nothing to compute"), location
         )
     findings.raise_errors()
+    defaults = {DEFAULTS: make_overridable(model.graph, body, overridable)} if overridable else {}
     check_known(opsets, reader.used_domains)
     if opsets.setdefault("", OLDEST_OPSET) < OLDEST_OPSET:
         upgrade(body, opsets[""], findings)
@@ -52,4 +58,6 @@ def read_onnx(source: ModelFile | ModelProto, name: str, findings: Findings) -> 
     }
     function = make_function(_ENTRY, body, location, attributes)
     binding = read_binding(read_metadata(model, BINDING).get(BINDING, binding_in_onnx_file(body)))
-    return make_module([function], location, {"tk.entry": _ENTRY, "tk.stage": "parse", BINDING: binding.value})
+    return make_module(
+        [function], location, {"tk.entry": _ENTRY, "tk.stage": "parse", BINDING: binding.value} | defaults
+    )

@@ -7,7 +7,8 @@ const char *tk_signature(const tk_description *model) { return model->signature;
 
 static bool allocate_results(tk_context *context) {
     context->results = calloc((size_t)context->model->output_count + 1, sizeof(tk_result));
-    bool allocated = context->results != NULL;
+    context->completed_inputs = calloc((size_t)context->model->input_count + 1, sizeof(tensorkiln_tensor));
+    bool allocated = context->results && context->completed_inputs;
     for (int32_t index = 0; allocated && index < context->model->output_count; index++) {
         const tk_port *port = &context->model->outputs[index];
         int64_t *shape = context->results[index].shape = calloc((size_t)port->rank + 1, sizeof(int64_t));
@@ -51,6 +52,7 @@ void tk_destroy(tk_context *context) {
     tk_release_memory(context);
     tk_release_strings(context);
     tk_close_weights(context);
+    free(context->completed_inputs);
     free(context);
 }
 
@@ -60,6 +62,25 @@ static bool check_count(tk_context *context, const char *what, const void *array
     tk_report(context, TENSORKILN_INVALID_ARGUMENT, "the model has %d %s%s, but was given %zu", expected, what,
               expected == 1 ? "" : "s", given);
     return false;
+}
+
+/* An input that has a default is left out by a short count, or by null data of type 0. Gives the new count. */
+static size_t supply_defaults(tk_context *context, size_t given) {
+    const tk_description *model = context->model;
+    size_t count = (size_t)model->input_count, required = count - (size_t)model->default_count;
+    if (!context->inputs) given = 0;
+    if (given < required || given > count) return given;
+    for (size_t index = 0; index < count; index++) {
+        tensorkiln_tensor input = index < given ? context->inputs[index] : (tensorkiln_tensor){0};
+        if (index >= required && !input.data && !input.dtype) {
+            const tk_default *stored = &model->defaults[index - required];
+            input = stored->tensor;
+            if (!input.data) input.data = (const char *)context->weights + stored->offset;
+        }
+        context->completed_inputs[index] = input;
+    }
+    context->inputs = context->completed_inputs;
+    return count;
 }
 
 int32_t tk_run(tk_context *context, const tensorkiln_tensor *inputs, size_t input_count,
@@ -72,7 +93,8 @@ int32_t tk_run(tk_context *context, const tensorkiln_tensor *inputs, size_t inpu
     context->outputs = outputs;
     context->pool_is_checked = false;
     context->stack_floor = 0;
-    if (!check_count(context, "input", inputs, input_count, context->model->input_count) ||
+    if (context->model->default_count) input_count = supply_defaults(context, input_count);
+    if (!check_count(context, "input", context->inputs, input_count, context->model->input_count) ||
         !check_count(context, "output", outputs, output_count, context->model->output_count) ||
         !tk_check_inputs(context) || !tk_may_start(context))
         return context->status;

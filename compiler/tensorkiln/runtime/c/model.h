@@ -13,7 +13,8 @@ int32_t model_create(const tensorkiln_options *options, tensorkiln_context **con
 /* Stops the context's threads and frees its memory. Accepts null. */
 void model_destroy(tensorkiln_context *context);
 
-/* Inputs are only read, and no output buffer may overlap one. A context stays usable after a failed run. */
+/* Inputs are only read, and no output buffer may overlap one. A context stays usable after a failed run.
+ * Inputs that have a default come last. To leave one out, stop short of it or pass null data with a dtype of 0. */
 int32_t model_run(tensorkiln_context *context, const tensorkiln_tensor *inputs, size_t input_count,
                   tensorkiln_output *outputs, size_t output_count);
 

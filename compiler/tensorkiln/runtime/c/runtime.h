@@ -35,6 +35,12 @@ typedef struct {
     int32_t bit;
 } tk_feature;
 
+/* Of one of the last inputs. With null data, it lies at `offset` in the weights. */
+typedef struct {
+    tensorkiln_tensor tensor;
+    int64_t offset;
+} tk_default;
+
 typedef struct {
     const char *marker; /* by which a loader recognises the file and learns the model's name */
     const char *signature;
@@ -43,6 +49,7 @@ typedef struct {
     const tk_port *outputs;
     const char *const *size_names;
     const tk_feature *features;
+    const tk_default *defaults;
     const void *weights; /* null when they are in a file of their own */
     const char *weights_digest;
     void (*main)(tensorkiln_context *context);
@@ -50,6 +57,7 @@ typedef struct {
     int32_t input_count;
     int32_t output_count;
     int32_t feature_count;
+    int32_t default_count;
 } tk_description;
 
 /* The context. */
@@ -82,6 +90,7 @@ struct tensorkiln_context {
     const void *weights;
     const tensorkiln_tensor *inputs;
     tensorkiln_output *outputs;
+    tensorkiln_tensor *completed_inputs; /* the caller's, with defaults for those left out */
     tk_result *results;
     tk_block *slots;
     int64_t slot_count;

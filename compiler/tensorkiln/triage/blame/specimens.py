@@ -18,7 +18,7 @@ from tensorkiln.driver.compilation import compile_model
 from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx.export import export_model
 from tensorkiln.frontends.onnx.meanings import Binding, binding_of
-from tensorkiln.ir.operations import Block, Operation, Value, entry_function, make_function, make_module
+from tensorkiln.ir.operations import DEFAULTS, Block, Operation, Value, entry_function, make_function, make_module
 from tensorkiln.ir.types import Type
 from tensorkiln.triage.blame.torch_form import print_torch_form
 from tensorkiln.triage.results.fingerprints import fingerprint
@@ -27,7 +27,7 @@ from tensorkiln.triage.validation.checking import validate
 from tensorkiln.triage.validation.subjects import Subject
 
 # These change what is reported, or name what a specimen may not have, and never what is compiled.
-_IRRELEVANT_FLAGS = ("print_", "time_passes", "validate", "entry")
+_IRRELEVANT_FLAGS = ("print_", "time_passes", "validate", "entry", "overridable")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,8 @@ def assemble(
     names = tuple(output.name or f"output_{position}" for position, output in enumerate(outputs))
     attributes = original.attributes | {"tk.output_names": names, "tk.output_types": tuple(output_types)}
     function = make_function(original.attributes["sym_name"], body, original.location, attributes)
-    return make_module([function], like.location, like.attributes)
+    kept = {key: value for key, value in like.attributes.items() if key != DEFAULTS}
+    return make_module([function], like.location, kept)
 
 
 def try_specimen(specimen: Specimen, flags: Flags, tolerance: Tolerance | None, timeout: float) -> Trial:

@@ -45,6 +45,7 @@ class Ports:
     def __init__(self, interface: Interface) -> None:
         self.names: dict[Side, Sequence[str]] = {"input": interface.input_names, "output": interface.output_names}
         self.types: dict[Side, Sequence[Type]] = {"input": interface.input_types, "output": interface.output_types}
+        self.interface = interface
         self._positions: dict[tuple[Side, str], list[int]] = {}
         for side, names in self.names.items():
             for position, name in enumerate(names):
@@ -59,7 +60,7 @@ class Ports:
         return places[0] if len(places) == 1 else None
 
     def arrange(self, side: Side, saved: Sequence[Saved], data_set: str) -> list[Datum]:
-        """The side's values in the model's order. Each of its ports needs just one."""
+        """The side's values in the model's order. Each port needs just one, but is None if its default is to serve."""
         names, numbers = self.names[side], [each.place.number for each in saved]
         is_numbered = all(each.is_file for each in saved) and set(numbers) == set(range(len(saved)))
         by_position: dict[int, Saved] = {}
@@ -68,13 +69,14 @@ class Ports:
             assert position is not None
             if (other := by_position.setdefault(position, each)) is not each:
                 raise DataError(f"'{other.source}' and '{each.source}' are both {side} {position}; keep one")
+        required = self.interface.required_count if side == "input" else len(names)
         given = f" ({listed(each.source for each in saved)})" if saved else ""
         if surplus := [each.source for position, each in by_position.items() if position >= len(names)]:
             raise DataError(f"the model has {len(names)} {side}s, counted from 0, so {listed(surplus)} is none of them")
-        if missing := [name for position, name in enumerate(names) if position not in by_position]:
+        if missing := [name for position, name in enumerate(names[:required]) if position not in by_position]:
             counts = f"{len(saved)} {side}s{given}, but the model has {len(names)}"
             raise DataError(f"{data_set} has {counts}: there is none for {listed(missing)}")
-        return [by_position[position].read(type) for position, type in enumerate(self.types[side])]
+        return [by_position[at].read(type) if at in by_position else None for at, type in enumerate(self.types[side])]
 
     def _place_on(self, side: Side, name: str, is_within: bool) -> Place | None:
         role = SIDES[side]

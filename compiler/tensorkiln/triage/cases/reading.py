@@ -20,7 +20,7 @@ from tensorkiln.triage.cases.flag_files import FlagFile, RunLineFlags
 from tensorkiln.triage.cases.listing import TOP, Files
 from tensorkiln.triage.cases.names import INPUT, OUTPUT, RAW_SUFFIXES, SETTINGS, listed
 from tensorkiln.triage.cases.npz_files import read_npz
-from tensorkiln.triage.cases.ports import Ports, Saved, Side, side_of
+from tensorkiln.triage.cases.ports import Place, Ports, Saved, Side, side_of
 from tensorkiln.triage.cases.run_lines import stated_runs
 from tensorkiln.triage.cases.streams import read_only_value
 
@@ -59,6 +59,7 @@ def files_to_read(case: Case) -> Files:
 def _read_flags(flags: FlagFile, module: Operation, read_text: Callable[[], str]) -> DataSet:
     interface = Interface.of(module)
     data, function = flags.read(interface)
+    data = interface.completed(data) if len(data.inputs) >= interface.required_count else data
     _check_counts(data, interface)
     _check_function(function, data.name, module, read_text)
     return data
@@ -105,6 +106,10 @@ def _values_in(name: PurePosixPath, path: Path, ports: Ports, model: str, within
     place = ports.place_of(name.stem, within) or ports.place_of(stem, within)
     if place is None and suffix == ".pb" and (own := tensor_name(path)):
         place = ports.place_of(own, side_of(stem) or within)
+    # With some inputs left out, a number may count in several ways. A tensor's own name leaves no doubt.
+    is_in_doubt = place and place.side == "input" and suffix == ".pb" and ports.interface.defaults
+    if is_in_doubt and (own := tensor_name(path)) in ports.names["input"]:
+        place = Place("input", port=ports.names["input"].index(own))
     if place is None or suffix not in (".npy", ".pb", *RAW_SUFFIXES):
         yield str(name)
     else:
@@ -114,10 +119,10 @@ def _values_in(name: PurePosixPath, path: Path, ports: Ports, model: str, within
 def _data_set(folder: PurePosixPath, saved: list[Saved], ports: Ports) -> DataSet:
     inputs, outputs = ([each for each in saved if each.place.side == side] for side in ("input", "output"))
     name = "the case's folder" if folder == TOP else str(folder)
-    if outputs and not inputs and ports.names["input"]:
+    if outputs and not inputs and ports.interface.required_count:
         raise DataError(f"{name} has no inputs to go with {listed(each.source for each in outputs)}")
     given = ports.arrange("input", inputs, name)
-    return DataSet(name, given, ports.arrange("output", outputs, name) if outputs else None)
+    return ports.interface.completed(DataSet(name, given, ports.arrange("output", outputs, name) if outputs else None))
 
 
 def _check_counts(data: DataSet, interface: Interface) -> None:

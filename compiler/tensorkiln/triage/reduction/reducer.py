@@ -23,6 +23,7 @@ from tensorkiln.triage.blame.narrowing import narrow
 from tensorkiln.triage.blame.specimens import Specimen, Trial, try_specimen
 from tensorkiln.triage.case_validation import check_case
 from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases.overrides import fed_by
 from tensorkiln.triage.cases.reading import read_data_sets
 from tensorkiln.triage.reduction.outside_checks import OutsideCheck
 from tensorkiln.triage.reduction.shrinking import shrink
@@ -65,6 +66,7 @@ def reduce(
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
 ) -> Reduction:
     """`case` has the test data. After `seconds` the smallest so far is given; one trial gets `timeout`."""
+    split = fed_by(case, split) if case else split
     deadline, subject = time.monotonic() + seconds, _read(split)
     warm_up(split.flags)
     trial, evidence = _first_trial(split, case, timeout)

@@ -90,7 +90,7 @@ def validate(
         if data is None and not subject.is_onnx_level:
             raise DataError("there is no test data, and no oracle for IR below the ONNX level")
         run, is_native = open_library(library, subject.flags)
-        examiner = _Examiner(subject, run, tolerance)
+        examiner = _Examiner(subject, _leaving_out(run, data, subject) if data and is_native else run, tolerance)
         checked = []
         for check in [examiner.check_given(data)] if data else examiner.check_seeded():
             checked.append(check)
@@ -106,6 +106,14 @@ def validate(
         seconds = _LATENCY_SECONDS if subject.flags.validate_ else _BRIEF_LATENCY_SECONDS
         return replace(validation, latency=measure_latency(partial(run, inputs), seconds=seconds))
     return validation
+
+
+def _leaving_out(run: Runner, data: DataSet, subject: Subject) -> Runner:
+    """So that it is the library's own defaults that are checked."""
+    interface = Interface.of(subject.module)
+    names, required = interface.input_names, interface.required_count
+    left_out = {at for at in range(required, len(names)) if names[at] in data.left_out}
+    return lambda inputs: run([None if at in left_out else value for at, value in enumerate(inputs)])
 
 
 def _undecided(status: Status, code: str, message: str, subject: Subject, *notes: str) -> Validation:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tensorkiln.data.datasets import Interface
 from tensorkiln.data.values import DataError, Datum
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.operations import Operation, Value, entry_function
@@ -106,6 +107,8 @@ class _Seeder:
     def __init__(self, module: Operation, seed: int, sizes: Sizes, span: Span | None) -> None:
         self._random, self._choice, self._span = np.random.default_rng(seed), sizes, span
         self._arguments = entry_function(module).body.arguments
+        # A default may be a shape or a scale, for which few other values make sense.
+        self._defaults = dict(zip(reversed(self._arguments), reversed(Interface.of(module).defaults), strict=False))
         self.usual_sizes: dict[str, int] = {}
         self._words: list[str] = []
         self._keys: list[int] = []
@@ -120,8 +123,11 @@ class _Seeder:
     def make_all(self, shapes: Shapes) -> list[Datum]:
         types = {argument: _with_shape(argument.type, shapes.get(argument.name or "")) for argument in self._arguments}
         for argument, type in types.items():
-            self._bind_names(argument.type, type)
-        return [self.make(type, argument) for argument, type in types.items()]
+            self._bind_names(argument.type, self._defaults[argument].type if argument in self._defaults else type)
+        return [
+            self._defaults[each].read() if each in self._defaults else self.make(type, each)
+            for each, type in types.items()
+        ]
 
     def _bind_names(self, declared: Type, fixed: Type) -> None:
         pairs = zip(getattr(declared, "shape", None) or (), getattr(fixed, "shape", None) or (), strict=False)

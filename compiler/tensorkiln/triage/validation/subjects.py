@@ -48,8 +48,8 @@ class Subject:
         return "tk.opsets" in entry_function(self.module).attributes
 
     def as_onnx(self) -> Path | ModelProto:
-        """The original where there is one, so that an oracle checks our reader too."""
-        return self.original if self.original is not None else export_model(self.module)
+        """The original where there is one, so that an oracle checks our reader too. Oracles override no default."""
+        return export_model(self.module) if self.original is None or self.flags.overridable else self.original
 
 
 def _plain_onnx(source: Path | ModelFile | ModelProto, name: str) -> Path | ModelProto | None:
