@@ -3,6 +3,7 @@
 import itertools
 import random
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -98,6 +99,13 @@ def test_patterns_that_make_other_engines_search_again_take_one_pass():
     matches, tokens = build(model).run([np.array(["a" * 500_000], object)])
     assert not matches[0]
     assert tokens.shape == (1, 500_000)
+
+
+def test_a_long_search_can_be_cancelled():
+    model, cancellation = build(model_of([tokenise(tokenexp="[ab]{1000}" * 20)], TEXTS[0])), tensorkiln.Cancellation()
+    threading.Timer(0.2, cancellation.cancel).start()
+    with pytest.raises(tensorkiln.RunCancelledError):
+        model.run([np.array(["a" * 10_000_000], object)], cancellation)
 
 
 def test_groups_may_nest_deeper_than_python_calls():

@@ -4,7 +4,7 @@
 enum { EDGE, TRAILING_BYTE, OTHER_BYTE, KINDS = 5, KIND_BITS = 3, KIND_MASK = 7 };
 /* A byte's code is its symbol and its kind. */
 enum { STRAY_CODE = OTHER_BYTE, TRAILING_CODE = 1 << KIND_BITS | TRAILING_BYTE };
-enum { ACCEPTING_STATE = 1, NO_MATCH = -1, NOT_UTF8 = -1, CUTS_A_CHARACTER = -2 };
+enum { ACCEPTING_STATE = 1, NO_MATCH = -1, NOT_UTF8 = -1, CUTS_A_CHARACTER = -2, CYCLES_PER_VISIT = 10 };
 
 typedef struct {
     uint32_t contexts, forks[2], first_symbol, symbol_count, row, base;
@@ -106,11 +106,12 @@ static bool scan_text(matcher *self, uint32_t pattern, int64_t start, int64_t st
         uint32_t code = at > start ? self->codes[at - 1] : EDGE, before = code & KIND_MASK;
         uint32_t context = 1u << (before * KINDS + after);
         int64_t step = ++self->steps, longest = NO_MATCH;
+        int64_t visits = 0;
         size_t moved = 0;
         if (searches || at == stop) threads[count++] = (pattern_thread){at, self->entries[pattern * KINDS + after]};
         for (const pattern_thread *thread = threads; thread < threads + count; thread++) {
             size_t waiting = 0;
-            for (uint32_t number = thread->state; number;) {
+            for (uint32_t number = thread->state; number; visits++) {
                 const pattern_state *state = states + number;
                 uint32_t fork = 0, column = (code >> KIND_BITS) - state->first_symbol;
                 if (visited_at[number] != step) {
@@ -127,6 +128,7 @@ static bool scan_text(matcher *self, uint32_t pattern, int64_t start, int64_t st
             }
         }
         if (searches) self->longest[at] = longest;
+        tk_spend(self->context, visits * CYCLES_PER_VISIT);
         if (at == start) return longest == stop;
         if ((!searches && !moved) || self->context->status) return false;
         pattern_thread *spent = threads;
