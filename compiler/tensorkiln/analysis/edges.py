@@ -72,6 +72,9 @@ class Edges:
             return ()
         if isinstance(operation, _COMPARISONS):
             return () if self._decides_nothing(operation) else operands
+        if isinstance(operation, tk.Pow) and self._sign(operands[0]) is _Sign.ANY:
+            # A negative number has only whole powers.
+            return operands
         if (position := _ENDS_AT_ZERO.get(type(operation))) is not None:
             return () if self._sign(operands[position]) is _Sign.CLEAR_OF_ZERO else [operands[position]]
         if isinstance(operation, tk.Log1p):

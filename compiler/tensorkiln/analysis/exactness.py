@@ -10,13 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
 
-import numpy as np
-
 from tensorkiln.analysis.edges import Edges
-from tensorkiln.ir.attributes import Array
+from tensorkiln.analysis.plain_weights import has_plain_weights
 from tensorkiln.ir.operations import Operation, Value, entry_function
-from tensorkiln.primitives import tk, views
-from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.primitives import tk
 
 
 class Need(IntEnum):
@@ -33,10 +30,6 @@ class Need(IntEnum):
 Needs = Mapping[Value, Need]
 
 _HIDING = (tk.Contract, tk.Transform, tk.Loose)
-# So many of a product's weights tell whether they were trained.
-_SAMPLE = 4096
-# Masks, stencils and permutations have weights that are multiples of its reciprocal.
-_FINEST_WRITTEN = 256
 
 
 def needs_of(module: Operation) -> Needs:
@@ -78,21 +71,6 @@ def _sources(value: Value) -> list[Value]:
     producer = value.producer
     if producer is None or isinstance(producer, _HIDING):
         return []
-    if isinstance(producer, (tk.Product, tk.Attention)) and not any(map(_is_written_by_hand, producer.operands)):
+    if isinstance(producer, (tk.Product, tk.Attention)) and not has_plain_weights(producer):
         return []
     return producer.operands
-
-
-def _is_written_by_hand(weights: Value) -> bool:
-    """A box filter keeps zeros, and an identity keeps everything. Only weights of both signs and many digits hide."""
-    source = views.beneath(weights)[0].producer
-    if isinstance(source, tk.Cast):
-        source = views.beneath(source.operands[0])[0].producer
-    if not isinstance(source, tk.Stored) or not tensor_type(source.result).dtype.is_float:
-        return False
-    return any(_has_plain_numbers(each.read().flat[:_SAMPLE].astype(np.float64)) for each in source.each)
-
-
-def _has_plain_numbers(sample: Array) -> bool:
-    with np.errstate(invalid="ignore"):
-        return bool((sample >= 0).all() or (sample <= 0).all() or not (sample * _FINEST_WRITTEN % 1).any())

@@ -57,11 +57,11 @@ def _tensor(value: Any) -> Tensor:
 
 
 class _Crossing:
-    """How a carried tensor passes from layer to layer: in the order that its kernel writes, and unrounded."""
+    """How a tensor leaves a layer: unrounded, and for the next layer in the order that its kernel writes."""
 
-    def __init__(self, first: Tensor) -> None:
+    def __init__(self, first: Tensor, *, keeps_order: bool = False) -> None:
         self._is_half = is_unrounded(first)
-        self._order = _order_in_memory(self._wide(first))
+        self._order = list(range(first.rank)) if keeps_order else _order_in_memory(self._wide(first))
 
     def _wide(self, x: Tensor) -> Tensor:
         return unrounded(x) if self._is_half else x
@@ -105,12 +105,13 @@ class _Body:
                 lambda place: arrived[run.carried[place]] if place in run.carried else self._given(place), opsets
             )
             results = [_tensor(self._inner.values[_result(run.layers[0], place)]) for place in (*passed, *run.leave)]
-            results[: len(passed)] = map(_Crossing.leaving, crossings, results)
+            crossings += [_Crossing(x, keeps_order=True) for x in results[len(passed) :]]
+            results = list(map(_Crossing.leaving, crossings, results))
             graph.effect(tk.Yield.NAME, [result.value for result in results])
         layers = self._finish(len(passed))
         for position, place in enumerate(run.leave, len(passed)):
             for layer, result in zip(run.layers, layers.across_layers(layers.results, position), strict=True):
-                values[_result(layer, place)] = Tensor(result)
+                values[_result(layer, place)] = crossings[position].arriving(result)
         for place, crossing, result in zip(passed, crossings, layers.results, strict=False):
             values[_result(run.layers[-1], place)] = crossing.arriving(result)
 

@@ -21,7 +21,7 @@ _LIGHTEST, _HEAVIEST = 1e-12, 1e20
 
 
 def uneven_tiles(padded: Tensor, weights: Tensor, counts: Sequence[Dim], side: int, ends: Sequence[Dim]) -> Tensor:
-    """A flag for each of the `counts` tiles of each image. A window that starts past `ends` holds only padding."""
+    """A flag for each of the `counts` tiles of each image. A window from `ends` on is all padding, and unused."""
     # A transformed weight is less than four times its filter's largest, so where that overflows this does.
     importance = maximum(abs(weights).max((0, 1, 3)) * 4, _LIGHTEST)
     sizes = (abs(padded) * importance).apply("loose").sum(-1)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorkiln.analysis.exactness import Need, needs_of
+from tensorkiln.analysis.plain_weights import has_plain_weights
 from tensorkiln.formats import WORDS, Format, formats_of, plain
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
@@ -87,7 +88,7 @@ def float_forms(module: Operation, target: Target) -> dict[tk.Conv, Form]:
     packer, forms = Packer(target, plain(F32)), {}
     for conv in (operation for operation in module.walk() if isinstance(operation, tk.Conv)):
         form = _choose_form(conv, _FORMS, packer, packer) if tensor_type(conv.result).dtype is F32 else None
-        if form is not None and is_constant(conv.weights):
+        if form is not None and is_constant(conv.weights) and not has_plain_weights(conv):
             forms[conv] = form
     needs = needs_of(module) if forms else {}
     return {conv: form for conv, form in forms.items() if needs[conv.result] < Need.EXACT}
@@ -98,7 +99,8 @@ def convolve_floats(form: Form, target: Target, operation: Operation, operands: 
         return None
     x, weights = operands
     padded = _padded(operation, form, x, 0)
-    ends = [start + size for start, size in zip(operation.before, x.shape[1:3], strict=True)]
+    sizes = zip(operation.before, x.shape[1:3], tensor_type(operation.result).shape[1:3], strict=True)
+    ends = [dims.maximum(start + size, windows) for start, size, windows in sizes]
     is_direct = uneven_tiles(padded, weights, _tile_counts(operation, form), len(form.outputs), ends)
     return _convolve(operation, form, Packer(target, plain(F32)), padded, weights, is_direct)
 

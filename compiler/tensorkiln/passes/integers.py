@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from tensorkiln.analysis.exactness import Need, Needs, needs_of
 from tensorkiln.formats import Format, formats_of
@@ -32,7 +33,7 @@ _BYTES, _SCALE = var("values", (INT8, UINT8)), var("scale")
 _QUANTISED = (
     apply(tk.Dequantise, _BYTES, _SCALE)
     | apply(tk.Dequantise, _BYTES, _SCALE, var("zero"))
-    | cast(_BYTES, INT32)
+    | cast(_BYTES, INT32, F32)
     | (cast(_BYTES, INT32) - (cast(var("zero", (INT8, UINT8)), INT32) | var("zero")))
     # Small weights were widened and centred as soon as they were lowered.
     | var("values", [INT32])
@@ -69,9 +70,11 @@ class _Choice:
         if format is None or (isinstance(product, tk.Conv) and product.groups > 1 and w.shape[-2] % format.group != 0):
             return None
         total = integer_product(product, rows, weights, Packer(self.target, format))
-        if scale is None or weight_scale is None:
+        if not x.dtype.is_float:
             return total
-        return emit(tk.Cast, [total], TensorType(F32, total.shape), was_float=True) * (scale * weight_scale)
+        real = emit(tk.Cast, [total], TensorType(F32, total.shape), was_float=True)
+        scales = [each for each in (scale, weight_scale) if each is not None]
+        return real * reduce(Tensor.__mul__, scales) if scales else real
 
     def _format(self, product: tk.Product, low: int, high: int) -> Format | None:
         count = dims.product(tensor_type(product.result).shape[:-1])

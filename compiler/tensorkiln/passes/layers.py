@@ -39,7 +39,7 @@ def _note_runs(block: Block, outputs: Mapping[Value, Type]) -> None:
     if len(block.operations) < 2 * _MANY_LAYERS:
         return
     leaves, nodes = _in_order_of_use(block)
-    _order_sums(nodes)
+    as_written = _order_sums(nodes)
     numbers: dict[Hashable, int] = {}
     kinds = [numbers.setdefault(likeness(node, outputs), len(numbers)) for node in nodes]
     uses: dict[Value, list[int]] = defaultdict(list)
@@ -58,16 +58,19 @@ def _note_runs(block: Block, outputs: Mapping[Value, Type]) -> None:
                 if run is not None and _has_weights(run):
                     REPEATS.put(nodes[covered.start], (period, count))
                     taken.update(covered)
+    for position in as_written.keys() - taken:
+        nodes[position].operands = as_written[position]
     if taken:
         block.operations = [*leaves, *nodes, block.terminator]
 
 
-def _order_sums(nodes: Sequence[Operation]) -> None:
-    """PyTorch writes `past + tokens` in one layer, and `tokens + past` in the next."""
-    positions = {node: position for position, node in enumerate(nodes)}
-    for node in nodes:
-        if node.name in _COMMUTING and all(x.producer in positions for x in node.operands):
-            node.operands.sort(key=lambda x: positions[x.producer] if x.producer else 0)
+def _order_sums(nodes: Sequence[Operation]) -> dict[int, list[Value]]:
+    """PyTorch writes `past + tokens` in one layer, and `tokens + past` in the next. Gives the operands as they were."""
+    positions = {result: position for position, node in enumerate(nodes) for result in node.results}
+    as_written = {position: node.operands for position, node in enumerate(nodes) if node.name in _COMMUTING}
+    for position, operands in as_written.items():
+        nodes[position].operands = sorted(operands, key=lambda x: positions.get(x, len(nodes) if x.producer else -1))
+    return as_written
 
 
 def _is_worth_it(period: int, count: int) -> bool:

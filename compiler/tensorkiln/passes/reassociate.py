@@ -1,6 +1,6 @@
 """Cheaper float arithmetic that may change the last bit: reciprocals, merged constants, and fused multiply-adds.
 
-It is applied only between products: to values that only a product sees, and that have been through a float product or
+It is applied only between products: to values that only a product sees, and that have been through trained weights or
 an approximated function, whose last bits no specification fixes. Anything else is computed exactly as written. So is
 what follows an integer operator such as QLinearConv, where requantising often meets exact ties.
 """
@@ -13,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorkiln.analysis.exactness import Need, Needs, needs_of
+from tensorkiln.analysis.plain_weights import has_plain_weights
 from tensorkiln.ir.operations import Operation, Value, entry_function
 from tensorkiln.ir.types import F32
 from tensorkiln.primitives import Tensor, minimum, tk, views, where
@@ -65,8 +66,10 @@ class _Reassociation:
 
     def _is_approximate(self, operation: Operation, operands: list[Tensor]) -> bool:
         """A whole number, such as a position, is exact wherever it came from, until it is dequantised."""
-        if isinstance(operation, _APPROXIMATE) or not self._approximate.isdisjoint(operation.operands):
+        if not self._approximate.isdisjoint(operation.operands):
             return not isinstance(operation, _WHOLE)
+        if isinstance(operation, _APPROXIMATE):
+            return not isinstance(operation, tk.Product) or not has_plain_weights(operation)
         scale = known_elements(operands[1].value) if isinstance(operation, tk.Mul) else None
         return scale is not None and bool(np.any(scale.astype(np.float64) * _FINEST_EXACT % 1))
 

@@ -20,6 +20,7 @@ EDGES = {
     "comparison": ("d = Div(h, prime) y = Equal(d, one)", WHOLE),
     "cast to bool": (f"{SHIFTED} y = Cast<to=9>(d)", WHOLE),
     "own maximum": ("m = ReduceMax(h, last) d = Div(h, m) f = Mul(d, full) y = Cast<to=2>(f)", abs(WHOLE) + 1),
+    "power of a negative number": ("d = Div(h, prime) m = Neg(one) y = Pow(m, d)", WHOLE * 41),
     "quantisation": ("y = QuantizeLinear(h, prime)", WHOLE * 20.5),
     "in a branch": (
         """d = Div(h, prime) m = ReduceMax<keepdims=0>(x) c = Greater(m, zero)
@@ -37,15 +38,20 @@ EDGES = {
 }
 
 
-def after_an_identity(body, outputs="y"):
-    text = f"(float[82, 16] x, float[16, 16] w) => ({outputs}) {{ h = MatMul(x, eye) {body} }}"
+# The compiler sees that stored weights keep every bit. Of given ones it must go by what follows.
+of_either_identity = pytest.mark.parametrize("identity", ["eye", "w"])
+
+
+def after_an_identity(body, outputs="y", identity="w"):
+    text = f"(float[82, 16] x, float[16, 16] w) => ({outputs}) {{ h = MatMul(x, {identity}) {body} }}"
     return text_model(text, constants={"eye": np.eye(16, dtype=np.float32), **CONSTANTS})
 
 
 @pytest.mark.parametrize("edge", EDGES)
-def test_what_reaches_an_edge_is_computed_as_written(edge):
+@of_either_identity
+def test_what_reaches_an_edge_is_computed_as_written(edge, identity):
     body, x = EDGES[edge]
-    model, inputs = after_an_identity(body), [x, np.eye(16, dtype=np.float32)]
+    model, inputs = after_an_identity(body, identity=identity), [x, np.eye(16, dtype=np.float32)]
     np.testing.assert_array_equal(compile_for(None, model).run(*inputs)[0], REFERENCE.run(model, inputs)[0])
 
 
@@ -57,6 +63,28 @@ def test_an_edge_counts_though_a_product_follows_it(edge):
     np.testing.assert_array_equal(compile_for(None, model).run(*inputs)[0], REFERENCE.run(model, inputs)[0])
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "d = Div(h, prime) r = Round(d) c = Clip(r, zero, full) q = Cast<to=2>(c) y = Cast<to=1>(q)",
+        "q = QuantizeLinear(h, prime) y = DequantizeLinear(q, one)",
+    ],
+)
+def test_ties_stay_ties_after_weights_that_keep_them(body):
+    model = after_an_identity(f"{body} z = MatMul(y, w)", "z", "eye")
+    inputs = [WHOLE * 20.5, np.eye(16, dtype=np.float32)]
+    np.testing.assert_array_equal(compile_for(None, model).run(*inputs)[0], REFERENCE.run(model, inputs)[0])
+
+
+@pytest.mark.parametrize("plain", ["EyeLike(e)", "Mul(e, three)", "Cast<to=1>(bytes)", "DequantizeLinear(bytes, one)"])
+def test_plain_weights_hide_nothing_though_they_are_computed(plain):
+    eye, x = np.eye(128, dtype=np.float32), np.arange(256, dtype=np.float32).reshape(2, 128) * 41
+    body = f"h = MatMul(x, w) d = Div(h, prime) plain = {plain} p = MatMul(d, plain) y = Floor(p)"
+    constants = {"e": eye, "bytes": eye.astype(np.uint8), **CONSTANTS}
+    model = text_model(f"(float[2, 128] x, float[128, 128] w) => (y) {{ {body} }}", constants=constants)
+    np.testing.assert_array_equal(compile_for(None, model).run(x, eye)[0], REFERENCE.run(model, [x, eye])[0])
+
+
 def test_an_output_is_computed_as_written():
     model, inputs = after_an_identity(SHIFTED, "d"), [WHOLE, np.eye(16, dtype=np.float32)]
     np.testing.assert_array_equal(compile_for(None, model).run(*inputs)[0], REFERENCE.run(model, inputs)[0])
@@ -65,11 +93,12 @@ def test_an_output_is_computed_as_written():
 @pytest.mark.parametrize("last", ["y = Identity(q)", "y = MatMul(q, w)"])
 @pytest.mark.parametrize(("dividend", "divisor"), [(1e20, 1e-16), (1e-3, 1e-40), (3e38, 2e38), (1, 0), (0, 1e-44)])
 def test_a_quotient_overflows_only_when_it_must(last, dividend, divisor):
-    text = f"(float[4, 1] x, float s, float[16, 1] w) => (y) {{ h = MatMul(x, ones) q = Div(h, s) {last} }}"
-    compiled = compile_for(None, text_model(text, constants={"ones": np.ones((1, 16), np.float32)}))
+    inputs = "float[4, 1] x, float s, float[16, 1] w, float[1, 16] ones"
+    compiled = compile_for(None, text_model(f"({inputs}) => (y) {{ h = MatMul(x, ones) q = Div(h, s) {last} }}"))
+    w, ones = np.full((16, 1), 1 / 16, np.float32), np.ones((1, 16), np.float32)
     x, s = np.full((4, 1), dividend, np.float32), np.float32(divisor)
     with np.errstate(divide="ignore"):
-        np.testing.assert_allclose(compiled.run(x, s, np.full((16, 1), 1 / 16, np.float32))[0][:, :1], x / s, rtol=1e-6)
+        np.testing.assert_allclose(compiled.run(x, s, w, ones)[0][:, :1], x / s, rtol=1e-6)
 
 
 def test_the_mean_of_a_box_of_ones_is_one():

@@ -87,3 +87,19 @@ def test_weights_that_are_not_finite_reach_only_their_own_channels():
     weights[3, 5, 0, 0] = np.inf
     model = text_model("(float[1, 40, 24, 24] x) => (y) { y = Conv(x, w) }", constants={"w": weights})
     assert_outputs(compile_for(None, model).run(x), ONNX_RUNTIME.run(model, [x]), atol=1e-3)
+
+
+@pytest.mark.parametrize("last", ["Identity(c)", "QuantizeLinear(c, two)"])
+def test_a_box_filter_for_each_channel_counts_a_mask_exactly(last):
+    boxes = np.eye(64, dtype=np.float32)[:, :, None, None] * np.ones((3, 3), np.float32)
+    text = f"(float[1, 64, 28, 28] x) => (y) {{ c = Conv<pads=[1, 1, 1, 1]>(x, w) y = {last} }}"
+    model, x = text_model(text, constants={"w": boxes, "two": np.float32(2)}), random_array(1, 64, 28, 28) > 1.3
+    inputs = [x.astype(np.float32)]
+    np.testing.assert_array_equal(compile_for(None, model).run(*inputs)[0], ONNX_RUNTIME.run(model, inputs)[0])
+
+
+def test_a_window_of_padding_alone_gives_zero():
+    text = "(float[1, 64, 27, 27] x) => (y) { y = Conv<pads=[0, 0, 3, 4]>(x, w) }"
+    compiled = compile_for(None, text_model(text, constants={"w": random_array(64, 64, 3, 3)}))
+    (y,) = compiled.run(random_array(1, 64, 27, 27))
+    assert compiled.count('"tk.transform"') and not y[:, :, 27:].any() and not y[..., 27:].any()

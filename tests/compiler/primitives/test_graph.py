@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tests.support.compiling import assert_matches_oracle, rejection_of
+from tests.support.compiling import assert_matches_oracle, rejection_of, warnings_of
 from tests.support.kernels import compile_for
 from tests.support.models import random_array, text_model
 
