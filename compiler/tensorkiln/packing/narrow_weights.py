@@ -12,6 +12,7 @@ from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.expansion import SLAB_STEPS
+from tensorkiln.packing.banks import comes_from_banks, picked_axes
 from tensorkiln.primitives import Tensor, replace_at, tabulate, tk, views
 from tensorkiln.primitives.constants import is_constant
 from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
@@ -28,7 +29,9 @@ def narrow_panels(b: Tensor, width: int) -> Tensor | None:
     """The panels of a matrix as a formula over packed constants, if those take at most half its memory."""
     depth, columns = b.shape[0], b.shape[-1]
     wide_bytes = dims.bounds(b.count)[0] * b.dtype.size
-    if b.rank != 2 or not is_constant(b.value) or depth % SLAB_STEPS != 0 or wide_bytes < _MIN_BYTES:
+    if b.rank != 2 or depth % SLAB_STEPS != 0 or wide_bytes < _MIN_BYTES:
+        return None
+    if not (is_constant(b.value) or (isinstance(b.count, int) and comes_from_banks(b.value))):
         return None
     packing = _Packing((dims.ceildiv(columns, width), depth, width), columns)
     panels = packing.of(b.value, axis_symbols(b.shape))
@@ -72,7 +75,8 @@ class _Packing:
             return None
         if dims.symbol_name(index[axes[0]]) is None or x.shape[axes[0]] != self.columns:
             return self._with_column_axis(x, index, axes[0])
-        self.bytes += dims.bounds(x.count)[0] * x.dtype.size
+        read = dims.product(size for axis, size in enumerate(x.shape) if axis not in picked_axes(index))
+        self.bytes += dims.bounds(read)[0] * x.dtype.size
         moved, rest = x.move_axis(axes[0], -1), index[: axes[0]] + index[axes[0] + 1 :]
         nothing = (0,) * x.rank
         padded = moved.pad(nothing, replace_at(nothing, x.rank - 1, panels * width - self.columns))

@@ -15,6 +15,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, panel_width
+from tensorkiln.packing.banks import as_pick
 from tensorkiln.packing.narrow_weights import narrow_panels
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import contents, is_constant
@@ -91,6 +92,10 @@ class Packer:
         # A grouped format is as narrow in memory as its record says.
         if not members and (narrow := narrow_panels(b, width)) is not None:
             return emit(tk.Contract, [a, narrow], result, **attributes)
+        if not members and (picked := as_pick(b)) is not None:
+            bank, place = picked
+            every = _pad_axis(bank, -1, width).at((bank.shape[0], *shape), lambda at: (at[0], *source((*at[1:], 0))))
+            return emit(tk.Contract, [a, stored(every).pick(0, place)], result, **attributes)
         panels = _pad_axis(b, -1, width).at((*shape, group), source).reshape((*shape, *members))
         if self.seeks_zeros and a.dtype.is_float and _is_finite(b):
             attributes["skips_zeros"] = True
