@@ -10,6 +10,7 @@ from typing import Any
 
 from onnx.defs import get_all_schemas_with_history
 
+from tensorkiln.operators.microsoft.omissions import OMISSIONS
 from tensorkiln.operators.registry import Operator, all_operators, schema_of
 
 PAGE = Path(__file__).with_name("operators.md")
@@ -32,7 +33,7 @@ time, and axes, pads and the like may be inputs, so long as each tensor's rank i
 
 def render() -> str:
     sections = (_section(domain, schemas) for domain, schemas in _schemas_by_domain().items())
-    return "\n".join([_INTRODUCTION, *(line for section in sections for line in section)])
+    return "\n".join([_INTRODUCTION, *(line for section in sections for line in section), *_omissions()])
 
 
 def render_list() -> str:
@@ -41,6 +42,14 @@ def render_list() -> str:
         for domain, schemas in _schemas_by_domain().items()
     }
     return json.dumps(supported, indent=1) + "\n"
+
+
+def _omissions() -> Iterator[str]:
+    yield "## What remains of ONNX Runtime's operators\n\nAll others in its registry are listed above.\n"
+    yield "| domain | operators | why it is not compiled |\n| --- | --- | --- |"
+    for reason, domain, names in OMISSIONS:
+        yield f"| {domain or 'default'} | {', '.join(names.split())} | {reason} |"
+    yield ""
 
 
 def _schemas_by_domain() -> dict[str, dict[str, list[Any]]]:

@@ -26,6 +26,7 @@ from tensorkiln.ir.types import (
     TensorType,
     Type,
 )
+from tensorkiln.operators.microsoft.omissions import reason_for_omitting
 from tensorkiln.operators.registry import all_operators, has_operator, schema_of
 
 _KINDS: Mapping[str, type] = {
@@ -106,10 +107,13 @@ def schema_for(node: Operation, opsets: Mapping[str, int]) -> Schema:
         raise InvalidError("unknown-operator", message, help="import a later opset")
     nearest = difflib.get_close_matches(name, [known for where, known in all_operators() if where == domain], 1, 0.8)
     help = f"did you mean {nearest[0]}?" if nearest and schema is None else None
-    if schema is None and not domain:
+    reason = reason_for_omitting(domain, name)
+    if schema is None and not domain and reason is None:
         raise InvalidError("unknown-operator", f"ONNX has no operator '{name}'", help=help)
     message = f"the operator {name} of {describe_domain(domain)} is not supported"
-    raise UnsupportedError("unsupported-operator", message, help=help or "export the model with standard operators")
+    raise UnsupportedError(
+        "unsupported-operator", message, help=reason or help or "export the model with standard operators"
+    )
 
 
 def _describe_counts(counts: range) -> str:

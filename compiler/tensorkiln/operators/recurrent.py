@@ -38,7 +38,7 @@ def _read_activations(names: Sequence[str], **parameters: Iterator[float]) -> It
         yield partial(function, **{key: next(parameters[key], default) for key, default in defaults.items()})
 
 
-def _recur(
+def recur(
     make_cell: Callable[[int, Tensor, Tensor, Sequence[Activation]], Cell],
     gate_count: int,
     default_activations: Sequence[str],
@@ -108,7 +108,7 @@ def rnn(
     def make_cell(_: int, r: Tensor, bias: Tensor, chosen: Sequence[Activation]) -> Cell:
         return plain_cell(r, bias, chosen, limit=clip)
 
-    return _recur(make_cell, 1, ["Tanh"], (x, w, r, bias, lengths), [hidden], node, **options)
+    return recur(make_cell, 1, ["Tanh"], (x, w, r, bias, lengths), [hidden], node, **options)
 
 
 @operator("GRU")
@@ -130,7 +130,7 @@ def gru(
     def make_cell(_: int, r: Tensor, bias: Tensor, chosen: Sequence[Activation]) -> Cell:
         return gru_cell(r, bias, chosen, resets_product=bool(linear_before_reset), limit=clip)
 
-    return _recur(make_cell, 3, ["Sigmoid", "Tanh"], (x, w, r, bias, lengths), [hidden], node, **options)
+    return recur(make_cell, 3, ["Sigmoid", "Tanh"], (x, w, r, bias, lengths), [hidden], node, **options)
 
 
 @operator("LSTM")
@@ -156,4 +156,4 @@ def lstm(
         return lstm_cell(r, bias, chosen, peepholes=own, is_coupled=bool(input_forget), limit=clip)
 
     operands = (x, w, r, bias, lengths)
-    return _recur(make_cell, 4, ["Sigmoid", "Tanh", "Tanh"], operands, [hidden, memory], node, **options)
+    return recur(make_cell, 4, ["Sigmoid", "Tanh", "Tanh"], operands, [hidden, memory], node, **options)

@@ -7,6 +7,7 @@ import json
 from tensorkiln.diagnostics import Findings, RejectionError
 from tensorkiln.ir.operations import DEFAULTS, Block, Operation, entry_function, make_function, make_module
 from tensorkiln.lowering.boundary import Boundary
+from tensorkiln.lowering.channel_blocks import settle_block_size
 from tensorkiln.lowering.demotion import demote_elements
 from tensorkiln.lowering.forks import FAILED
 from tensorkiln.lowering.nodes import NodeLowering, Policy
@@ -18,6 +19,7 @@ def lower(module: Operation, context: Context) -> Operation:
     source, findings = entry_function(module), context.findings
     policy = Policy.of(module, demotes=context.flags.demote_f64_to_f32)
     findings.stage = "verify"
+    settle_block_size(source, findings)
     with Graph(Block(), source.location).activate() as graph:
         boundary = Boundary(graph, context.flags, strict=policy.strict)
         inputs = _read_inputs(source, boundary, findings)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from tensorkiln.composites import dequantise
 from tensorkiln.diagnostics import InvalidError
+from tensorkiln.frontends.onnx.types import read_dtype
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import F32, INT32, INT64, UINT8
-from tensorkiln.maths.checks import check_choice, check_rank
+from tensorkiln.ir.types import BF16, F16, F32, INT32, INT64, UINT8, UINT16, DType
+from tensorkiln.maths.checks import check_choice, check_rank, vector_of
 from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.maths.quantisation import spread
 from tensorkiln.operators.microsoft.layers import add_bias
 from tensorkiln.operators.microsoft.schemas import contributed, refuse
 from tensorkiln.operators.quantised.bit_fields import read_fields, split_fields
+from tensorkiln.operators.quantised.gguf_blocks import FORMATS, Blocks, Format, scaled
 from tensorkiln.primitives import (
     Tensor,
     as_shape,
@@ -35,6 +37,12 @@ _LEVELS = (
         *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
     ),
 )
+# How many weights a block of each of MatMulFpQ4's types holds.
+_BLOB_WEIGHTS = {0: 32, 1: 32, 2: 64}
+_GGML_TYPES: dict[int, DType | str] = {
+    **{0: F32, 1: F16, 30: BF16, 2: "q4_0", 6: "q5_0", 8: "q8_0", 13: "q5_k", 14: "q6_k", 42: "q2_0"},
+    **{16: "iq2_xxs", 17: "iq2_xs", 18: "iq3_xxs", 20: "iq4_nl", 22: "iq2_s", 23: "iq4_xs"},
+}
 
 
 def _check_packing(bits: int, block_size: int) -> None:
@@ -145,3 +153,37 @@ def gather_block_quantized(
     )
     is_inside = ((positions >= 0) & (positions < size)).reshape((*indices.shape, *(1,) * (data.rank - 1 - axis)))
     return where(is_inside, rows, 0).cast(scales.dtype)
+
+
+@contributed("MatMulFpQ4", "A:float B:uint8 B_shape:int64 -> Y:float")
+def matmul_by_blobs(a: Tensor, blobs: Tensor, shape: Tensor, *, blk_quant_type: int = 1) -> Tensor:
+    """Each block is its scale, perhaps a zero point, and its nibbles. The weights are expanded to float."""
+    check_choice("blk_quant_type", blk_quant_type, _BLOB_WEIGHTS)
+    (depth, width), size = as_shape(vector_of(shape, 2, "B_shape").dims()), _BLOB_WEIGHTS[blk_quant_type]
+    count, header = dims.ceildiv(depth, size), 5 if blk_quant_type == 1 else 4
+    block = Blocks(blobs.reshape((width * count, header + size // 2)))
+    values = block.fields(header, size // 2, 4, 16) - (block.bytes(4, 1) if blk_quant_type == 1 else 8)
+    weights = scaled(block.words(0, 1, 4).bitcast(F32), values).reshape((width, count * size))
+    return matmul(a, weights.slice(1, 0, depth).transpose((1, 0)))
+
+
+@contributed("GatherPacked", "data:uint8 indices:Index -> output:Float")
+def gather_packed(data: Tensor, indices: Tensor, *, K: int, packed_type: int, output_dtype: int = BF16.onnx) -> Tensor:
+    """An index out of range gives the first row, as the specification says."""
+    check_choice("packed_type", packed_type, _GGML_TYPES)
+    check_choice("output_dtype", output_dtype, (F32.onnx, F16.onnx, BF16.onnx))
+    check_rank(data, 2, "the table")
+    kind = _GGML_TYPES[packed_type]
+    layout = FORMATS[f"gguf:{kind}"] if isinstance(kind, str) else _unquantised(kind)
+    if K < 1 or K % layout.elements:
+        raise InvalidError("bad-attribute", f"K is {K}, which is not whole blocks of {layout.elements}")
+    count, indices = K // layout.elements, indices.cast(INT64)
+    data = data.conform((data.shape[0], count * layout.size), "the table")
+    rows = take(data, where((indices >= 0) & (indices < data.shape[0]), indices, 0), 0)
+    y = layout.decode(Blocks(rows.reshape((indices.count * count, layout.size))))
+    return y.reshape((*indices.shape, K)).cast(read_dtype(output_dtype))
+
+
+def _unquantised(dtype: DType) -> Format:
+    word = INT32 if dtype is F32 else UINT16
+    return Format(1, dtype.size, lambda block: block.words(0, 1, dtype.size).cast(word).bitcast(dtype).cast(F32))

@@ -63,6 +63,7 @@ def quantised_attention(
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
 ) -> list[Tensor]:
+    """Without `do_rotary` and shared buffers, which ONNX Runtime's own kernel passes over."""
     refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return attend_to_self(projected, (), mask, past, None, num_heads, scale, unidirectional, mask_filter_value)

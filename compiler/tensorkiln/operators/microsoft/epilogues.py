@@ -36,7 +36,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
 }
 
 
-def _activate(x: Tensor, name: str, given: Sequence[float]) -> Tensor:
+def activate(x: Tensor, name: str, given: Sequence[float]) -> Tensor:
     check_choice("activation", name, _ACTIVATIONS)
     function, parameters = _ACTIVATIONS[name]
     if len(given) < len(parameters):
@@ -56,7 +56,7 @@ def fused_convolution(
     **geometry: Any,
 ) -> Tensor:
     y = convolve(x, weights, bias, **geometry)
-    return _activate(y if addend is None else y + addend.conform(y.shape, "Z"), activation, activation_params)
+    return activate(y if addend is None else y + addend.conform(y.shape, "Z"), activation, activation_params)
 
 
 @contributed("FusedGemm", "A:T B:T C?:T -> Y:T", like=("Gemm", 13))
@@ -70,4 +70,4 @@ def fused_gemm(
     **options: Any,
 ) -> Tensor:
     given = [value for value in (activation_alpha, activation_beta, activation_gamma) if value is not None]
-    return _activate(gemm(*operands, node=node, **options), activation, given)
+    return activate(gemm(*operands, node=node, **options), activation, given)

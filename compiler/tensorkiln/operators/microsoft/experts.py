@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,17 +13,17 @@ from tensorkiln.diagnostics import InvalidError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import F32, UINT8
-from tensorkiln.maths.activations import gelu, relu, swish
+from tensorkiln.maths.activations import gelu, relu, sigmoid, swish
 from tensorkiln.maths.checks import check_at_least, check_choice, check_rank
 from tensorkiln.maths.grouped_products import by_group
 from tensorkiln.maths.indexing import gather_elements
 from tensorkiln.maths.quantisation import spread
 from tensorkiln.maths.recurrent import equal_parts
-from tensorkiln.maths.selection.sorting import top_k
-from tensorkiln.operators.microsoft.schemas import contributed, refuse
+from tensorkiln.maths.selection import sorting
+from tensorkiln.operators.microsoft.schemas import contributed, filled_out, refuse
 from tensorkiln.operators.quantised.bit_fields import read_fields
 from tensorkiln.operators.unrounded import narrowed, unrounded
-from tensorkiln.primitives import Tensor, clip, matmul, minimum, require, where
+from tensorkiln.primitives import Tensor, arange, clip, log, matmul, maximum, minimum, require, where
 
 # From an expert's number and the shape (outputs, inputs), its matrix in f32.
 Matrix: TypeAlias = Callable[[Dim, tuple[Dim, Dim]], Tensor]
@@ -86,7 +87,7 @@ class _Mixture:
         check_rank(logits, 2, "router_probs")
         check_at_least("k", self.k, 1)
         last = logits.shape[1] - 1
-        return last - top_k(logits.slice(1, last, last + 1, -1), axis=1, k=self.k)[1]
+        return last - sorting.top_k(logits.slice(1, last, last + 1, -1), axis=1, k=self.k)[1]
 
     def run(self, x: Tensor, experts: Dim, chosen: Tensor, shares: Tensor, layers: Sequence[_Projection]) -> Tensor:
         check_rank(x, 1, or_more=True)
@@ -137,7 +138,7 @@ def _picked(bank: Tensor, experts: Dim, expert: Dim, shape: Sequence[Dim], what:
 )
 def mixture_of_experts(x: Tensor, logits: Tensor, *operands: Tensor | None, **options: Any) -> Tensor:
     """As in ONNX Runtime's CPU provider, `use_sparse_mixer` changes nothing."""
-    mixture, logits, padded = _Mixture(**options), logits.cast(F32), (*operands, None, None, None)
+    mixture, logits, padded = _Mixture(**options), logits.cast(F32), filled_out(operands, 6)
     chosen, experts = mixture.choose(logits), logits.shape[1]
     if mixture.normalize_routing_weights:
         shares = softmax(gather_elements(logits, chosen, axis=1), [1])
@@ -176,7 +177,7 @@ def _integer_matrix(
     def per_weight(x: Tensor) -> Tensor:
         return x.reshape((width, 1)) if blocks == 1 else spread(x, values, 1, block)
 
-    scale = per_weight(_picked(scales, experts, expert, counts, "the scales").cast(F32))
+    scale = per_weight(_picked(scales, experts, expert, counts, "the scales")).cast(F32)
     if zeros is None:
         return dequantise(values, scale, values.like(1 << bits - 1))
     packed = _picked(zeros, experts, expert, (*counts[:-1], dims.ceildiv(counts[-1] * bits, 8)), "the zero points")
@@ -214,14 +215,14 @@ def quantised_mixture_of_experts(
     weights_prepacked: int = -1,
     **options: Any,
 ) -> Tensor:
-    """The products are taken in float, whatever `accuracy_level` allows. Without weights that are packed for a GPU.
+    """The products are taken in float, whatever `accuracy_level` allows. Without FP4 or prepacked weights, a GPU's.
 
     As in ONNX Runtime's CPU provider, the chosen experts' shares add up to 1 unless `router_weights` gives them.
     """
     check_choice("quant_type", quant_type, ("int", "fp8", "fp4", "nvfp4", "wfp4afp8"))
     refuse(weights_prepacked=weights_prepacked == 1, **{f"quant_type={quant_type}": quant_type not in ("int", "fp8")})
     options.pop("accuracy_level", None)
-    mixture, logits, given = _Mixture(**options), logits.cast(F32), [*operands, *[None] * 19]
+    mixture, logits, given = _Mixture(**options), logits.cast(F32), filled_out(operands, 19)
     chosen, experts = mixture.choose(logits), logits.shape[1]
     if (weights := given[12]) is None:
         shares = softmax(gather_elements(logits, chosen, axis=1), [1])
@@ -245,3 +246,34 @@ def quantised_mixture_of_experts(
 
     layers = [layer(number, bank) for number in range(3) if (bank := given[3 * number]) is not None]
     return mixture.run(x, experts, chosen, shares, layers)
+
+
+@contributed(
+    "MoEGroupRouter",
+    "logits:T expert_bias:float projection_weight?:T -> router_probs?:T selection_scores?:float router_weights?:float",
+)
+def group_router(
+    logits: Tensor,
+    bias: Tensor,
+    weights: Tensor | None = None,
+    *,
+    top_k: int,
+    n_group: int = 1,
+    topk_group: int = 1,
+    group_topk: int = 2,
+    router_sentinel: float = -10000,
+) -> list[Tensor]:
+    check_rank(logits, 1, or_more=True)
+    check_at_least("n_group", n_group, 1)
+    logits = logits if weights is None else matmul(logits, weights.transpose((1, 0)))
+    tokens, experts = dims.product(logits.shape[:-1]), logits.shape[-1]
+    shares = sigmoid(logits.reshape((tokens, experts)))
+    scores = shares + bias.conform((experts,), "expert_bias")
+    groups = scores.reshape((tokens, n_group, experts // n_group))
+    merit = sorting.top_k(groups, axis=2, k=dims.minimum(group_topk, groups.shape[2]))[0].sum(2)
+    allowed = where(_is_among_best(merit, topk_group).unsqueeze(2), groups, -math.inf).reshape(scores.shape)
+    return [where(_is_among_best(allowed, top_k), log(maximum(shares, 1e-20)), router_sentinel), scores, shares]
+
+
+def _is_among_best(scores: Tensor, count: int) -> Tensor:
+    return sorting.top_k(scores, axis=1, k=count)[1].unsqueeze(2).equal(arange(scores.shape[1])).max(1)

@@ -14,10 +14,9 @@ from tensorkiln.maths.pooling import average_pool
 from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.maths.quantisation import dequantise_whole, store
 from tensorkiln.operators.microsoft.schemas import contributed
-from tensorkiln.operators.pooling import max_pool, read_pool
+from tensorkiln.operators.pooling import read_pool
 from tensorkiln.operators.quantised import linear
 from tensorkiln.operators.quantised.products import matmul_integer, product_scale, qlinear_conv
-from tensorkiln.operators.registry import Node
 from tensorkiln.operators.softmax import softmax
 from tensorkiln.primitives import Tensor, concat, where
 
@@ -89,11 +88,6 @@ def qlinear_average_pool(*operands: Tensor, count_include_pad: int, channels_las
         return y.move_axis(1, -1) if channels_last else y
 
     return _through(average, *operands)
-
-
-@contributed("NhwcMaxPool", "x:A -> y:A", like=("MaxPool", 12))
-def channels_last_max_pool(x: Tensor, *, node: Node, **geometry: Any) -> Tensor:
-    return max_pool(x.move_axis(-1, 1), node=node, **geometry)[0].move_axis(1, -1)
 
 
 @contributed(

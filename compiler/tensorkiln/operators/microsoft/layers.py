@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tensorkiln.composites import standardise
+from tensorkiln.composites import softmax, standardise
 from tensorkiln.composites.normalisation import inverse_spread
 from tensorkiln.diagnostics import InvalidError
+from tensorkiln.ir import dims
 from tensorkiln.ir.types import F32, INT32
 from tensorkiln.maths.activations import gelu, swish
 from tensorkiln.maths.checks import check_rank
@@ -12,7 +13,8 @@ from tensorkiln.maths.products import swap_last_axes
 from tensorkiln.operators.microsoft.schemas import contributed
 from tensorkiln.operators.normalisation import rms_normalisation, statistics
 from tensorkiln.operators.registry import Node
-from tensorkiln.primitives import Tensor, arange, check_indices, full, matmul, take
+from tensorkiln.operators.sampling import dropout
+from tensorkiln.primitives import Tensor, arange, check_indices, full, matmul, require, take
 
 _SKIP_RESULTS = "output:T mean?:float inv_std_var?:float input_skip_bias_sum?:T"
 
@@ -30,6 +32,29 @@ def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
 @contributed("FastGelu", "X:T bias?:T -> Y:T")
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return gelu(add_bias(x, bias), approximate="tanh")
+
+
+@contributed("GemmFastGelu", "X:T W:T bias?:T -> Y:T")
+def gemm_fast_gelu(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    return fast_gelu(matmul(x, weights), bias)
+
+
+@contributed("BiasSoftmax", "data:T bias:T -> output:T")
+def bias_softmax(x: Tensor, bias: Tensor, *, is_inner_broadcast: int, axis: int = 1) -> Tensor:
+    rows, width = dims.product(x.shape[: x.axis(axis)]), dims.product(x.shape[x.axis(axis) :])
+    given = bias.count // dims.maximum(width, 1)
+    repeats = rows // dims.maximum(given, 1)
+    require(dims.equal(repeats * bias.count, x.count), "the bias ", bias.shape, " does not repeat to ", x.shape)
+    x_shape, bias_shape = ((given, repeats), (given, 1)) if is_inner_broadcast else ((repeats, given), (1, given))
+    return softmax(x.reshape((*x_shape, width)) + bias.reshape((*bias_shape, width)), [2]).reshape(x.shape)
+
+
+@contributed("BiasDropout", "data:T bias:T residual?:T ratio?:V training_mode?:bool -> output:T mask?:bool")
+def bias_dropout(
+    x: Tensor, bias: Tensor, residual: Tensor | None = None, *training: Tensor, node: Node, seed: int | None = None
+) -> list[Tensor]:
+    y, *mask = dropout(x + bias.broadcast_to(x.shape), *training, node=node, seed=seed)
+    return [y if residual is None else y + residual.conform(x.shape, "the residual"), *mask]
 
 
 @contributed("QuickGelu", "X:T -> Y:T")

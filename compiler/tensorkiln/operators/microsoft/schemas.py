@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from onnx.defs import OpSchema, get_schema
 
@@ -23,6 +24,7 @@ _TYPE_VARIABLES = {
     "Index": "int32 int64",
     "Stored": f"{_BYTE} int16 uint16 int32 int4 uint4 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float4e2m1",
     "Float": "float float16 bfloat16",
+    "Prompt": "int32 float float16",
     "Short": "int16 uint16",
     "OtherShort": "int16 uint16",
     "Word": "int32 uint32",
@@ -62,6 +64,11 @@ def refuse(**features: object) -> None:
             )
 
 
+def filled_out(operands: Sequence[Any], count: int) -> list[Any]:
+    """A node's operands, with None for those that it leaves off their end."""
+    return [*operands, *[None] * (count - len(operands))]
+
+
 def declared_float(node: Node, position: int) -> DType:
     """The type of a result that nothing but its declaration decides. Without one it is f32."""
     declared = node.declared[position] if position < len(node.declared) else None
@@ -95,7 +102,8 @@ def contributed(
         attributes |= {hint: _attribute(hint, annotation, False) for hint, annotation in hints.items()}
         attributes |= get_schema(*like).attributes if like else {}
         types = [(key, [f"tensor({type})" for type in names.split()], "") for key, names in _TYPE_VARIABLES.items()]
-        types.append((_ANY_VALUE, [*get_schema("Identity").type_constraints[0].allowed_type_strs], ""))
+        values = {*get_schema("Identity").type_constraints[0].allowed_type_strs, "seq(tensor(bfloat16))"}
+        types.append((_ANY_VALUE, sorted(values), ""))
         used = [entry for entry in types if any(formal.type_str == entry[0] for formal in inputs + outputs)]
         listed = [*attributes.values()]
         return OpSchema(name, domain, 1, inputs=inputs, outputs=outputs, type_constraints=used, attributes=listed)

@@ -1,12 +1,17 @@
 """Mixtures of experts."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_matches_oracle, rejection_of
 from tests.support.contributed import check, contributed, floats, octets, sigmoid, softmax
 from tests.support.models import random_array
 
-import tensorkiln
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.driver.report import Observer
+from tensorkiln.flags.parsing import parse_flags
 
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1}
 CLAMPED = SWIGLU | {"swiglu_limit": 2.0, "activation_alpha": 1.7, "activation_beta": 1.0}
@@ -113,5 +118,9 @@ def test_large_experts_are_packed_once_and_stay_narrow(kind, tmp_path):
     blocks = {"block_size": 32} if kind == "int4" else {}
     model, inputs = contributed(op, *operands, k=2, constant=given(operands), **blocks, **SWIGLU)
     assert_matches_oracle(model, inputs, of_largest=2e-3 if kind == "float16" else 1e-5)
-    tensorkiln.compile(model, tmp_path / "model.so")
+    dumps, observer = [], Observer()
+    observer.dumped = dumps.append
+    compile_model(model, tmp_path / "model.so", parse_flags(["--print-ir-after=fold"]).flags, observer)
+    copied = re.findall(r'"tk.copy".*-> tensor<([\dx]+)x', dumps[0].text)
+    assert all(math.prod(map(int, shape.split("x"))) < 256 * 256 for shape in copied)
     assert (tmp_path / "model.so").stat().st_size < 1.15 * model.ByteSize() + 100_000

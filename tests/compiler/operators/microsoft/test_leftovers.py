@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from tests.support.compiling import assert_matches_oracle, build
-from tests.support.contributed import check, contributed, floats
+from tests.support.contributed import check, contributed, floats, ints, octets
 from tests.support.models import random_array, text_model
 
 IMAGE = random_array(2, 3, 4, 5)
@@ -53,3 +53,37 @@ def test_small_operators_match():
     check("SampleOp", IMAGE)
     check("Unique", np.float32([2, 1, 1, 3, 4, 3]), outputs=3)
     check("MatMulInteger16", *(random_array(*shape, dtype=np.int16) * 99 for shape in ((3, 5), (5, 4))))
+
+
+@pytest.mark.parametrize(("mode", "size"), [("bilinear", [3, 4]), ("nearest", [1, 5])])
+def test_boxes_are_cropped_and_resized(mode, size):
+    boxes = np.float32([[0, 0, 1, 1], [0.9, 0.1, 0.2, 0.7], [-0.3, 0.4, 0.8, 1.2]])
+    check("CropAndResize", IMAGE, boxes, ints([1, 0, 1]), ints(size), mode=mode, extrapolation_value=7.0)
+
+
+def test_a_transposed_convolution_takes_its_pads_at_run_time():
+    weights, bias = floats((3, 2, 3, 3), (2,))
+    options = {"strides": [2, 2], "output_padding": [1, 0], "kernel_shape": [3, 3]}
+    check("ConvTransposeWithDynamicPads", IMAGE, weights, np.array([1, 0, 2, 1]), bias, **options)
+
+
+def test_a_mask_cuts_windows_short():
+    check("MaxpoolWithMask", IMAGE, ints(random_array(2, 3, 4, 5) > -0.7), kernel_shape=[2, 3], pads=[0, 1, 1, 1])
+    check("MaxpoolWithMask", IMAGE[0], ints([[[0, 1, 1, 0, 1]]]), kernel_shape=[2], strides=[2])
+
+
+@pytest.mark.parametrize(("kind", "size"), [(0, 32), (1, 32)])
+def test_blobs_hold_their_scales(kind, size):
+    a, scales = floats((3, 40), (5, 2, 1))
+    nibbles, zeros = octets(5, 2, size // 2), octets(5, 2, kind) % 16
+    values = np.concatenate([nibbles & 15, nibbles >> 4], 2).astype(np.float32) - (zeros if kind else 8)
+    blobs = np.concatenate([scales.view(np.uint8), zeros, nibbles], 2).ravel()
+    expected = [a @ (values * scales).reshape(5, -1)[:, :40].T]
+    check("MatMulFpQ4", a, blobs, np.array([40, 5]), blk_quant_type=kind, constant=[1, 2], expected=expected)
+
+
+@pytest.mark.parametrize(("kind", "size"), [(0, 1024), (1, 512), (30, 512), (2, 144), (14, 210), (22, 82), (42, 72)])
+def test_packed_rows_are_decoded(kind, size):
+    # With this bit clear in every byte, no scale is infinite.
+    table = octets(5, size) & 0xBF
+    check("GatherPacked", table, np.array([[4, -1], [2, 5]]), K=256, packed_type=kind, output_dtype=1, constant=[0])

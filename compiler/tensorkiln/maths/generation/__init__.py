@@ -1,0 +1,1 @@
+"""Choosing a language model's next tokens."""
