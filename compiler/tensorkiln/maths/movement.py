@@ -34,7 +34,7 @@ def slice_axes(
     steps: Sequence[Dim] = (),
     span: int | None = None,
 ) -> Tensor:
-    """`span` is each end less its start, where that is known though they are not."""
+    # `span` is each end less its start, where that is known though they are not.
     axes, steps = read_axes(axes or range(len(starts)), x.rank), steps or [1] * len(starts)
     lengths = [len(listed) for listed in (starts, ends, axes, steps)]
     require(int(len(set(lengths)) == 1), "starts, ends, axes and steps must have one length, but have ", lengths)

@@ -1,5 +1,8 @@
 """Which passes run, and what a dump may be compiled for."""
 
+import re
+from pathlib import Path
+
 import pytest
 from tests.support.compiling import assert_matches_oracle, rejection_of
 from tests.support.kernels import Compiled
@@ -9,7 +12,7 @@ from tensorkiln.driver.compilation import compile_model
 from tensorkiln.driver.opt import Overrides, optimise_file
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import parse_flags
-from tensorkiln.pipeline import FIRST_HALF, PASSES, SECOND_HALF
+from tensorkiln.pipeline import FIRST_HALF, FUNCTION_PASSES, PASSES, SECOND_HALF
 
 NETWORK = text_model(
     """(float[1, 40, 24, 24] x) => (y) { c = Conv<pads=[1, 1, 1, 1]>(x, w) r = Relu(c) q = QuantizeLinear(r, s)
@@ -63,3 +66,8 @@ def test_opt_says_when_it_runs_passes_in_another_order(tmp_path):
     (found,) = asked.diagnostics
     assert (found.code, found.help) == ("pass-order", "write --passes=prune,layout")
     assert asked.text == ordered.text and not ordered.diagnostics
+
+
+@pytest.mark.parametrize("name", [step.name for step in (*PASSES, *FUNCTION_PASSES)])
+def test_each_pass_has_a_test_of_ir_in_and_ir_out(name):
+    assert re.search(rf"RUN: .*--passes={name}\b", (Path(__file__).parents[1] / f"passes/{name}.mlir").read_text())
