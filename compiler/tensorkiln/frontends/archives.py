@@ -13,7 +13,7 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -28,6 +28,7 @@ FREELY_UNPACKED_BYTES = 1 << 30
 MAX_COMPRESSION_RATIO = 200
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_UTF8_FLAG = 0x800
 _COMPRESSED_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\x00")
 # zipfile raises RuntimeError for a password, and its subclass NotImplementedError for an unknown method.
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
@@ -141,7 +142,15 @@ def _zip_members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
         for member in archive.infolist():
             if not member.is_dir():
                 with archive.open(member) as contents:
-                    yield member.filename, member.file_size, contents
+                    yield _zip_name(member), member.file_size, contents
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """Without the flag a name is in DOS's encoding. But Linux and macOS write UTF-8, and leave the flag out."""
+    if not member.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _tar_members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:

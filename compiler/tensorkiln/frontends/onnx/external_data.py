@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from onnx import TensorProto
@@ -56,7 +57,10 @@ def locate_data(tensor: TensorProto, needed: int, model: ModelFile | None) -> Fi
 
 def _find_file(location: str, model: ModelFile) -> Path:
     try:
-        path = path_within(model.root, location, model.path.parent.relative_to(model.root).as_posix())
+        # macOS stores a letter and its accent apart, whichever way the name was typed.
+        names = dict.fromkeys([location, normalize("NFD", location), normalize("NFC", location)])
+        paths = [path_within(model.root, name, model.path.parent.relative_to(model.root).as_posix()) for name in names]
+        path = next(filter(Path.is_file, paths), paths[0])
         model.depend_on(path)
         if path.is_file():
             return path

@@ -139,6 +139,16 @@ def test_external_data_is_read_from_an_archive_whatever_its_name(export, tmp_pat
     assert_has_weights(read(tmp_path.joinpath(archive).rename(tmp_path / "upload")))
 
 
+@pytest.mark.parametrize(
+    "stored", ["modèle.data".encode(), "mode\u0300le.data".encode(), "modèle.data".encode("cp437")]
+)
+def test_a_zips_names_are_read_as_linux_macos_and_dos_write_them_without_a_flag(export, tmp_path, stored):
+    relocate(export, "modèle.data")
+    stand_in = "#" * len(stored)
+    archive = zipped({"m.onnx": export.read_bytes(), stand_in: (export.parent / "weights.bin").read_bytes()})
+    assert_has_weights(read(written(tmp_path, archive.replace(stand_in.encode(), stored))))
+
+
 def test_a_missing_or_short_data_file_is_named_once(export):
     (export.parent / "weights.bin").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
     assert "git lfs pull" in only_error(export).help
