@@ -32,6 +32,7 @@ from tensorkiln.passes.reassociate import reassociate
 from tensorkiln.passes.recognise import recognise
 from tensorkiln.passes.reductions import reshape_reductions
 from tensorkiln.passes.residuals import join_residuals
+from tensorkiln.passes.share import share_constants
 from tensorkiln.passes.strings import place_strings
 from tensorkiln.passes.tile import tile
 from tensorkiln.passes.winograd import use_winograd
@@ -63,6 +64,7 @@ FIRST_HALF: tuple[Pass[Context], ...] = (
     Pass("layers", find_layers, level=1),
     Pass("lower", lower),
     Pass("prune", prune),
+    Pass("share", share_constants, level=1, acts_on=(tk.If, tk.Loop)),
     Pass("recognise", recognise, level=1),
     Pass("layout", choose_layout, level=1, acts_on=(tk.View,)),
     Pass("residuals", join_residuals, level=2, acts_on=(tk.Quantise,)),

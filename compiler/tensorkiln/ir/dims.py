@@ -436,6 +436,15 @@ FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
 }
 
 
+def total(dims: Iterable[Dim]) -> Dim:
+    """`sum` would copy the terms so far at each step."""
+    terms: dict[Monomial, int] = {}
+    for dim in dims:
+        for monomial, coefficient in terms_of(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:

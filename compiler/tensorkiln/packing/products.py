@@ -27,6 +27,7 @@ from tensorkiln.targets.target import Target
 
 # With fewer channels than this an image is read where it lies: its planes are few enough for the cache to follow.
 _FEW_CHANNELS = 8
+_ANY_ROWS = dims.symbol("rows")
 
 
 def stored(x: Tensor) -> Tensor:
@@ -60,11 +61,15 @@ def _is_finite(weights: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Packer:
-    """The operands have the `format`'s types. If it `seeks_zeros`, the rows are likely to hold many."""
+    """The operands have the `format`'s types. If it `seeks_zeros`, the rows are likely to hold many.
+
+    If it `shares` the weights with other products, they are packed for any number of rows, and so stored once.
+    """
 
     target: Target
     format: Format
     seeks_zeros: bool = False
+    shares: bool = False
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = _pad_axis(a, -1, self.format.group), _pad_axis(b, -2, self.format.group)
@@ -78,7 +83,7 @@ class Packer:
         batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
         rows, format, group = a.shape[batch_rank : -len(depth)], self.format, self.format.group
         result = TensorType(format.sums, (*batch, *rows, columns))
-        width = panel_width(dims.product(rows), columns, format, self.target, max_rows)
+        width = panel_width(_ANY_ROWS if self.shares else dims.product(rows), columns, format, self.target, max_rows)
         attributes: dict[str, object] = {"batch_rank": batch_rank}
         attributes |= {"format": format.name} if format.name else {}
         shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)

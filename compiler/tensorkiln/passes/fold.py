@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
+from tensorkiln.analysis.sharing import equal_constants
 from tensorkiln.ir import dims
-from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.operations import Operation, Value
-from tensorkiln.primitives import Tensor, evaluator, tk
+from tensorkiln.packing.recipes import Cookbook, Recipe
+from tensorkiln.packing.tied_tables import read_tables_from_panels
+from tensorkiln.primitives import Tensor, tk
 from tensorkiln.primitives.constants import is_foldable, steps_to
 from tensorkiln.primitives.graph import MAX_EAGER, active_graph, tensor_type
 from tensorkiln.primitives.tensor import emit
-from tensorkiln.primitives.verification import own_attributes
+from tensorkiln.rewriting.constants import replace_constants
 from tensorkiln.rewriting.context import Context
 from tensorkiln.rewriting.walk import rewrite
 
@@ -24,85 +24,84 @@ _MAX_UNPACKING = 16
 # A table of positions or a causal mask is worth its space in the library up to this many elements.
 _MAX_TABLE = 1 << 18
 _MAY_GROW = (tk.Pad, tk.Copy, tk.Transform)
+# Growth compounds from step to step, so it is also bounded by the elements that the model came with: that of any one
+# tensor, and that of all which the library stores besides the products' weights. Past that, a run computes them.
+_MAX_GROWTH, _MAX_STORED_GROWTH, _FREE_GROWTH = 2 * _MAX_UNPACKING, 4, 8 * _MAX_TABLE
 
 
-@dataclass(eq=False)
-class _Recipe:
+class _Known(NamedTuple):
     """`information` counts the elements that really differ, which for a broadcast is fewer than it has."""
 
-    step: Operation
-    operands: tuple[_Recipe, ...]
+    layers: tuple[Recipe, ...]
     information: int
-
-    def __post_init__(self) -> None:
-        own = len(self.step.each) if isinstance(self.step, tk.Stored) else 1
-        # In how many layers it differs, or 1.
-        self.layers: int = max([own, *(operand.layers for operand in self.operands)])
-
-    def run(self, layer: int) -> Array:
-        uses: Counter[_Recipe] = Counter()
-        pending = [self]
-        while pending:
-            for operand in pending.pop().operands:
-                uses[operand] += 1
-                pending += [operand] if uses[operand] == 1 else []
-        arrays: dict[_Recipe, Array] = {}
-        pending = [self]
-        while pending:
-            recipe = pending[-1]
-            if missing := [operand for operand in recipe.operands if operand not in arrays]:
-                pending.append(missing[0])
-                continue
-            operands = [arrays[operand] for operand in recipe.operands]
-            arrays[pending.pop()] = recipe._evaluate(operands, layer)
-            for operand in recipe.operands:
-                uses[operand] -= 1
-                if not uses[operand]:
-                    del arrays[operand]
-        return arrays[self]
-
-    def _evaluate(self, operands: list[Array], layer: int) -> Array:
-        if isinstance(self.step, tk.Stored):
-            return self.step.in_layer(layer).read()
-        return evaluator.evaluate(self.step.name, operands, own_attributes(self.step), tensor_type(self.step.result))
 
 
 def fold(module: Operation, context: Context) -> Operation:
-    recipes: dict[Value, _Recipe] = {}
-    in_weights = _ingredients_of_weights(module)
+    folder = _Folder(list(_share_small(module).walk()))
+    return _share_small(read_tables_from_panels(rewrite(module, tk.Primitive, folder), folder.cookbook))
 
-    def rule(operation: tk.Primitive, operands: list[Tensor]) -> Tensor | None:
-        type, ingredients = tensor_type(operation.result), [_recipe_of(x.value, recipes) for x in operands]
-        known = tuple(recipe for recipe in ingredients if recipe is not None)
+
+def _share_small(module: Operation) -> Operation:
+    """Small tensors are folded as they are met, in each branch anew."""
+    return replace_constants(module, equal_constants(module, MAX_EAGER))
+
+
+class _Folder:
+    def __init__(self, operations: list[Operation]) -> None:
+        self.cookbook = Cookbook()
+        self._known: dict[Value, _Known] = {}
+        self._in_weights, self._read_by_runs = _ingredients_of_weights(operations), _read_by_runs(operations)
+        given = {each: _count(x.result) for x in operations if isinstance(x, tk.Stored) for each in x.each}
+        self._largest = _FREE_GROWTH + _MAX_GROWTH * sum(given.values())
+        self._allowance = _FREE_GROWTH + _MAX_STORED_GROWTH * sum(given.values())
+
+    def __call__(self, operation: tk.Primitive, operands: list[Tensor]) -> Tensor | None:
+        known = [found for x in operands if (found := self._known_of(x.value)) is not None]
         is_left_to_its_reader = isinstance(operation, tk.Pointwise) and operation.on_demand is not None
         if len(known) < len(operands) or is_left_to_its_reader or not is_foldable(operation):
             return None
-        count = dims.bounds(type.count)[0]
-        information = sum(recipe.information for recipe in known)
+        count, is_weight = _count(operation.result), operation in self._in_weights
+        information = sum(each.information for each in known)
         room = max(information * (_MAX_PADDING if isinstance(operation, _MAY_GROW) else 1), MAX_EAGER)
-        room = count if operation in in_weights else room
+        room = min(count if is_weight else room, self._largest)
         # A view that repeats elements stays a view, though what is computed from it may still fold.
         if isinstance(operation, (tk.Alias, tk.Iota)) and count > information:
             if isinstance(operation, tk.Iota) and count <= max(room, _MAX_TABLE):
-                recipes[operation.result] = _Recipe(operation, known, information)
+                self._known[operation.result] = _Known(self.cookbook.derive(operation, []), information)
             return None
         if count > max(room, _MAX_TABLE if information > 1 else 0):
             return None
-        recipe = _Recipe(operation, known, count)
-        each = tuple(Elements(type, partial(recipe.run, layer)) for layer in range(recipe.layers))
+        layers = self.cookbook.derive(operation, [each.layers for each in known])
+        added = count * sum(not self.cookbook.is_written(recipe) for recipe in layers)
+        if added and count > MAX_EAGER and not is_weight:
+            if self._allowance <= 0:
+                return None
+            self._allowance -= added if operation.result in self._read_by_runs else 0
+        each = tuple(map(self.cookbook.elements_of, layers))
         folded = emit(tk.LayerConstant, [], values=each) if len(each) > 1 else Tensor(active_graph().constant(each[0]))
-        recipes[folded.value] = recipe
+        self._known[folded.value] = _Known(layers, count)
         return folded
 
-    return rewrite(module, tk.Primitive, rule)
+    def _known_of(self, value: Value) -> _Known | None:
+        producer = value.producer
+        if value in self._known or producer is None:
+            return self._known.get(value)
+        if isinstance(producer, tk.Stored):
+            self._known[value] = _Known(tuple(map(self.cookbook.recipe_of, producer.each)), _count(value))
+        elif isinstance(producer, tk.Alias) and is_foldable(producer) and (source := self._known_of(producer.source)):
+            layers = self.cookbook.derive(producer, [source.layers])
+            self._known[value] = _Known(layers, min(source.information, _count(value)))
+        return self._known.get(value)
 
 
-def _ingredients_of_weights(module: Operation) -> set[Operation]:
+def _count(value: Value) -> int:
+    return dims.bounds(tensor_type(value).count)[0]
+
+
+def _ingredients_of_weights(operations: list[Operation]) -> set[Operation]:
     """What leads to a product's constant operand, unless that mostly repeats a few numbers."""
     found: set[Operation] = set()
-    for weights in (
-        operation.operands[1] for operation in module.walk() if isinstance(operation, (tk.Contract, tk.Conv))
-    ):
+    for weights in (operation.operands[1] for operation in operations if isinstance(operation, (tk.Contract, tk.Conv))):
         steps = steps_to(weights)
         stored = sum(tensor_type(step.result).count for step in steps if isinstance(step, tk.Stored))
         if steps and dims.at_most(tensor_type(weights).count, stored * _MAX_UNPACKING) == 1:
@@ -110,13 +109,15 @@ def _ingredients_of_weights(module: Operation) -> set[Operation]:
     return found
 
 
-def _recipe_of(value: Value, recipes: dict[Value, _Recipe]) -> _Recipe | None:
-    producer, type = value.producer, tensor_type(value)
-    if value in recipes or producer is None:
-        return recipes.get(value)
-    count = dims.bounds(type.count)[0]
-    if isinstance(producer, tk.Stored):
-        recipes[value] = _Recipe(producer, (), count)
-    elif isinstance(producer, tk.Alias) and is_foldable(producer) and (source := _recipe_of(producer.source, recipes)):
-        recipes[value] = _Recipe(producer, (source,), min(source.information, count))
-    return recipes.get(value)
+def _read_by_runs(operations: list[Operation]) -> set[Value]:
+    """The constants that the library would hold if all were folded. A view that repeats one stands for it."""
+    constants: dict[Value, Value] = {}
+    read = set()
+    for operation in operations:
+        held = [constants[operand] for operand in operation.operands if operand in constants]
+        if isinstance(operation, tk.Stored) or (len(held) == len(operation.operands) and is_foldable(operation)):
+            repeats = isinstance(operation, tk.Alias) and _count(operation.result) > _count(held[0])
+            constants[operation.result] = held[0] if repeats else operation.result
+        else:
+            read.update(held)
+    return read

@@ -172,11 +172,11 @@ class _Schedule:
         empty = Operation(tk.Empty.NAME, (), [type], operation.location)
         inserts = []
         start: Dim = 0
-        for part in operation.operands:
+        for position, part in enumerate(operation.operands):
             offsets = replace_at((0,) * type.rank, axis, start)
             insert = Operation(tk.Insert.NAME, [empty.result, part], [type], operation.location, {"offsets": offsets})
             inserts.append((*self._home(insert, [part]), insert))
-            start += views.shape_of(part)[axis]
+            start = operation.ends[position] if operation.ends else start + views.shape_of(part)[axis]
         inserts.sort(key=lambda entry: entry[0].position)
         inserts[0][0].preamble.append(empty)
         inserts[-1][2].results, operation.result.producer = operation.results, inserts[-1][2]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tensorkiln.analysis.exactness import Need, Needs, needs_of
+from tensorkiln.analysis.sharing import products_that_share
 from tensorkiln.formats import Format, formats_of
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
@@ -42,7 +43,7 @@ _QUANTISED = (
 
 def use_integer_formats(module: Operation, context: TargetContext) -> Operation:
     is_decoder = any(isinstance(operation, tk.Append) for operation in module.walk())
-    choice = _Choice(context.target, needs_of(module), is_decoder)
+    choice = _Choice(context.target, needs_of(module), is_decoder, products_that_share(module))
     return rewrite(module, (tk.Matmul, tk.Conv), choice)
 
 
@@ -52,6 +53,7 @@ class _Choice:
     needs: Needs
     # A decoder mostly runs on one token at a time.
     is_decoder: bool
+    sharing: set[Operation]
 
     def __call__(self, product: tk.Product, operands: list[Tensor]) -> Tensor | None:
         (x, w), is_conv, axes = operands, isinstance(product, tk.Conv), depth_axes(product)
@@ -69,7 +71,7 @@ class _Choice:
         format = self._format(product, low, high)
         if format is None or (isinstance(product, tk.Conv) and product.groups > 1 and w.shape[-2] % format.group != 0):
             return None
-        total = integer_product(product, rows, weights, Packer(self.target, format))
+        total = integer_product(product, rows, weights, Packer(self.target, format, shares=product in self.sharing))
         if not x.dtype.is_float:
             return total
         real = emit(tk.Cast, [total], TensorType(F32, total.shape), was_float=True)
@@ -79,7 +81,7 @@ class _Choice:
     def _format(self, product: tk.Product, low: int, high: int) -> Format | None:
         count = dims.product(tensor_type(product.result).shape[:-1])
         has_few_rows = isinstance(product, tk.Matmul) and (
-            count <= _FEW_ROWS if isinstance(count, int) else self.is_decoder
+            count <= _FEW_ROWS if isinstance(count, int) and product not in self.sharing else self.is_decoder
         )
         usable = (format for format in formats_of(self.target) if format.holds(low, high))
         return next((format for format in usable if has_few_rows or not format.widens_weights), None)

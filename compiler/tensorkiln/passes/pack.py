@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from tensorkiln.analysis.sharing import products_that_share
 from tensorkiln.formats import plain
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
@@ -21,12 +22,12 @@ FEW_ROWS = 4
 
 
 def pack(module: Operation, context: TargetContext) -> Operation:
-    return rewrite(module, (tk.Matmul, tk.Conv), partial(_pack, context.target))
+    return rewrite(module, (tk.Matmul, tk.Conv), partial(_pack, context.target, products_that_share(module)))
 
 
-def _pack(target: Target, product: tk.Product, operands: list[Tensor]) -> Tensor:
+def _pack(target: Target, sharing: set[Operation], product: tk.Product, operands: list[Tensor]) -> Tensor:
     (a, b), is_sparse = operands, product.has_sparse_rows is not None
-    packer = Packer(target, plain(a.dtype), seeks_zeros=is_sparse)
+    packer = Packer(target, plain(a.dtype), seeks_zeros=is_sparse, shares=product in sharing)
     if isinstance(product, tk.Conv):
         return (
             emit_like(product, [stored(a), stored(b)]) if depthwise.suits(product) else packer.convolve(product, a, b)

@@ -12,8 +12,10 @@ import bisect
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from tensorkiln.analysis.overwriting import overwritable
+from tensorkiln.diagnostics import Findings, LimitError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, entry_function
@@ -24,11 +26,13 @@ from tensorkiln.rewriting.context import Context
 from tensorkiln.rewriting.outlining import destination_of
 
 _ALIGNMENT = 64
+MAX_TENSOR_BYTES = 1 << 40
 _ALLOCATING = (tk.Fused, tk.Kernel, tk.Empty, tk.Layers)
 
 
 def plan_memory(module: Operation, context: Context) -> Operation:
     function = entry_function(module)
+    _check_sizes(function.body, context.findings)
     planner = _Planner()
     planner.find_owners(function.body)
     planner.claim_outputs(function.body)
@@ -38,6 +42,22 @@ def plan_memory(module: Operation, context: Context) -> Operation:
         memory = {"arena_bytes": planner.arena.size, "has_dynamic_buffers": planner.slot_count > FIRST_FREE_SLOT}
         tk.SIGNATURE.put(module, json.dumps(json.loads(signature) | {"memory": memory}))
     return module
+
+
+def _check_sizes(body: Block, findings: Findings) -> None:
+    """Of the tensors that every run stores. In a region, one that is too large fails the run that gets there."""
+    for operation in (operation for operation in body.operations if isinstance(operation, _ALLOCATING)):
+        for type in map(tensor_type, operation.results):
+            if isinstance(type.bytes, int) and type.bytes > MAX_TENSOR_BYTES:
+                message = (
+                    f"a tensor of shape {list(type.shape)} is larger than the limit of {MAX_TENSOR_BYTES >> 40} TiB"
+                )
+                findings.reject(LimitError("tensor-too-large", message), operation.location)
+                findings.raise_errors()
+
+
+def _is_in_arena(size: Dim) -> TypeGuard[int]:
+    return isinstance(size, int) and size <= MAX_TENSOR_BYTES
 
 
 @dataclass
@@ -174,7 +194,7 @@ class _Planner:
         return self.slot_count - count
 
     def _take(self, size: Dim) -> tk.Storage:
-        if isinstance(size, int):
+        if _is_in_arena(size):
             return "arena", self.arena.take(_aligned(size))
         if not self._free_slots:
             return "slot", self._new_slots(1)
@@ -183,7 +203,7 @@ class _Planner:
         return "slot", self._free_slots.pop(same[-1] if same else -1)[0]
 
     def _release(self, storage: tk.Storage, size: Dim) -> None:
-        if isinstance(size, int):
+        if _is_in_arena(size):
             self.arena.release(storage[1], _aligned(size))
         else:
             self._free_slots.append((storage[1], size))

@@ -182,12 +182,15 @@ def _pad(x: TensorType, fill: TensorType, *, before: Shape, result: TensorType) 
 
 
 @_primitive("tk.concat")
-def _concat(*parts: TensorType, axis: int, result: object) -> TensorType:
+def _concat(*parts: TensorType, axis: int, ends: Shape = (), result: object) -> TensorType:
+    """`ends` are names for where each part ends along the axis, in place of sums that would be long."""
+
     def with_size(part: TensorType, size: Dim) -> TensorType:
         return TensorType(part.dtype, (*part.shape[:axis], size, *part.shape[axis + 1 :]))
 
     expect(len({with_size(part, 0) for part in parts}) == 1, "the parts must agree off the axis")
-    return with_size(parts[0], sum(part.shape[axis] for part in parts))
+    expect(len(ends) in (0, len(parts)), "there must be an end for each part")
+    return with_size(parts[0], ends[-1] if ends else dims.total(part.shape[axis] for part in parts))
 
 
 @_primitive("tk.insert")

@@ -189,7 +189,7 @@ def _insert(destination: Array, part: Array, *, offsets: Sequence[int], result: 
 
 
 @evaluates("tk.concat")
-def _concat(*parts: Array, axis: int, result: TensorType) -> Array:
+def _concat(*parts: Array, axis: int, ends: Shape = (), result: TensorType) -> Array:
     return np.concatenate(parts, axis)
 
 

@@ -10,7 +10,7 @@ from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT64, DType, TensorType
 from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import axis_name, axis_symbols, window_count
-from tensorkiln.primitives.sizes import as_shape, broadcast_shapes, require, same_size
+from tensorkiln.primitives.sizes import as_shape, broadcast_shapes, named_ends, require, same_size
 from tensorkiln.primitives.tensor import (
     Operand,
     Tensor,
@@ -105,6 +105,8 @@ def joined(kind: type[tk.Concat | tk.Append], parts: Sequence[Tensor], axis: int
         shape = [size if at == axis else same_size(size, part.shape[at], *message) for at, size in enumerate(shape)]
     kept = [part for part in parts if part.shape[axis] != 0] or [first]
     kept = [part.at(replace_at(shape, axis, part.shape[axis]), lambda index: index) for part in kept]
+    if len(kept) > 2 and (ends := named_ends([part.shape[axis] for part in kept])):
+        return emit(kind, kept, axis=axis, ends=ends)
     whole = emit(kind, kept, axis=axis) if len(kept) > 1 else kept[0]
     # A long sum gets its short name now, or it would not equal itself once a view has named it.
     return whole.at(whole.shape, lambda index: index)

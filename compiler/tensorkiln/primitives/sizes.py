@@ -55,6 +55,10 @@ def as_size(dim: Dim, what: str = "a size") -> Dim:
         return dim
     require(dims.at_most(0, dim), f"{what} is ", dim, ", which is negative")
     require(dims.at_most(dim, dims.MAX_SIZE), f"{what} is ", dim, ", which no memory can hold")
+    return _named(dim)
+
+
+def _named(dim: Dim) -> Dim:
     graph = active_graph()
     if graph.recall(("named", dim)) is None:
         name = graph.fresh_symbol()
@@ -63,6 +67,17 @@ def as_size(dim: Dim, what: str = "a size") -> Dim:
         graph.effect("tk.define", (), binds=(name,), value=dim)
     named: Dim = graph.recall(("named", dim))
     return named
+
+
+def named_ends(sizes: Sequence[Dim]) -> Shape | None:
+    """The running totals, each under a name, if their sum is too long to be written out wherever one is needed."""
+    if len(str(dims.total(sizes))) <= _MAX_TEXT:
+        return None
+    ends = [sizes[0]]
+    for size in sizes[1:]:
+        ends.append(end if isinstance(end := ends[-1] + size, int) else _named(end))
+    require(dims.at_most(ends[-2] + sizes[-1], dims.MAX_SIZE), "a size is ", ends[-1], ", which no memory can hold")
+    return tuple(ends)
 
 
 def as_shape(sizes: Sequence[Dim]) -> Shape:

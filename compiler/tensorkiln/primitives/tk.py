@@ -227,7 +227,7 @@ class Pad(Primitive):
 
 @_defined
 class Concat(Primitive):
-    axis = Attribute[int]()
+    axis, ends = Attribute[int](), Attribute[Shape](default=())
 
 
 @_defined

@@ -106,7 +106,7 @@ def push(value: Value, index: Shape) -> Shape | None:
     """Where the element at `index` of what lies under `value` lands in it, if the views only rearrange."""
     landed: Shape | None = index
     for view in reversed(beneath(value)[1]):
-        landed = None if landed is None else _invert(view, landed)
+        landed = None if landed is None else landing(view, landed)
     return landed
 
 
@@ -123,7 +123,8 @@ def memory_order(value: Value) -> list[int] | None:
     return [axis if size == 1 else next(places) for axis, size in enumerate(shape)]
 
 
-def _invert(view: Operation, index: Shape) -> Shape | None:
+def landing(view: Operation, index: Shape) -> Shape | None:
+    """Where the element at `index` of its source lands in a view or a reshape, if that only rearranges."""
     shape, source_shape = shape_of(view.result), shape_of(view.operands[0])
     if view.name == "tk.reshape":
         return dims.reshape_index(index, source_shape, shape)
