@@ -11,7 +11,7 @@ from tensorkiln.codegen.llvm import Translation, translate
 from tensorkiln.codegen.object_formats import object_format_of
 from tensorkiln.codegen.symbols import Symbols
 from tensorkiln.codegen.weights import Blob
-from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.operations import Operation, entry_function
 from tensorkiln.targets.platforms import find_platform
 from tensorkiln.targets.target import Target
 
@@ -19,6 +19,9 @@ from tensorkiln.targets.target import Target
 _BATCH_OPERATIONS = 1200
 # Weights of this size take long enough to write that even a little code is better made beside them.
 _WORTH_A_THREAD = 16 << 20
+# LLVM's good register allocator follows each value through every block that it is alive in. An entry with so many
+# operations, and so many values alive on average, gets the plain one: it only makes calls.
+_LONG_ENTRY, _MANY_ALIVE = 3000, 200
 
 
 class Objects:
@@ -51,19 +54,34 @@ class Objects:
             self._waiting, self._waiting_operations = [], 0
 
     def offer_rest(self, module: Operation) -> None:
-        taken = set(self._taken)
-        self._start(
-            [function for function in _functions(module) if function not in taken], module.attributes["tk.entry"]
-        )
+        taken, entry, main = set(self._taken), module.attributes["tk.entry"], entry_function(module)
+        rest = [function for function in _functions(module) if function not in taken]
+        if not _is_crowded(main):
+            self._start(rest, entry)
+            return
+        kernels = [function for function in rest if function is not main and function.blocks()]
+        self._taken += kernels
+        self._start(kernels, entry="")
+        self._start([main], entry, is_plain=True)
 
     def collect(self) -> list[bytes]:
         return [emit() for emit in self._emitters]
 
-    def _start(self, functions: Sequence[Operation], entry: str) -> None:
+    def _start(self, functions: Sequence[Operation], entry: str, *, is_plain: bool = False) -> None:
         translation = translate(functions, self.target, self._symbols, self.blob, entry, self._taken)
-        emit = partial(machine.emit_object, translation, self.target, self._opt_level)
+        emit = partial(machine.emit_object, translation, self.target, self._opt_level, is_plain=is_plain)
         is_small = not self._taken and self.blob.size < _WORTH_A_THREAD
         self._emitters.append(emit if is_small else background.start(self._thread, emit))
+
+
+def _is_crowded(function: Operation) -> bool:
+    operations = list(function.walk())
+    if len(operations) < _LONG_ENTRY:
+        return False
+    last_uses = {operand: at for at, operation in enumerate(operations) for operand in operation.operands}
+    made = ((at, each) for at, each in enumerate(operations) if each.name != "arith.constant")
+    lives = sum(last_uses.get(result, at) - at for at, operation in made for result in operation.results)
+    return lives > _MANY_ALIVE * len(operations)
 
 
 def translate_whole(module: Operation, target: Target, model_name: str) -> Translation:

@@ -25,10 +25,12 @@ def test_a_concatenation_of_many_open_sizes_grows_linearly(tmp_path):
     assert large - medium <= 1.2 * (medium - small) <= 100 * 1000
 
 
-@pytest.mark.parametrize("after", ["y = Identity(whole)", "t = Transpose(whole) s = Softmax(t) y = MatMul(whole, s)"])
-def test_and_puts_each_part_in_its_place(after):
-    parts = [[random_array(2, (at + shift) % 4, seed=at) for at in range(50)] for shift in (0, 1)]
-    assert_matches_oracle(concatenation(50, after), *parts)
+@pytest.mark.parametrize(
+    ("count", "after"), [(300, "y = Identity(whole)"), (50, "t = Transpose(whole) s = Softmax(t) y = MatMul(whole, s)")]
+)
+def test_a_long_concatenation_puts_each_part_in_its_place(count, after):
+    parts = [[random_array(2, (at + shift) % 4, seed=at) for at in range(count)] for shift in (0, 1)]
+    assert_matches_oracle(concatenation(count, after), *parts)
 
 
 def chain(order, step="Sin(c{before})", use="Add(y{last}, c{at})"):

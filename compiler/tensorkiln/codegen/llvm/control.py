@@ -13,6 +13,7 @@ _PLACEHOLDER = "\x01"
 # Keeps the spills around a call out of the loop that makes it.
 _SELDOM = '!prof !{!"branch_weights", i32 1, i32 2000}'
 _CYCLES_BETWEEN_LOOKS = 2_000_000
+_NEVER_FAILING = ("tk_input", "tk_input_size", "tk_output_size", "tk_output_rank", "tk_thread_count")
 
 Edge = tuple[Sequence[str], str]
 
@@ -118,7 +119,8 @@ def _call(out: FunctionWriter, operation: Operation) -> None:
             out.names[result] = (
                 out.compute(f"extractvalue {type} {returned}, {position}") if len(results) > 1 else returned
             )
-    _leave_if_failed(out)
+    if operation.attributes["callee"].name not in _NEVER_FAILING:
+        _leave_if_failed(out)
 
 
 def _leave_if_failed(out: FunctionWriter) -> None:
