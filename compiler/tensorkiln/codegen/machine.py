@@ -59,7 +59,7 @@ def _without_strength_reduction() -> Iterator[None]:
             llvm.set_option("tensorkiln", "-disable-lsr=false")
 
 
-def emit_object(translation: Translation, target: Target, opt_level: int, *, is_plain: bool = False) -> bytes:
+def emit_object(translation: Translation, target: Target, opt_level: int, is_plain: bool = False) -> bytes:
     machine = target_machine(target, 0) if is_plain else _machine_for(target, opt_level)
     module = _prepare(translation, machine)
     with _without_strength_reduction():

@@ -69,7 +69,7 @@ class Objects:
 
     def _start(self, functions: Sequence[Operation], entry: str, *, is_plain: bool = False) -> None:
         translation = translate(functions, self.target, self._symbols, self.blob, entry, self._taken)
-        emit = partial(machine.emit_object, translation, self.target, self._opt_level, is_plain=is_plain)
+        emit = partial(machine.emit_object, translation, self.target, self._opt_level, is_plain)
         is_small = not self._taken and self.blob.size < _WORTH_A_THREAD
         self._emitters.append(emit if is_small else background.start(self._thread, emit))
 

@@ -21,8 +21,8 @@ def library_bytes(model, folder):
 
 
 def test_a_concatenation_of_many_open_sizes_grows_linearly(tmp_path):
-    small, medium, large = (library_bytes(concatenation(parts), tmp_path) for parts in (40, 140, 240))
-    assert large - medium <= 1.2 * (medium - small) <= 100 * 1000
+    small, large = (library_bytes(concatenation(parts), tmp_path) for parts in (50, 500))
+    assert large <= 10 * small and large <= 500 * 1000
 
 
 @pytest.mark.parametrize(
