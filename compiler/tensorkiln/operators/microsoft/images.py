@@ -57,12 +57,13 @@ def crop_and_resize(
 
 @contributed("ConvTransposeWithDynamicPads", "X:T W:T Pads?:int64 B?:T -> Y:T", like=("ConvTranspose", 11))
 def convolve_transposed_and_crop(
-    x: Tensor, weights: Tensor, pads: Tensor | None = None, bias: Tensor | None = None, **geometry: Any
+    x: Tensor, weights: Tensor, crops: Tensor | None = None, bias: Tensor | None = None, **geometry: Any
 ) -> Tensor:
+    geometry |= {} if crops is None else {"pads": None}
     y, rank = convolve_transposed(x, weights, bias, **geometry), x.rank - 2
-    if pads is None or geometry["auto_pad"] != "NOTSET":
+    if crops is None or geometry["auto_pad"] != "NOTSET":
         return y
-    amounts = [-as_size(amount, "a pad") for amount in vector_of(pads, 2 * rank, "Pads").dims()]
+    amounts = [-as_size(amount, "a pad") for amount in vector_of(crops, 2 * rank, "Pads").dims()]
     return y.pad((0, 0, *amounts[:rank]), (0, 0, *amounts[rank:]))
 
 
