@@ -33,16 +33,18 @@ def check_declared(value: Any, declared: Type, name: str, *, demoted: bool) -> N
     if dtype is not None and dtype is not value.dtype:
         message = f"it gives {element_name(value.dtype)}, but {name} is declared as {element_name(dtype)}"
         raise InvalidError("type-mismatch", message, help=f"correct the declared type of {name}")
-    if declared.shape is None:
+    if declared.shape is None or declared.shape == value.shape:
+        return
+    is_alike = len(declared.shape) == value.rank
+    pairs = enumerate(zip(value.shape, declared.shape, strict=True) if is_alike else ())
+    wrong = [axis for axis, (size, wanted) in pairs if isinstance(wanted, int) and dims.equal(size, wanted) == 0]
+    if is_alike and not wrong:
         return
     stated = f"{name} is declared with [{', '.join('?' if size is None else str(size) for size in declared.shape)}]"
     message = f"it gives the shape [{', '.join(map(spelled, value.shape))}], but {stated}"
-    help = f"correct the operands, or the declared shape of {name}"
-    if len(declared.shape) != value.rank:
-        raise InvalidError("shape-mismatch", message, help=help)
-    for axis, (size, wanted) in enumerate(zip(value.shape, declared.shape, strict=True)):
-        if isinstance(wanted, int) and dims.equal(size, wanted) == 0:
-            raise InvalidError("shape-mismatch", f"{message}: axis {axis} is {spelled(size)}, not {wanted}", help=help)
+    for axis in wrong[:1]:
+        message += f": axis {axis} is {spelled(value.shape[axis])}, not {declared.shape[axis]}"
+    raise InvalidError("shape-mismatch", message, help=f"correct the operands, or the declared shape of {name}")
 
 
 def enforce_declared(value: Any, declared: Type, name: str) -> Any:

@@ -48,6 +48,8 @@ def _note_runs(block: Block, outputs: Mapping[Value, Type]) -> None:
             uses[value].append(position)
     last_use, taken = {value: positions[-1] for value, positions in uses.items()}, set[int]()
     for period, span in sorted(_repetitions(kinds), key=lambda found: (2 * found[0] - len(found[1]), found[0])):
+        if 2 * len(taken.intersection(span)) > len(span):
+            continue
         start = _best_start(nodes, span, period, uses)
         most = (span.stop - start) // period
         # The first and the last layer may be wired otherwise than the rest.
