@@ -85,10 +85,11 @@ def _cost(name: str, size: int) -> Cost:
         return Cost(seconds, max(memory, _LEAST_BYTES), library.stat().st_size)
 
 
-def _median_cost(name: str, size: int, rounds: int) -> Cost:
+def _median_costs(name: str, sizes: tuple[int, int], rounds: int) -> list[Cost]:
+    """The sizes take turns, so that a machine's drift hits both alike."""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as processes:
-        costs = [processes.apply(_cost, (name, size)) for _ in range(rounds)]
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+        costs = [processes.apply(_cost, (name, size)) for _ in range(rounds) for size in sizes]
+    return [Cost(*map(statistics.median, zip(*costs[turn::2], strict=True))) for turn in range(2)]
 
 
 def main() -> None:
@@ -96,7 +97,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     rounds, worst = parser.parse_args().rounds, 0.0
     for name, (_, size) in _MODELS.items():
-        small, large = (_median_cost(name, each, rounds) for each in (size, 10 * size))
+        small, large = _median_costs(name, (size, 10 * size), rounds)
         for each, cost in ((size, small), (10 * size, large)):
             made = f"a library of {cost.library / 1e6:.2f} MB" if cost.library else "refused"
             print(f"{name} of {each:,}: {cost.seconds:.2f} s, {cost.memory / 1e6:.0f} MB, {made}")
