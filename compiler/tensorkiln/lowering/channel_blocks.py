@@ -1,12 +1,16 @@
 """Settles how many channels make a block, in a model that ONNX Runtime laid out for the machine that optimised it.
 
 The file does not say: it is 8 after AVX2 and 16 after AVX-512 or on ARM. ONNX Runtime assumes the machine that it
-runs on, and so do we, unless the model's shapes allow only one answer.
+runs on. Unless the model's shapes allow only one answer, so do we when compiling for this very machine, and otherwise
+we refuse to guess.
 """
 
 from __future__ import annotations
 
-from tensorkiln.diagnostics import Diagnostic, Findings
+from dataclasses import replace
+
+from tensorkiln.diagnostics import Diagnostic, Findings, Outcome
+from tensorkiln.flags import Flags
 from tensorkiln.frontends.onnx.opsets import split_name
 from tensorkiln.ir.operations import Operation
 from tensorkiln.targets.target import resolve_target
@@ -15,7 +19,7 @@ DOMAIN = "com.microsoft.nchwc"
 _SMALL, _LARGE = 8, 16
 
 
-def settle_block_size(function: Operation, findings: Findings) -> None:
+def settle_block_size(function: Operation, flags: Flags, findings: Findings) -> None:
     if DOMAIN not in function.attributes["tk.opsets"]:
         return
     nodes = [node for node in function.walk() if split_name(node.name)[0] == DOMAIN]
@@ -23,13 +27,14 @@ def settle_block_size(function: Operation, findings: Findings) -> None:
         return
     size = next(filter(None, map(_shown_by, nodes)), None)
     if size is None:
-        host = resolve_target()
+        message, host = "the model does not say how its channels are laid out", resolve_target()
+        help = "have ONNX Runtime save it with ORT_ENABLE_EXTENDED, which suits every machine"
+        unknown = Diagnostic("machine-layout", message, unsettled[0].location, help=help)
         size = _SMALL if host.triple.startswith("x86_64") and host.vector_bytes < 64 else _LARGE
-        message = (
-            f"the model does not say how its channels are laid out. Blocks of {size} are assumed, as on this machine"
-        )
-        help = "if another kind of CPU optimised it, the results are wrong: save it with ORT_ENABLE_EXTENDED instead"
-        findings.warn(Diagnostic("machine-layout", message, unsettled[0].location, help=help))
+        if flags.target_triple is None and flags.target_cpu == "host":
+            findings.warn(replace(unknown, message=f"{message}: in blocks of {size}, if this machine optimised it"))
+        else:
+            findings.error(Outcome.UNSUPPORTED, unknown)
     for node in unsettled:
         node.attributes["block_size"] = size
 

@@ -19,7 +19,7 @@ def lower(module: Operation, context: Context) -> Operation:
     source, findings = entry_function(module), context.findings
     policy = Policy.of(module, demotes=context.flags.demote_f64_to_f32)
     findings.stage = "verify"
-    settle_block_size(source, findings)
+    settle_block_size(source, context.flags, findings)
     with Graph(Block(), source.location).activate() as graph:
         boundary = Boundary(graph, context.flags, strict=policy.strict)
         inputs = _read_inputs(source, boundary, findings)

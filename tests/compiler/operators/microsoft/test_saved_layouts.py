@@ -50,6 +50,8 @@ def test_a_fully_optimised_network_matches(width, tmp_path):
         pytest.skip("ONNX Runtime has no blocked layout for this CPU")
     result = compile_model(optimised, tmp_path / "model.so", Flags())
     assert any(found.code == "machine-layout" for found in result.diagnostics) == (width == 32)
+    elsewhere = compile_model(optimised, tmp_path / "other.so", Flags(target_cpu="generic"))
+    assert elsewhere.outcome == ("unsupported" if width == 32 else "ok")
     x = random_array(2, 3, 6, 10)
     assert_outputs(tensorkiln.load(tmp_path / "model.so").run([x]), ONNX_RUNTIME.run(model, [x]), of_largest=1e-5)
 
