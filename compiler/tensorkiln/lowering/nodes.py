@@ -39,6 +39,8 @@ from tensorkiln.primitives.graph import Graph
 from tensorkiln.primitives.sizes import without_symbols
 
 _MAX_TRIES = 256
+# The one limit that is ours to meet in compiling, rather than a run's in reaching a node.
+_NESTING_LIMIT = "nesting-limit"
 Written = TypeVar("Written")
 
 
@@ -88,7 +90,7 @@ class _Subgraph:
         self.lessons.tries += 1
         if self.lessons.tries > _MAX_TRIES:
             message = f"the loops around its subgraph have not settled on their shapes after {_MAX_TRIES} tries"
-            raise LimitError("nesting-limit", message, help="nest fewer loops, or give carried values their shapes")
+            raise LimitError(_NESTING_LIMIT, message, help="nest fewer loops, or give carried values their shapes")
         if len(arguments) != len(self.block.arguments):
             message = f"its subgraph has {len(self.block.arguments)} inputs, and must have {len(arguments)}"
             raise InvalidError("wrong-count", message)
@@ -156,7 +158,7 @@ class NodeLowering:
         finally:
             self.findings, self._reported = usual
         fault = SubgraphFault(self, own)
-        if own.outcome is Outcome.LIMIT:
+        if own.outcome is Outcome.LIMIT and any(error.code == _NESTING_LIMIT for error in fault.errors):
             fault.reject()
         for found in own.diagnostics if own.outcome is Outcome.OK else ():
             self.warn(found)

@@ -12,6 +12,7 @@ FAULTS = {
     "a shape": ("bad = MatMul(x, x)", "cannot be multiplied"),
     "an axis": ("bad = Softmax<axis=5>(x)", "out of range"),
     "a type": ("whole = Cast<to=6>(x) bad = Add(x, whole)", "int32"),
+    "a size": ("k = Constant<value_ints=[2147483648, 2147483648]>() bad = ConstantOfShape(k)", "any memory"),
     "an unknown operator": ("bad = acme.Frobnicate(x)", "not supported"),
 }
 
