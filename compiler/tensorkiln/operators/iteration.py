@@ -27,7 +27,7 @@ _ENDLESS = 2**63 - 1
 def loop_(
     limit: Tensor | None = None, condition: Tensor | None = None, *initial: Any, body: Subgraph, node: Node
 ) -> list[Any]:
-    """Carried values may change their sizes. Only the first trip may change a rank, and the loop must then run.
+    """Carried values may change their sizes. Only the first trip may change a rank.
 
     With a trip count and no condition, the body's condition is ignored, as specified. With neither, it is obeyed.
     After no trips, a scan output has size 0 along each axis whose size only the body could tell.

@@ -8,7 +8,9 @@ from typing import Any
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.operations import Block
 from tensorkiln.ir.types import BOOL, INT64
+from tensorkiln.operators.branches import RanksDifferError, assumed
 from tensorkiln.operators.registry import Lessons
 from tensorkiln.operators.structures.forms import (
     Form,
@@ -20,7 +22,7 @@ from tensorkiln.operators.structures.forms import (
     take_apart,
 )
 from tensorkiln.operators.structures.packs import common_type
-from tensorkiln.primitives import Tensor, as_size, concat, constant, loop, require
+from tensorkiln.primitives import Tensor, as_size, concat, constant, full, loop, require
 from tensorkiln.primitives.graph import active_graph
 from tensorkiln.primitives.namesakes import as_declared
 
@@ -60,8 +62,10 @@ def repeat(trips: Dim, initial: list[Any], step: Step, lessons: Lessons) -> tupl
     except _RankChangesError:
         pass
     # A sum may start as a scalar 0. So the first trip is written by itself, and the loop starts from what it gives.
-    message = "the loop must run at least once, because its first trip changes the rank of a carried value"
-    require(dims.less(0, trips), message, code="dynamic-rank")
+    if (runs := assumed(dims.less(0, trips))) is None:
+        raise RanksDifferError(dims.less(0, trips))
+    if not runs:
+        return initial, _after_no_trips(initial, step)
     first = step(0, initial)
     left = trips - 1 if first.again is None else dims.choose(first.again.dim(), trips - 1, 0)
     final, rest = _repeat_alike(
@@ -69,6 +73,16 @@ def repeat(trips: Dim, initial: list[Any], step: Step, lessons: Lessons) -> tupl
     )
     pairs = zip(first.outputs, rest, strict=True)
     return final, [concat([x.unsqueeze(0), _as_stack_of(x, others)], 0) for x, others in pairs]
+
+
+def _after_no_trips(initial: list[Any], step: Step) -> list[Tensor]:
+    """The stacked outputs. A trip is written, and thrown away, to learn their types."""
+    outer = frozenset(active_graph().symbols)
+    with active_graph().nested(Block()):
+        outputs = step(0, initial).outputs
+    return [
+        full([0, *(size if dims.symbols_of(size) <= outer else 0 for size in x.shape)], 0, x.dtype) for x in outputs
+    ]
 
 
 def _as_stack_of(x: Tensor, stacked: Tensor) -> Tensor:

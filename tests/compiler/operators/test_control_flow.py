@@ -216,8 +216,8 @@ def test_a_sum_may_start_as_a_scalar():
         [np.array(trips), start, x, np.array(limit, np.float32)] for trips, limit in ((1, 99), (4, 99), (9, 7), (9, 0))
     ]
     assert_matches_oracle(summing, *runs)
-    with pytest.raises(RunError, match="must run at least once"):
-        build(summing).run([np.array(0), *runs[0][1:]])
+    total, history = build(summing).run([np.array(0), *runs[0][1:]])
+    assert (total.tolist(), history.shape) == (0, (0, 3))
 
 
 def nested_loops(depth, innermost, around):
