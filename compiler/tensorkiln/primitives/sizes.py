@@ -14,6 +14,8 @@ from tensorkiln.primitives.namesakes import as_declared, broadcast_size, note_na
 
 # A size with a longer expression gets a name, so that a deep model's shapes stay short.
 _MAX_TEXT = 120
+# A name would hide a bound. One that is small may be the length of a list of sizes, and so tell a rank.
+_MAX_KEPT_BOUND = 32
 _WORD = re.compile(r"(?<!\w)'[^']*'|\w+")
 
 MessagePart = str | Dim | Sequence[Dim]
@@ -55,7 +57,8 @@ def as_size(dim: Dim, what: str = "a size") -> Dim:
         return dim
     require(dims.at_most(0, dim), f"{what} is ", dim, ", which is negative")
     require(dims.at_most(dim, dims.MAX_SIZE), f"{what} is ", dim, ", which no memory can hold")
-    return _named(dim)
+    most = dims.bounds(dim)[1]
+    return dims.minimum(_named(dim), most) if 0 <= most <= _MAX_KEPT_BOUND else _named(dim)
 
 
 def _named(dim: Dim) -> Dim:
