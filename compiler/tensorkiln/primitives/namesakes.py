@@ -74,8 +74,9 @@ def matched_to(sizes: Sequence[Dim], shape: Shape) -> tuple[Shape, dict[Dim, Dim
     pairs: dict[Dim, Dim] = {}
 
     def matched(size: Dim) -> Dim:
-        found = None if size in own else next((each for each in own if are_namesakes(size, each)), None)
-        return size if found is None else pairs.setdefault(size, found)
+        found = set() if size in own else {each for each in own if are_namesakes(size, each)}
+        # A name that several of the axes have, as when all are called "dynamic", does not tell which is meant.
+        return pairs.setdefault(size, found.pop()) if len(found) == 1 and found.isdisjoint(sizes) else size
 
     def by_atom(size: Dim) -> Dim:
         return size if size in own else dims.map_atoms(size, lambda atom: matched(Expr({(atom,): 1})))
