@@ -12,8 +12,9 @@ from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.maths.axes import by_axis, look_up, read_axes
 from tensorkiln.maths.checks import check_at_least, check_rank, requested_shape
 from tensorkiln.maths.generators import steps_between
-from tensorkiln.primitives import Tensor, as_size, require, tk, views
+from tensorkiln.primitives import Tensor, as_size, concat, replace_at, require, tk, views
 from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives.namesakes import is_mixed
 
 _ARITHMETIC: Mapping[type[Operation], Callable[[Dim, Dim], Dim]] = {tk.Add: add, tk.Sub: sub, tk.Mul: mul}
 _MAX_STEPS = 4
@@ -78,6 +79,27 @@ def _cut(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim, Dim]:
     # A start past the end leaves nothing to read, so it may stay the plain number that it is.
     is_plain = isinstance(start, int) and 0 <= start < dims.MAX_SIZE and backwards == 0
     return start if is_plain else first, 1 if count == 1 else step, count
+
+
+def join(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """As `concat`, but a part that is empty along the axis may differ in its open sizes: a first cache, say."""
+    axis, shapes = parts[0].axis(axis), [part.shape for part in parts]
+    if len(set(map(len, shapes))) > 1 or len({replace_at(shape, axis, 0) for shape in shapes}) == 1:
+        return concat(parts, axis)
+    # What is being added comes last, and has been computed.
+    lead = max(reversed(parts), key=lambda part: (is_mixed(part.value), dims.less(0, part.shape[axis]) == 1))
+
+    def like_lead(part: Tensor) -> Tensor:
+        sizes = (own if isinstance(own, int) else wanted for own, wanted in zip(part.shape, lead.shape, strict=True))
+        shape = replace_at(tuple(sizes), axis, part.shape[axis])
+        is_excused = dims.equal(part.shape[axis], 0) * dims.less(0, lead.shape[axis])
+        if is_excused == 0 or shape == part.shape:
+            return part
+        message = ("the shapes ", part.shape, " and ", lead.shape, f" cannot be joined along axis {axis}")
+        require(dims.either(is_excused, dims.product(map(dims.equal, part.shape, shape))), *message)
+        return part.at(shape, lambda index: index)
+
+    return concat(list(map(like_lead, parts)), axis)
 
 
 def repeat_whole(x: Tensor, counts: Sequence[Dim]) -> Tensor:

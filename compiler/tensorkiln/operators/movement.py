@@ -11,7 +11,7 @@ from tensorkiln.maths import movement
 from tensorkiln.maths.checks import check_choice, vector_of
 from tensorkiln.operators.arguments import is_given
 from tensorkiln.operators.registry import Node, operator
-from tensorkiln.primitives import Tensor, concat, require
+from tensorkiln.primitives import Tensor, require
 
 operator("Slice", widens=False)(movement.slice_axes)
 
@@ -23,7 +23,8 @@ def transpose(x: Tensor, *, perm: Sequence[int] = ()) -> Tensor:
 
 @operator("Concat", widens=False)
 def concatenate(*parts: Tensor, axis: int = 1) -> Tensor:
-    return concat(parts, axis)
+    """As in ONNX Runtime, an empty cache need not have the batch size of what is joined to it."""
+    return movement.join(parts, axis)
 
 
 @operator("Split", widens=False)

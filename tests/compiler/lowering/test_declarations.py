@@ -50,6 +50,28 @@ def test_one_input_may_use_a_name_twice():
     assert_matches_oracle(model("(float[S, S] x) => (y) { y = Transpose(x) }"), [random_array(2, 5)])
 
 
+def test_a_name_that_every_axis_has_matches_none_with_another():
+    nodes = "p = MatMul(x, w) n = Shape(mask) s = Concat<axis=0>(n, eight) y = Reshape(p, s)"
+    reshaping = model(f"(float[D, D, 8] x, float[D, D] mask) => (y) {{ {nodes} }}")
+    assert_matches_oracle(reshaping, [random_array(2, 3, 8), random_array(2, 3)])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Concat<axis=1>(past, x)",
+        "p = MatMul(x, w) old = Neg(past) y = Concat<axis=1>(old, p)",
+        "p = MatMul(x, w) k = Concat<axis=1>(past, p) t = Transpose<perm=[0, 2, 1]>(k) s = MatMul(p, t) "
+        "a = Softmax(s) y = MatMul(a, k)",
+    ],
+)
+def test_an_empty_cache_need_not_have_the_batch_size(nodes):
+    joining, x = model(f"(float[B, P, 8] past, float[B, S, 8] x) => (y) {{ {nodes} }}"), random_array(3, 2, 8)
+    assert_matches_oracle(joining, *([random_array(*sizes, 8), x] for sizes in ((1, 0), (0, 0), (5, 0), (3, 4))))
+    with pytest.raises(RunError, match=r"\[1, 4, 8\] and \[3, 2, 8\] cannot be joined"):
+        build(joining).run([random_array(1, 4, 8), x])
+
+
 def test_any_of_four_may_be_the_one_that_the_others_broadcast_to():
     summing = model("(float[N, 8] a, float[N, 8] b, float[N, 8] c, float[N, 8] d) => (y) { y = Sum(a, b, c, d) }")
     assert_matches_oracle(summing, *(rows(*counts) for counts in product((1, 3), repeat=4)))
@@ -114,6 +136,12 @@ def test_a_slice_of_so_many_elements_has_a_known_length(length):
     assert_matches_oracle(slicing, *([*given, np.array([i])] for i in (0, 1, -3)))
     with pytest.raises(RunError, match=f"must list {length} sizes or axes, but has 0"):
         build(slicing).run([*given, np.array([3])])
+
+
+def test_a_slice_of_one_size_may_be_joined_to_others():
+    text = """(float[B, S, 4] x, int64[1] i) => (y) { one = Constant<value_ints=[1]>() j = Add(i, one)
+        all = Shape(x) size = Slice(all, i, j) s = Concat<axis=0>(rest, size) y = Reshape(x, s) }"""
+    assert_matches_oracle(model(text), *([random_array(2, 3, 4), np.array([i])] for i in (0, 2, -2)))
 
 
 @pytest.mark.parametrize(
