@@ -82,15 +82,19 @@ def _cut(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim, Dim]:
 
 
 def join(parts: Sequence[Tensor], axis: int) -> Tensor:
-    """As `concat`, but a part that is empty along the axis may differ in its open sizes: a first cache, say."""
+    """As `concat`, but a part that is empty along the axis may differ where sizes are open: a first cache, say."""
     axis, shapes = parts[0].axis(axis), [part.shape for part in parts]
     if len(set(map(len, shapes))) > 1 or len({replace_at(shape, axis, 0) for shape in shapes}) == 1:
         return concat(parts, axis)
     # What is being added comes last, and has been computed.
-    lead = max(reversed(parts), key=lambda part: (is_mixed(part.value), dims.less(0, part.shape[axis]) == 1))
+    lead = max(reversed(parts), key=lambda part: _claim_to_lead(part, part.shape[axis]))
 
     def like_lead(part: Tensor) -> Tensor:
-        sizes = (own if isinstance(own, int) else wanted for own, wanted in zip(part.shape, lead.shape, strict=True))
+        # A fixed size is worth keeping, unless its part is sure to be dropped.
+        sizes = (
+            own if isinstance(own, int) and (part.shape[axis] != 0 or isinstance(wanted, int)) else wanted
+            for own, wanted in zip(part.shape, lead.shape, strict=True)
+        )
         shape = replace_at(tuple(sizes), axis, part.shape[axis])
         is_excused = dims.equal(part.shape[axis], 0) * dims.less(0, lead.shape[axis])
         if is_excused == 0 or shape == part.shape:
@@ -100,6 +104,10 @@ def join(parts: Sequence[Tensor], axis: int) -> Tensor:
         return part.at(shape, lambda index: index)
 
     return concat(list(map(like_lead, parts)), axis)
+
+
+def _claim_to_lead(part: Tensor, length: Dim) -> tuple[bool, ...]:
+    return length != 0, is_mixed(part.value), dims.less(0, length) == 1
 
 
 def repeat_whole(x: Tensor, counts: Sequence[Dim]) -> Tensor:

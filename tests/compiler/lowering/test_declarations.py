@@ -72,6 +72,13 @@ def test_an_empty_cache_need_not_have_the_batch_size(nodes):
         build(joining).run([random_array(1, 4, 8), x])
 
 
+@pytest.mark.parametrize("parts", ["nothing, x", "x, nothing"])
+def test_an_empty_constant_keeps_the_batch_that_it_was_traced_with(parts):
+    text = f"(float[B, S, 8] x) => (y) {{ y = Concat<axis=1>({parts}) }}"
+    joining = text_model(text, 17, constants={"nothing": random_array(1, 0, 8)})
+    assert_matches_oracle(joining, [random_array(3, 2, 8)], [random_array(1, 0, 8)])
+
+
 def test_any_of_four_may_be_the_one_that_the_others_broadcast_to():
     summing = model("(float[N, 8] a, float[N, 8] b, float[N, 8] c, float[N, 8] d) => (y) { y = Sum(a, b, c, d) }")
     assert_matches_oracle(summing, *(rows(*counts) for counts in product((1, 3), repeat=4)))
