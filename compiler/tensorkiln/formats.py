@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from tensorkiln.ir.types import DTYPES, INT8, INT16, INT32, UINT8, DType
+from tensorkiln.ir.types import BF16, DTYPES, F32, INT8, INT16, INT32, UINT8, DType
 from tensorkiln.loops.registers import Register
 from tensorkiln.targets.target import Target
 
 
 @dataclass(frozen=True)
 class Intrinsic:
-    """Multiplies two vectors of integers of `bits`, and adds neighbouring products into lanes of `result_bits`.
+    """Multiplies two vectors of numbers of `bits`, and adds neighbouring products into lanes of `result_bits`.
 
     `names` has LLVM's name at each vector width. If it `accumulates`, it first takes the sums to add them to.
     """
@@ -53,13 +53,18 @@ class Format:
         return self.weights if self.group == 1 else DTYPES[f"si{self.weights.bits * self.group}"]
 
     @property
+    def row_lane(self) -> DType:
+        """What a row's group is loaded as."""
+        return self.rows if self.group == 1 else INT32
+
+    @property
     def widens_weights(self) -> bool:
         """That saves memory traffic and costs an instruction, which pays only where the rows are few."""
         return self.weights.size < self.rows.size
 
     def holds(self, lowest: int, highest: int) -> bool:
         """Whether it is exact for weights in this range."""
-        fits = self.weights.lowest <= lowest and highest <= self.weights.highest
+        fits = self.weights.is_integer and self.weights.lowest <= lowest and highest <= self.weights.highest
         return fits and (self.largest_weight is None or max(-lowest, highest) <= self.largest_weight)
 
     def is_on(self, target: Target) -> bool:
@@ -74,19 +79,21 @@ class Format:
         if not self.is_on(target):
             return self.portable_step(row, weights, sums)
         words = weights.apply("tk.widen_bytes", result=self.sums) if self.widens_weights else weights
-        return row.apply("tk.dot", words, sums, format=self.name)
+        return row.apply("tk.dot", words, sums.bitcast(INT32), format=self.name).bitcast(self.sums)
 
     def portable_step(self, row: Register, weights: Register, sums: Register) -> Register:
         """The same in plain vector operations."""
         if self.group == 1:
             return row.fma(weights, sums)
-        for place in range(self.group):
-            sums = _member(row, self.rows, place).fma(_member(weights.convert(self.sums), self.weights, place), sums)
+        for place in reversed(range(self.group)):
+            sums = _member(row, self.rows, place).fma(_member(weights.convert(INT32), self.weights, place), sums)
         return sums
 
 
 def _member(words: Register, dtype: DType, place: int) -> Register:
     top = words << words.dtype.bits - dtype.bits * (place + 1)
+    if dtype is BF16:
+        return (top & -1 << dtype.bits).bitcast(F32)
     signed = top >> words.dtype.bits - dtype.bits
     return signed if dtype.lowest < 0 else signed & int(dtype.highest)
 
@@ -97,9 +104,11 @@ _PMADDUBSW = Intrinsic(
 )
 _VPDPBUSD = Intrinsic({32: "x86.avx512.vpdpbusd.256", 64: "x86.avx512.vpdpbusd.512"}, 8, accumulates=True)
 _SDOT = Intrinsic({16: "aarch64.neon.sdot.v4i32.v16i8"}, 8, accumulates=True)
+_VDPBF16PS = Intrinsic({64: "x86.avx512bf16.dpbf16ps.512"}, 16, accumulates=True)
+_BFDOT = Intrinsic({16: "aarch64.neon.bfdot.v4f32.v8bf16"}, 16, accumulates=True)
 
 WORDS = Format("pmaddwd", INT16, INT16, INT32, {16: "sse2", 32: "avx2", 64: "avx512bw"}, [_PMADDWD], temporaries=1)
-# The fastest first.
+# Of each kind, the fastest first.
 FORMATS = (
     Format("vpdpbusd", UINT8, INT8, INT32, {32: "avxvnni", 64: "avx512vnni"}, [_VPDPBUSD], speed=4),
     Format("sdot", INT8, INT8, INT32, {16: "dotprod"}, [_SDOT], speed=4),
@@ -112,6 +121,8 @@ FORMATS = (
     ),
     replace(WORDS, name="pmovsxbw+pmaddwd", weights=INT8, features={32: "avx2", 64: "avx512bw"}),
     WORDS,
+    Format("vdpbf16ps", BF16, BF16, F32, {64: "avx512bf16"}, [_VDPBF16PS], speed=2),
+    Format("bfdot", BF16, BF16, F32, {16: "bf16"}, [_BFDOT], speed=2),
 )
 
 
@@ -127,4 +138,4 @@ def format_named(name: str | None, rows: DType) -> Format | None:
 
 def formats_of(target: Target) -> Sequence[Format]:
     """Those that a pass may choose."""
-    return [format for format in FORMATS if format.is_on(target)]
+    return [format for format in FORMATS if format.features.get(target.vector_bytes) in target.format_features]

@@ -27,6 +27,7 @@ from tensorkiln.passes.lower import lower
 from tensorkiln.passes.pack import pack
 from tensorkiln.passes.patches import cut_into_patches
 from tensorkiln.passes.plan import plan_memory
+from tensorkiln.passes.precision import narrow_products
 from tensorkiln.passes.prune import prune
 from tensorkiln.passes.reassociate import reassociate
 from tensorkiln.passes.recognise import recognise
@@ -75,6 +76,7 @@ SECOND_HALF: tuple[Step, ...] = (
     Pass("integers", use_integer_formats, level=1, acts_on=(tk.Dequantise, tk.Cast)),
     Pass("decompose", decompose, acts_on=(tk.Composite,)),
     Pass("reassociate", reassociate, level=2),
+    Pass("precision", narrow_products, acts_on=(tk.Matmul, tk.Conv)),
     Pass("reductions", reshape_reductions, level=2, acts_on=(tk.Reduce,)),
     Pass("zeros", note_sparse_rows, level=2, acts_on=(tk.Max,)),
     # Weights that were transformed on every run would cost more than the form saves.

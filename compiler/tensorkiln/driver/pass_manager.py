@@ -52,6 +52,13 @@ class PassManager:
         self._flags = flags
         self._observer = observer
 
+    def quiet(self) -> PassManager:
+        """For a trial, of which nobody hears unless it fails."""
+        return PassManager(self._file, self._flags, Observer(), self.stages)
+
+    def tell(self, text: str) -> None:
+        self._observer.progressed(text)
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         self.current = self.findings.stage = name

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.targets.target import Target
@@ -42,6 +42,8 @@ class Report:
     companions: tuple[Path, ...] = ()
     # All that the library was made from besides its source. What lies in an archive is part of that source.
     files_read: frozenset[Path] = frozenset()
+    # Below f32, what the library's signature has under this key.
+    precision: Mapping[str, Any] | None = None
 
 
 class Observer:
@@ -49,6 +51,9 @@ class Observer:
 
     def pass_started(self, name: str, position: int, total: int) -> None:
         """`position` counts from 0."""
+
+    def progressed(self, text: str) -> None:
+        """How far a long stage has come, such as "measuring layer 3 of 50"."""
 
     def dumped(self, dump: Dump) -> None:
         """A dump that the flags asked for, or the IR before a pass that crashed."""

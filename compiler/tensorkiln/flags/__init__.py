@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -10,6 +11,8 @@ _RESERVED_NAMES = re.compile(
     r"(?i:c|m|dl|rt|system|selftest)|(tk|tensorkiln|pthread)(_.*)?|timer|sem|memfd|epoll|thrd|mtx|cnd|tss"
 )
 _MAX_VERSION_LENGTH = 64
+
+Precision = Literal["f32", "bf16", "int8", "int4"]
 
 
 class Flags(BaseModel):
@@ -26,6 +29,16 @@ class Flags(BaseModel):
     target_features: str = Field(default="", description="Features to add or remove, such as `+avx2,-avx512f`.")
     opt_level: int = Field(default=3, ge=0, le=3, description="How hard to optimise. `-O0` is the plainest code.")
     disable_pass: tuple[str, ...] = Field(default=(), description="Leave out these optional passes.")
+    precision: Precision | None = Field(
+        default=None,
+        description="The narrowest format that products may use. `f32` by default, or `int8` with `--max-error`.",
+    )
+    max_error: float | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        description="Choose the fastest formats that keep each output within this relative L2 error.",
+    )
     input_shape: dict[str, tuple[int | None, ...]] = Field(
         default={}, description="Fix an input's shape. `?` leaves a size open."
     )
@@ -96,6 +109,10 @@ class Flags(BaseModel):
         if version.epoch:
             raise ValueError("CMake knows no epochs, so leave out the part up to '!'")
         return str(version)
+
+    @property
+    def narrowest(self) -> Precision:
+        return self.precision or ("f32" if self.max_error is None else "int8")
 
     def overridden_by(self, other: Flags) -> Flags:
         """These flags, but for those that were given explicitly in `other`. Shapes are merged by input."""

@@ -33,7 +33,10 @@ class Blocking:
         self.target, self.format, self.dtype = target, format, format.sums
         # A step's group lies along a last axis of its own.
         grouped, batch_rank = int(format.group > 1), product.batch_rank
-        a_shape, panels_shape = (views.shape_of(x)[: tensor_type(x).rank - grouped] for x in (a, panels))
+        a_shape, panels_shape = (
+            views.shape_of(x)[: tensor_type(x).rank - grouped * (tensor_type(x).dtype is not lane)]
+            for x, lane in ((a, None), (panels, format.weight_lane))
+        )
         self.panel_count, self.width = panels_shape[batch_rank], dims.bounds(panels_shape[-1])[0]
         self.column_axis, self.columns = len(shape) - 1, shape[-1]
         self.lanes = lanes_of(self.dtype, target)

@@ -70,6 +70,8 @@ class Point:
                 return first.select(*others)
             case tk.Bitcast():
                 return first.bitcast(dtype)
+            case tk.Cast() if primitive.flushes and self._kernel.target.has_bf16_conversion:
+                return conversions.truncated(first, dtype)
             case tk.Cast():
                 return conversions.cast(first, dtype, native_f16=self._kernel.target.has_f16_conversion)
         return ELEMENTWISE[primitive.name].emit(first, *others)

@@ -95,7 +95,11 @@ class RegisterTile:
         updated: Sums = []
         for row in self.rows:
             position = dims.substitute(row, at)
-            group = self.source.load(position) if plan.format.group == 1 else self.source.load_as(position, plan.dtype)
+            group = (
+                self.source.load(position)
+                if plan.format.group == 1
+                else self.source.load_as(position, plan.format.row_lane)
+            )
             spread = group.splat(plan.lanes)
             for vector in vectors:
                 updated.append(plan.format.step(spread, vector, sums[len(updated)], plan.target))

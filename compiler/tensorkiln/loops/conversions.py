@@ -61,8 +61,8 @@ def _round_to_odd(x: Register) -> Register:
     """To f32, marking an inexact result in the last bit, so that rounding it again is rounding once."""
     nearest = x.convert(F32)
     back = nearest.convert(F64)
-    truncated = nearest.bitcast(INT32) - (abs(back) > abs(x)).convert(INT32)
-    return (truncated | back.unequal(x).convert(INT32)).bitcast(F32)
+    towards_zero = nearest.bitcast(INT32) - (abs(back) > abs(x)).convert(INT32)
+    return (towards_zero | back.unequal(x).convert(INT32)).bitcast(F32)
 
 
 def _decode_float(x: Register, native_f16: bool) -> Register:
@@ -87,10 +87,15 @@ def _decode_float(x: Register, native_f16: bool) -> Register:
     return (value.bitcast(UINT32) | (bits & format.sign) << 32 - x.dtype.bits).bitcast(F32)
 
 
+def truncated(x: Register, dtype: DType) -> Register:
+    """From f32 to a half type, by the processor's own instruction."""
+    half = x.build.shared("arith.truncf", [x.value], register_type(dtype, x.lanes), {})
+    return x.build.pure("arith.bitcast", [Register(x.build, half, dtype, x.lanes)], dtype, x.lanes)
+
+
 def _encode_float(x: Register, dtype: DType, native_f16: bool) -> Register:
     if dtype is F16 and native_f16:
-        half = x.build.shared("arith.truncf", [x.value], register_type(F16, x.lanes), {})
-        return x.build.pure("arith.bitcast", [Register(x.build, half, F16, x.lanes)], F16, x.lanes)
+        return truncated(x, F16)
     format = _format(dtype)
     dropped = _F32_MANTISSA - format.mantissa
     magnitude = abs(x).bitcast(UINT32)

@@ -16,6 +16,7 @@ from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, panel_width
 from tensorkiln.packing.banks import as_pick
+from tensorkiln.packing.halves import in_pairs
 from tensorkiln.packing.narrow_weights import narrow_panels
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import contents, is_constant
@@ -27,6 +28,8 @@ from tensorkiln.targets.target import Target
 
 # With fewer channels than this an image is read where it lies: its planes are few enough for the cache to follow.
 _FEW_CHANNELS = 8
+# Packing a matrix at run time costs about as much as multiplying this many rows by it where it lies.
+_FEW_ROWS = 4
 _ANY_ROWS = dims.symbol("rows")
 
 
@@ -45,7 +48,13 @@ def stride_of(x: Tensor, axis: int) -> Dim | None:
     return dims.stride_along(dims.flatten_index(index, views.shape_of(source)), axis_name(x.axis(axis)))
 
 
-def _pad_axis(x: Tensor, axis: int, multiple: int) -> Tensor:
+def is_taken_in_place(product: tk.Product) -> bool:
+    a, b = map(views.shape_of, product.operands)
+    rows = a[-2] if len(b) > 2 else dims.product(a[:-1])
+    return isinstance(product, tk.Matmul) and dims.at_most(rows, _FEW_ROWS) == 1 and not is_constant(product.weights)
+
+
+def pad_axis(x: Tensor, axis: int, multiple: int) -> Tensor:
     after = [
         dims.ceildiv(size, multiple) * multiple - size if at == x.axis(axis) else 0 for at, size in enumerate(x.shape)
     ]
@@ -61,9 +70,10 @@ def _is_finite(weights: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Packer:
-    """The operands have the `format`'s types. If it `seeks_zeros`, the rows are likely to hold many.
+    """The operands have the `format`'s types, but for floats that a run makes to be paired as halves.
 
-    If it `shares` the weights with other products, they are packed for any number of rows, and so stored once.
+    If it `seeks_zeros`, the rows are likely to hold many. If it `shares` the weights with other products, they are
+    packed for any number of rows, and so stored once.
     """
 
     target: Target
@@ -72,7 +82,7 @@ class Packer:
     shares: bool = False
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        a, b = _pad_axis(a, -1, self.format.group), _pad_axis(b, -2, self.format.group)
+        a, b = pad_axis(a, -1, self.format.group), pad_axis(b, -2, self.format.group)
         # A group is read in one load.
         is_readable = (stride := stride_of(a, -1)) is not None and (self.format.group == 1 or stride == 1)
         max_rows = MAX_ROWS if isinstance(a.shape[-1], int) else MAX_SCATTERED_ROWS
@@ -99,17 +109,21 @@ class Packer:
             return emit(tk.Contract, [a, narrow], result, **attributes)
         if not members and (picked := as_pick(b)) is not None:
             bank, place = picked
-            every = _pad_axis(bank, -1, width).at((bank.shape[0], *shape), lambda at: (at[0], *source((*at[1:], 0))))
+            every = pad_axis(bank, -1, width).at((bank.shape[0], *shape), lambda at: (at[0], *source((*at[1:], 0))))
             return emit(tk.Contract, [a, stored(every).pick(0, place)], result, **attributes)
-        panels = _pad_axis(b, -1, width).at((*shape, group), source).reshape((*shape, *members))
-        if self.seeks_zeros and a.dtype.is_float and _is_finite(b):
+        if b.dtype is not format.weights:
+            words = pad_axis(in_pairs(b, along_depth=stride_of(b, -2) == 1), -1, width)
+            panels = words.reshape((*words.shape[:-1], shape[batch_rank], width)).move_axis(-2, batch_rank)
+            return emit(tk.Contract, [a, stored(panels)], result, **attributes)
+        panels = pad_axis(b, -1, width).at((*shape, group), source).reshape((*shape, *members))
+        if self.seeks_zeros and not members and a.dtype.is_float and _is_finite(b):
             attributes["skips_zeros"] = True
         return emit(tk.Contract, [a, stored(panels)], result, **attributes)
 
     def convolve(self, conv: tk.Conv, x: Tensor, weights: Tensor, fill: Operand = 0) -> Tensor:
         """`conv` gives the attributes and the result's shape."""
         strides, dilations, before, groups = conv.strides, conv.dilations, conv.before, conv.groups
-        shape, weights = tensor_type(conv.result).shape, _pad_axis(weights, -2, self.format.group)
+        shape, weights = tensor_type(conv.result).shape, pad_axis(weights, -2, self.format.group)
         *window, depth, width = weights.shape
         after = [
             dims.maximum((places - 1) * stride + (taps - 1) * dilation + 1 - start - size, 0)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorkiln.analysis.exactness import Need, needs_of
 from tensorkiln.analysis.plain_weights import has_plain_weights
-from tensorkiln.formats import WORDS, Format, formats_of, plain
+from tensorkiln.formats import WORDS, Format, format_named, formats_of, plain
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Operation
@@ -87,7 +87,8 @@ def float_forms(module: Operation, target: Target) -> dict[tk.Conv, Form]:
     """The convolutions of floats that may take one of the forms and would gain by it, each with the best."""
     packer, forms = Packer(target, plain(F32)), {}
     for conv in (operation for operation in module.walk() if isinstance(operation, tk.Conv)):
-        form = _choose_form(conv, _FORMS, packer, packer) if tensor_type(conv.result).dtype is F32 else None
+        direct = Packer(target, format_named(conv.noted_format, F32) or packer.format)
+        form = _choose_form(conv, _FORMS, packer, direct) if tensor_type(conv.result).dtype is F32 else None
         if form is not None and is_constant(conv.weights) and not has_plain_weights(conv):
             forms[conv] = form
     needs = needs_of(module) if forms else {}

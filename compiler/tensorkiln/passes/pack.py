@@ -5,20 +5,17 @@ from __future__ import annotations
 from functools import partial
 
 from tensorkiln.analysis.sharing import products_that_share
-from tensorkiln.formats import plain
-from tensorkiln.ir import dims
+from tensorkiln.formats import format_named, plain
 from tensorkiln.ir.operations import Operation
 from tensorkiln.kernels import depthwise
-from tensorkiln.packing.products import Packer, stored, stride_of
+from tensorkiln.packing.halves import halved
+from tensorkiln.packing.products import Packer, is_taken_in_place, stored, stride_of
 from tensorkiln.primitives import Tensor, tk
 from tensorkiln.primitives.constants import is_constant
 from tensorkiln.primitives.tensor import emit_like
 from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.rewriting.walk import rewrite
 from tensorkiln.targets.target import Target
-
-# Packing a matrix at run time costs about as much as multiplying this many rows by it where it lies.
-FEW_ROWS = 4
 
 
 def pack(module: Operation, context: TargetContext) -> Operation:
@@ -27,13 +24,15 @@ def pack(module: Operation, context: TargetContext) -> Operation:
 
 def _pack(target: Target, sharing: set[Operation], product: tk.Product, operands: list[Tensor]) -> Tensor:
     (a, b), is_sparse = operands, product.has_sparse_rows is not None
-    packer = Packer(target, plain(a.dtype), seeks_zeros=is_sparse, shares=product in sharing)
-    if isinstance(product, tk.Conv):
-        return (
-            emit_like(product, [stored(a), stored(b)]) if depthwise.suits(product) else packer.convolve(product, a, b)
-        )
-    rows = a.shape[-2] if b.rank > 2 else dims.product(a.shape[:-1])
-    return _in_place(a, b) if dims.at_most(rows, FEW_ROWS) == 1 and not is_constant(b.value) else packer.multiply(a, b)
+    if isinstance(product, tk.Conv) and depthwise.suits(product):
+        return emit_like(product, [stored(a), stored(b)])
+    if is_taken_in_place(product):
+        return _in_place(a, b)
+    format = format_named(product.noted_format, a.dtype) or plain(a.dtype)
+    if format.rows is not a.dtype:
+        a, b = halved(a), halved(b) if is_constant(b.value) else b
+    packer = Packer(target, format, seeks_zeros=is_sparse, shares=product in sharing)
+    return packer.convolve(product, a, b) if isinstance(product, tk.Conv) else packer.multiply(a, b)
 
 
 def _in_place(a: Tensor, b: Tensor) -> Tensor:

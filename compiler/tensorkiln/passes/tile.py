@@ -20,7 +20,7 @@ from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import is_constant
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.rewriting.context import TargetContext
-from tensorkiln.rewriting.slicing import SLICEABLE, in_tiles
+from tensorkiln.rewriting.slicing import in_tiles, is_sliceable
 from tensorkiln.rewriting.walk import rewrite
 
 # Fewer rows than this do not pay for reading the other operand.
@@ -82,7 +82,7 @@ class _Chains:
         pending = sorted(-self._flow.position[x.producer] for x in (*heavy.operands[:1], *beside) if x.producer)
         while pending:
             operation = self._flow.operations[-heapq.heappop(pending)]
-            is_private = isinstance(operation, SLICEABLE) and region.issuperset(self._flow.users[operation.result])
+            is_private = is_sliceable(operation) and region.issuperset(self._flow.users[operation.result])
             if operation in region or not is_private or not self._flow.share_a_block(operation, heavy):
                 continue
             if isinstance(operation, tk.Product) and not (

@@ -76,10 +76,11 @@ def _select(condition: TensorType, if_true: TensorType, if_false: TensorType, *,
 
 
 @_primitive("tk.cast")
-def _cast(x: TensorType, *, was_float: bool = False, result: TensorType) -> TensorType:
+def _cast(x: TensorType, *, was_float: bool = False, flushes: bool = False, result: TensorType) -> TensorType:
     """Floats round to nearest even and do not saturate. Floats become integers by truncation, and integers wrap.
 
-    `was_float` marks integer sums that stand for a product which the model wrote in floats.
+    `was_float` marks integer sums that stand for a product which the model wrote in floats. One that `flushes` may give
+    zero for a subnormal number.
     """
     expect({x.dtype.kind, result.dtype.kind} <= ORDERED and result.dtype is not F8E8M0, "there is no such conversion")
     return TensorType(result.dtype, x.shape)
@@ -267,10 +268,13 @@ def _contract(
 ) -> TensorType:
     """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width).
 
-    A `format` whose step takes a group of elements has one more axis of depth last, a group long. With
-    `skips_zeros`, much of `a` is likely to be zero and the panels are finite, so those products need not be taken.
+    A `format` whose step takes a group of elements has one more axis of depth last, a group long. In the
+    panels each group may instead be one word. With `skips_zeros`, much of `a` is likely to be zero and the panels are
+    finite, so those products need not be taken.
     """
     record = format_named(format, a.dtype)
+    if record is not None and record.group > 1 and panels.dtype is record.weight_lane:
+        panels = TensorType(record.weights, (*panels.shape, record.group))
     if record is None or (a.dtype, panels.dtype) != (record.rows, record.weights):
         raise InvalidError("invalid-primitive", "the element types must be those of a known format")
     grouped = int(record.group > 1)

@@ -83,7 +83,7 @@ def _empty(*, result: TensorType) -> Array:
 
 
 @evaluates("tk.cast")
-def _cast(x: Array, *, was_float: bool = False, result: TensorType) -> Array:
+def _cast(x: Array, *, was_float: bool = False, flushes: bool = False, result: TensorType) -> Array:
     return _convert(x, result.dtype)
 
 
@@ -262,6 +262,7 @@ def _contract(
 ) -> Any:
     record = format_named(format, result.dtype)
     if record is not None and record.group > 1:
+        panels = panels if panels.dtype == record.weights.numpy else panels[..., None].view(record.weights.numpy)
         a, panels = a.astype(record.sums.numpy), panels.astype(record.sums.numpy).swapaxes(-1, -2)
     if result.count == 0:
         return np.zeros(result.static_shape, a.dtype)

@@ -67,6 +67,8 @@ class Product(Primitive):
     rows, weights = Operand(0), Operand(1)
     # A note that its rows come from a ReLU.
     has_sparse_rows = Attribute[Unit | None]("tk.sparse_rows", None)
+    # A note of the format of floats that it may be packed in.
+    noted_format = Attribute[str | None]("tk.format", None)
 
 
 class Stored(Primitive):
@@ -182,7 +184,7 @@ class Empty(Primitive, Allocating): ...
 
 @_defined
 class Cast(Pointwise):
-    was_float = Attribute[bool](default=False)
+    was_float, flushes = Attribute[bool](default=False), Attribute[bool](default=False)
 
 
 @_defined

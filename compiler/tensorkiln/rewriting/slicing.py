@@ -8,7 +8,7 @@ from typing import TypeAlias
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.operations import Block, Operation, Region, Value
-from tensorkiln.ir.types import TensorType
+from tensorkiln.ir.types import BF16, TensorType
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.definitions import apply_map, axis_name, axis_symbols
 from tensorkiln.primitives.graph import active_graph, tensor_type
@@ -172,6 +172,11 @@ def _cut(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
     match operation:
         case tk.Reduce():
             return _reduce(cut, operation, box)
+        case tk.Pad() if box[-1] != (0, views.shape_of(operation.result)[-1]):
+            return None
+        case tk.Pad():
+            x, fill = operation.operands
+            return _again(operation, [cut(x, (*box[:-1], (0, views.shape_of(x)[-1]))), Tensor(fill)], box)
         case tk.Alias():
             return _view(cut, operation, box)
         case tk.Contract():
@@ -181,4 +186,9 @@ def _cut(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
     return _again(operation, [cut(operand, box) for operand in operation.operands], box)
 
 
-SLICEABLE = (tk.Pointwise, tk.Reduce, tk.Alias, tk.Contract, tk.Conv)
+def is_sliceable(operation: Operation) -> bool:
+    if isinstance(operation, tk.Pad):
+        # As the rows of a product are, to a whole group.
+        before, after = (views.shape_of(x)[:-1] for x in (operation.operands[0], operation.result))
+        return before == after and tensor_type(operation.result).dtype is BF16 and set(operation.before) == {0}
+    return isinstance(operation, (tk.Pointwise, tk.Reduce, tk.Alias, tk.Contract, tk.Conv))

@@ -31,6 +31,33 @@ class Target:
     def enabled_features(self) -> tuple[str, ...]:
         return tuple(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
 
+    @property
+    def has_bf16_conversion(self) -> bool:
+        return not {"avx512bf16", "bf16"}.isdisjoint(self.enabled_features)
+
+    @property
+    def format_features(self) -> tuple[str, ...]:
+        """Those by which a product's format is chosen."""
+        return self.enabled_features
+
+
+@dataclass(frozen=True)
+class _StandIn(Target):
+    other: Target
+
+    @property
+    def format_features(self) -> tuple[str, ...]:
+        return self.other.enabled_features
+
+
+def stand_in_for(target: Target) -> Target:
+    """This machine, with another's tiles and formats. Those that it lacks take their portable steps."""
+    host = resolve_target()
+    if target.triple == host.triple and set(target.enabled_features) <= set(host.enabled_features):
+        return target
+    sizes = (target.vector_bytes, target.vector_registers, host.has_fma, host.has_f16_conversion)
+    return _StandIn(host.triple, host.cpu, host.features, *sizes, target.l1_bytes, target.l2_bytes, target)
+
 
 # One core's L1 data cache and L2, in KiB. They go by the CPU's name, so that equal flags give equal code anywhere.
 _CACHE_SIZES = (

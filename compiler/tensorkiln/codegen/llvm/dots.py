@@ -6,8 +6,10 @@ from tensorkiln.codegen.llvm.spelling import type_text
 from tensorkiln.codegen.llvm.writer import FunctionWriter, translates
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.formats import FORMATS
-from tensorkiln.ir.operations import Operation
+from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.types import VectorType
+
+_FLOATS = {16: "bfloat", 32: "float"}
 
 
 @translates("tk.dot")
@@ -18,15 +20,20 @@ def _dot(out: FunctionWriter, operation: Operation) -> None:
         raise UnsupportedError("unsupported-operation", f"the target has no format {name!r} of this width")
 
     def vector(bits: int) -> str:
-        return f"<{8 * target.vector_bytes // bits} x i{bits}>"
+        element = _FLOATS[bits] if format.sums.is_float else f"i{bits}"
+        return f"<{8 * target.vector_bytes // bits} x {element}>"
 
-    narrow, sums = vector(format.intrinsics[0].bits), out.typed(operation.operands[2])
-    factors = [f"{narrow} {out.compute(f'bitcast {out.typed(x)} to {narrow}')}" for x in operation.operands[:2]]
+    def seen_as(value: Value, bits: int) -> str:
+        return f"{vector(bits)} {out.compute(f'bitcast {out.typed(value)} to {vector(bits)}')}"
+
+    factors = [seen_as(x, format.intrinsics[0].bits) for x in operation.operands[:2]]
+    sums = seen_as(operation.operands[2], format.sums.bits)
     for intrinsic in format.intrinsics:
         wide, arguments = vector(intrinsic.result_bits), [sums, *factors] if intrinsic.accumulates else factors
         result = out.compute(out.call(wide, f"llvm.{intrinsic.names[target.vector_bytes]}", arguments))
         factors = [f"{wide} {result}", f"{wide} splat (i{intrinsic.result_bits} 1)"]
-    out.names[operation.result] = result if intrinsic.accumulates else out.compute(f"add {sums}, {result}")
+    total = result if intrinsic.accumulates else out.compute(f"add {sums}, {result}")
+    out.define(operation, f"bitcast {wide} {total} to {type_text(type)}")
 
 
 @translates("tk.widen_bytes")

@@ -1,0 +1,52 @@
+"""How far a trial's outputs lie from those in f32."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.ir.attributes import Array
+
+Outputs = Sequence[Any]
+_MASKED, _MASK_TOLERANCE = 1e8, 0.1
+
+
+def squared_errors(pairs: Iterable[tuple[Outputs, Outputs]]) -> Array:
+    """For each output, the square of its relative L2 error over all these pairs of a result and the right one.
+
+    A difference in anything that cannot be subtracted, such as a shape, a string or an infinity, is an endless error.
+    """
+    sums = np.sum([list(map(_squares, actual, expected)) for actual, expected in pairs], 0).reshape(-1, 2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(sums[:, 0] == 0, 0, sums[:, 0] / sums[:, 1])
+
+
+def _squares(actual: Any, expected: Any) -> tuple[float, float]:
+    ones, others = list(_arrays(actual)), list(_arrays(expected))
+    if [each.shape for each in ones] != [each.shape for each in others]:
+        return np.inf, 0
+    off = size = 0.0
+    for one, other in zip(ones, others, strict=True):
+        if other.dtype.kind in "OUS":
+            off += 0 if np.array_equal(one, other) else np.inf
+            continue
+        one, other = (
+            each.astype(np.complex128 if each.dtype.kind == "c" else np.float64).ravel() for each in (one, other)
+        )
+        # A masked score is no measure of the others.
+        if not (is_number := np.abs(other) < _MASKED).all():
+            is_same = np.allclose(one[~is_number], other[~is_number], rtol=_MASK_TOLERANCE, equal_nan=True)
+            off, one, other = off + (0 if is_same else np.inf), one[is_number], other[is_number]
+        off, size = off + np.linalg.norm(one - other).item() ** 2, size + np.linalg.norm(other).item() ** 2
+    return off if off == off else np.inf, size
+
+
+def _arrays(value: Any) -> Iterator[Array]:
+    if isinstance(value, Mapping):
+        yield np.array(list(value.values()))
+    elif isinstance(value, list):
+        yield from (array for item in value for array in _arrays(item))
+    elif value is not None:
+        yield np.asarray(value)

@@ -1,0 +1,105 @@
+"""Prepares products for bytes, from what their rows held.
+
+A channel that is large in the rows is made smaller there and larger in the weights, as far as an estimate of both
+errors says. The weights are rounded so as to cut the error of the result, whose mean the bias then puts right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorkiln.calibration.observed import Observed
+from tensorkiln.ir.attributes import Array
+from tensorkiln.precision.prepared import Prepared
+from tensorkiln.precision.rounding import round_weights
+
+# How much of each channel's size is moved, and for fixed steps what share of the range is kept.
+_MOVED, _KEPT = (0, 0.25, 0.5, 0.75), (1, 0.8, 0.6, 0.45)
+# No channel counts as smaller than this share of the median. One that the data left idle may yet wake.
+_LEAST_SHARE = 0.25
+# What is left of the weights' squared error after rounding with care.
+_AFTER_ROUNDING = 0.5
+_COLUMNS_JUDGED = 256
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """For each channel of the rows. With a `zero` they are then in fixed steps, and otherwise centred."""
+
+    gains: Array
+    zero: int | None = None
+
+
+def _floored(sizes: Array) -> Array:
+    floored: Array = np.maximum(sizes, _LEAST_SHARE * (np.median(sizes[sizes > 0]) if sizes.any() else 1))
+    return floored
+
+
+def _by_channel(weights: Sequence[Array]) -> list[Array]:
+    """Each as (taps, channels, some columns)."""
+    return [each.reshape(-1, *each.shape[-2:])[..., :: each.shape[-1] // _COLUMNS_JUDGED + 1] for each in weights]
+
+
+def _weights_error(weights: Sequence[Array], gains: Array, variances: Array, top: int) -> float:
+    steps = sum(len(each) * ((np.abs(each / gains[:, None]).max((0, 1)) / top) ** 2).sum() for each in weights)
+    return float(_AFTER_ROUNDING * steps / 12 * (variances * gains**2).sum())
+
+
+def scale_rows(observed: Observed, weights: Sequence[Array], tops: tuple[int, int]) -> Scaling:
+    """For rows that each get their own step in a run, and that all these matrices multiply."""
+    rows, judged = np.concatenate(observed.kept) - observed.mean, _by_channel(weights)
+    energies, variances = sum((each**2).sum((0, 2)) for each in judged), rows.var(0)
+    sizes, strengths = _floored(np.abs(rows).max(0)), _floored(np.sqrt(energies))
+
+    def error(gains: Array) -> float:
+        steps = np.ptp(rows * gains, axis=1) / tops[0]
+        return float((steps**2).mean() / 12 * (energies / gains**2).sum()) + _weights_error(
+            judged, gains, variances, tops[1]
+        )
+
+    candidates = [strengths ** (1 - moved) / sizes**moved if moved else np.ones_like(sizes) for moved in _MOVED]
+    return Scaling(min(candidates, key=error).astype(np.float32))
+
+
+def scale_image(observed: Observed, weights: Sequence[Array], tops: tuple[int, int]) -> Scaling:
+    """For an image in fixed steps. Ranges from some of the samples are judged on all, so that none fits too tightly."""
+    zero = 0 if np.min(observed.lows) >= 0 else (tops[0] + 1) // 2
+    extremes, pixels = np.maximum(observed.highs, np.negative(observed.lows)), np.concatenate(observed.kept)
+    if any(each.shape[-2] != pixels.shape[1] for each in weights):
+        # Each group of filters has channels of its own.
+        return Scaling(np.full(pixels.shape[1], (tops[0] - zero) / _floored(extremes).max(), np.float32), zero)
+    judged = _by_channel(weights)
+    energies, variances = sum((each**2).sum((0, 2)) for each in judged), pixels.var(0)
+
+    def gains_from(extremes: Array, moved: float, kept: float) -> Array:
+        sizes = _floored(extremes.max(0))
+        gains: Array = ((tops[0] - zero) / (kept * sizes**moved * sizes.max() ** (1 - moved))).astype(np.float32)
+        return gains
+
+    def error(option: tuple[float, float]) -> float:
+        gains = gains_from(extremes[: (len(extremes) + 1) // 2], *option)
+        stored = np.clip(np.rint(pixels * gains), -zero, tops[0] - zero)
+        lost = ((stored / gains - pixels) ** 2).mean(0)
+        return float((lost * energies).sum()) + _weights_error(judged, gains, variances, tops[1])
+
+    return Scaling(gains_from(extremes, *min(((moved, kept) for moved in _MOVED for kept in _KEPT), key=error)), zero)
+
+
+def prepare(weights: Array, observed: Observed, scaling: Scaling, top: int, *, in_nibbles: bool) -> Prepared:
+    *window, channels, columns = weights.shape
+    gains, zero = scaling.gains, None if scaling.zero is None else np.array(scaling.zero)
+    if channels != len(gains):
+        rounded = round_weights(weights.reshape(-1, columns) / gains[0], top)
+        return Prepared.of(rounded, weights.shape, gains=gains, bias=np.zeros(columns, np.float32), zero=zero)
+    matrix = np.moveaxis(weights, -2, 0).reshape(-1, columns)
+    spread = np.repeat(gains, len(matrix) // channels)
+    covariances = observed.covariances(spread)
+    rounded = round_weights(matrix / spread[:, None], top, in_nibbles=in_nibbles, covariances=covariances)
+    values = np.ascontiguousarray(np.moveaxis(rounded.values.reshape(channels, *window, columns), 0, -2))
+    bias, shifts = observed.mean @ matrix, None if zero is not None else -observed.mean * gains
+    if zero is not None:
+        bias -= (observed.mean * spread) @ rounded.values * rounded.scales
+    return Prepared(values, rounded.scales, rounded.lows, rounded.steps, gains, shifts, bias, zero)

@@ -1,0 +1,52 @@
+"""Runs the calibration in the middle of the pipeline, and builds its trials."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from tensorkiln.calibration.trials import Sample
+from tensorkiln.calibration.tuning import calibrate
+from tensorkiln.codegen.objects import Objects
+from tensorkiln.diagnostics import InvalidError
+from tensorkiln.driver.libraries import write_library
+from tensorkiln.driver.pass_manager import PassManager
+from tensorkiln.ir.operations import Operation
+from tensorkiln.pipeline import Step
+from tensorkiln.primitives import tk
+from tensorkiln.rewriting.context import TargetContext
+from tensorkiln.runtime.model import Model, load
+from tensorkiln.runtime.signature import Signature
+from tensorkiln.targets.target import stand_in_for
+
+# Gives the samples for a model with this signature, or raises a `RejectionError` that names a file.
+ReadSamples = Callable[[Signature], Sequence[Sample]]
+
+
+def run_calibrated(
+    manager: PassManager, module: Operation, passes: Sequence[Step], context: TargetContext, read_samples: ReadSamples
+) -> Operation:
+    """Each layer gets ranges and a format of its own, so equal ones are not compiled as one."""
+    names = [step.name for step in passes]
+    if "precision" not in names or any(isinstance(operation, tk.Layers) for operation in module.walk()):
+        message = "calibration needs a model, or a dump from before 'lower'"
+        raise InvalidError("bad-calibration-data", message, help="leave out the data, which this IR cannot use")
+    before, after = passes[: names.index("precision")], passes[names.index("precision") :]
+    module = manager.run(module, [step for step in before if step.name != "layers"], context)
+    with manager.stage("calibrate"):
+        samples, build = read_samples(json.loads(tk.SIGNATURE.of(module))), partial(_trial, manager, after, context)
+        calibrate(module, samples, context.flags, context.target, build, manager.tell)
+    return manager.run(module, after, context)
+
+
+def _trial(outer: PassManager, passes: Sequence[Step], context: TargetContext, module: Operation) -> Model:
+    manager, target = outer.quiet(), stand_in_for(context.target)
+    flags = context.flags.model_copy(update={"profile": False, "external_weights": False})
+    tk.TARGET.put(module, None)
+    with tempfile.TemporaryDirectory() as folder, Objects(target, flags.opt_level, flags.name) as objects:
+        module = manager.run(module, passes, TargetContext(flags, manager.findings, target, objects.offer))
+        with write_library(manager, module, objects, Path(folder, "trial.so"), flags):
+            return load(Path(folder, "trial.so"))

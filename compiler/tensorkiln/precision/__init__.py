@@ -1,0 +1,1 @@
+"""Products in fewer bits than the model has them, as far as `--precision` and `--max-error` allow."""

@@ -1,0 +1,136 @@
+"""Writes a product of floats as one of bytes. Its rows are quantised by the kernel that makes them, where it can."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorkiln.ir.attributes import Array, Elements
+from tensorkiln.ir.operations import Value
+from tensorkiln.ir.types import F32, INT32, UINT8
+from tensorkiln.packing.integer_products import Centred, integer_product
+from tensorkiln.packing.nibbles import Nibbles, multiply_nibbles
+from tensorkiln.packing.products import Packer
+from tensorkiln.precision.choice import BLOCK
+from tensorkiln.precision.prepared import Prepared, levels
+from tensorkiln.primitives import Tensor, constant, maximum, minimum, tk, views, where
+from tensorkiln.primitives.constants import is_constant, known_number
+from tensorkiln.primitives.functions import compact
+from tensorkiln.primitives.graph import active_graph
+from tensorkiln.primitives.tensor import emit
+from tensorkiln.rewriting.walk import operands_of
+
+# Its reciprocal, times a byte, is finite.
+_LEAST_RANGE = 1e-30
+_KEEP_SIGN = (tk.Alias, tk.Copy, tk.Min, tk.Concat)
+_MAX_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Layered:
+    """What has been prepared for a product, in each layer that it stands for."""
+
+    layers: Sequence[Prepared]
+
+    def tensor(self, pick: Callable[[Prepared], Array | None]) -> Tensor | None:
+        each = [Elements.of(array) for array in map(pick, self.layers) if array is not None]
+        if len(each) > 1:
+            return emit(tk.LayerConstant, [], values=tuple(each))
+        return Tensor(active_graph().constant(each[0])) if each else None
+
+    def always(self, pick: Callable[[Prepared], Array | None]) -> Tensor:
+        tensor = self.tensor(pick)
+        assert tensor is not None
+        return tensor
+
+
+def in_bytes(product: tk.Product, x: Tensor, prepared: Layered, packer: Packer, uses: Counter[Value]) -> Tensor:
+    top, (first, *_) = levels(packer.format)[0], prepared.layers
+    gains, scales = prepared.tensor(lambda each: each.gains), prepared.always(lambda each: each.scales)
+    bias = prepared.tensor(lambda each: each.bias)
+
+    def summed(rows: Tensor, zero: int) -> Tensor:
+        if first.steps is not None:
+            return multiply_nibbles(rows, _nibbles(prepared), packer).cast(F32)
+        weights = Centred(prepared.always(lambda each: each.values), constant(0, INT32))
+        return integer_product(product, Centred(rows, constant(zero, INT32)), weights, packer).cast(F32)
+
+    if first.zero is not None and gains is not None and bias is not None:
+        return summed(_in_fixed_steps(x, gains, int(first.zero), top, uses), int(first.zero)).apply("fma", scales, bias)
+    if isinstance(product, tk.Conv):
+        zero = 0 if is_rectified(x.value) else (top + 1) // 2
+        step = maximum(abs(x).max(range(1, x.rank), keepdims=True), _LEAST_RANGE) / (top - zero)
+        return summed(x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), zero) * step * scales
+    x = x if gains is None else x.apply("fma", gains, prepared.always(lambda each: each.shifts))
+    # A NaN is the least, and so reaches the whole row.
+    least = x.min(-1, keepdims=True)
+    step = maximum((x - least).reduce("max_of_numbers", -1, keepdims=True), _LEAST_RANGE) * (1 / top)
+    rows = (x - least).apply("fma", 1 / step, 0.5).cast(UINT8)
+    column_sums = prepared.always(lambda each: each.values.sum(0, dtype=np.int32).astype(np.float32))
+    total = summed(rows, 0).apply("fma", step, least * column_sums)
+    return total.apply("fma", scales, 0 if bias is None else bias)
+
+
+def _nibbles(prepared: Layered) -> Nibbles:
+    def codes(each: Prepared) -> Array:
+        assert each.lows is not None and each.steps is not None
+        blocks = each.values.reshape(-1, BLOCK, each.values.shape[1])
+        found: Array = (blocks - each.lows[:, None]) // each.steps[:, None]
+        return found.astype(np.uint8).reshape(each.values.shape)
+
+    lows, steps = (prepared.always(pick).cast(INT32) for pick in (lambda each: each.lows, lambda each: each.steps))
+    return Nibbles(
+        prepared.always(codes), lows, steps, prepared.always(lambda each: each.values.sum(0, dtype=np.int32))
+    )
+
+
+def is_rectified(value: Value) -> bool:
+    """Whether it comes from a ReLU, or from a pool of one."""
+    for _ in range(_MAX_STEPS):
+        producer = value.producer
+        if isinstance(producer, tk.Max):
+            return known_number(producer.operands[1]) == 0
+        is_pool = isinstance(producer, tk.Reduce) and producer.combine == "max"
+        is_plain = isinstance(producer, _KEEP_SIGN) and all(map(_is_rectified_too, producer.operands[1:]))
+        # The padding of a pool that takes the largest never wins.
+        if producer is None or not (
+            is_pool or is_plain or (isinstance(producer, tk.Pad) and _is_never_largest(producer))
+        ):
+            return False
+        value = producer.operands[0]
+    return False
+
+
+def _is_rectified_too(value: Value) -> bool:
+    return (known_number(value) or 0) > 0 or is_rectified(value)
+
+
+def _is_never_largest(pad: tk.Pad) -> bool:
+    return known_number(pad.operands[1]) in (0, -np.inf)
+
+
+def _in_fixed_steps(x: Tensor, gains: Tensor, zero: int, top: int, uses: Counter[Value]) -> Tensor:
+    """What lies beyond the calibrated range saturates."""
+    rectified = operands_of(x, tk.Max) if zero == 0 and uses[x.value] == 1 else None
+    x = rectified[0] if rectified and known_number(rectified[1].value) == 0 else x
+    if (parts := affine_parts(x, uses)) is not None:
+        steps = parts[0].apply("fma", parts[1] * gains, parts[2] * gains + (zero + 0.5))
+    else:
+        steps = x.apply("fma", gains, zero + 0.5)
+    steps = steps if zero == 0 and isinstance(x.value.producer, tk.Max) and is_rectified(x.value) else _floored(steps)
+    return minimum(steps, top).cast(UINT8)
+
+
+def _floored(steps: Tensor) -> Tensor:
+    return where(steps > 0, steps, 0)
+
+
+def affine_parts(x: Tensor, uses: Counter[Value]) -> tuple[Tensor, Tensor, Tensor] | None:
+    """A value, a scale and an addend, if `x` is just those and nothing else needs it. The last two are constants."""
+    parts = operands_of(x, tk.Fma) if uses[x.value] == 1 else None
+    if parts is None or not all(is_constant(views.beneath(part.value)[0]) for part in parts[1:]):
+        return None
+    return parts[0], compact(parts[1]), compact(parts[2])
