@@ -13,7 +13,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from tensorkiln.flags.parsing import UsageError
-from tensorkiln.triage.cases import Case
 from tensorkiln.triage.reports.rendering import Results
 from tensorkiln.triage.results.measurements import Measurement
 from tensorkiln.triage.results.verdicts import CaseResult, Verdict
@@ -51,7 +50,7 @@ def run_on_service(
             # Should the service stay away, the results are not lost.
             suite.write_reports(here)
             reported, options = here.results.items, options.model_copy(update={"build": compiler_build()})
-        run = _send(client, options, suite.cases, roots, reported)
+        run = _send(client, options, suite, roots, reported)
         shown.clear()
         say(f"run {client.page_of(run)}")
         run = _follow(client, run, shown.update)
@@ -65,9 +64,10 @@ def run_on_service(
 
 
 def _send(
-    client: Client, options: RunOptions, cases: Sequence[Case], roots: Sequence[Path], results: Sequence[CaseResult]
+    client: Client, options: RunOptions, suite: Suite, roots: Sequence[Path], results: Sequence[CaseResult]
 ) -> Document:
-    files = {case: case_files(case, roots) for case in cases}
+    flags = next(iter(suite.variants.values()))  # All name the same samples.
+    files = {case: case_files(case, roots, flags) for case in suite.cases}
     hashes = client.upload(path for named in files.values() for path in named.values())
     measured: dict[str, dict[str, list[Document]]] = defaultdict(lambda: defaultdict(list))
     for result in results:

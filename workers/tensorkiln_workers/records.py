@@ -95,7 +95,7 @@ class Recipe(Record):
     """What a library was made from, and what the compiler said of it. Files go by their names among the job's inputs.
 
     `file` is the one that was compiled, and `model_name` is empty unless that matters too. `other_files` are all
-    that were read besides the job's first input.
+    that were read besides the job's first input and its samples, of which `calibration` is the digest.
     """
 
     flags: tuple[str, ...]
@@ -103,6 +103,7 @@ class Recipe(Record):
     model_name: str
     other_files: tuple[str, ...]
     warnings: tuple[Diagnostic, ...]
+    calibration: str | None = None
 
 
 class Result(Record):

@@ -50,9 +50,9 @@ def command(
     if test_data:
         flags = flags.overridden_by(Flags(validate=True))
     from tensorkiln.driver.splits import split_folder, split_output
-    from tensorkiln.triage.cases import open_case
+    from tensorkiln.triage.cases import open_case, with_local_calibration
 
-    case = open_case(model, test_data)
+    case = with_local_calibration(open_case(model, test_data), flags)
     splits = case.splits(flags)
     outcomes: list[Outcome] = []
     diagnostics: list[Diagnostic] = []

@@ -42,10 +42,10 @@ def command(
     """Shrink a failing model to a few nodes and small sizes, keeping its failure."""
     flags = read_flags(context.args)
     from tensorkiln.driver.children import Death, call_in_child
-    from tensorkiln.triage.cases import open_case
+    from tensorkiln.triage.cases import open_case, with_local_calibration
     from tensorkiln.triage.reduction.outside_checks import OutsideCheck
 
-    case = open_case(model, test_data)
+    case = with_local_calibration(open_case(model, test_data), flags)
     try:
         case.flags_under(flags)
     except RejectionError as rejection:

@@ -14,7 +14,6 @@ from tensorkiln.diagnostics import Outcome
 from tensorkiln.diagnostics.rendering import from_json
 from tensorkiln.driver.report import Dump, PassTime
 from tensorkiln.flags import Flags
-from tensorkiln.flags.parsing import format_flags
 from tensorkiln.shipping.shipment import ARCHIVE_SUFFIX
 from tensorkiln.shipping.wheel_files import succeed_earlier_wheels
 from tensorkiln.triage.results.measurements import ValidationSummary
@@ -41,7 +40,7 @@ from tensorkiln_cli.reporting import (
     show_split,
     timing_table,
 )
-from tensorkiln_cli.uploads import job_files
+from tensorkiln_cli.uploads import flags_to_send, job_files
 
 
 def command(
@@ -70,7 +69,7 @@ def command(
         progress(f"Compiling {model.name}") as shown,
         connected(server, token, shown.update) as client,
     ):
-        job = _wait(client, client.submit(files, format_flags(asked), label=label or [], **choices))
+        job = _wait(client, client.submit(files, flags_to_send(asked), label=label or [], **choices))
         for artifact in job["artifacts"]:
             is_bundle = artifact["name"].endswith(ARCHIVE_SUFFIX)
             if is_bundle and bundle is not None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tensorkiln.flags.parsing import UsageError, format_flags
+from tensorkiln.flags.parsing import UsageError
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.remote import TokenOption
 from tensorkiln_cli.reporting import EXIT_FAILED, complain
@@ -94,13 +94,16 @@ def command(
         if not service:
             raise _exit(tested, tested.run_here(), bisect)
         from tensorkiln_cli.remote_runs import run_on_service, run_options
+        from tensorkiln_cli.uploads import flags_to_send
 
+        if any(each.calibration_data != flags.calibration_data for each in variants.values()):
+            raise UsageError("a run on a service has one --calibration-data, so give it outside --matrix")
         options = run_options(
             suite=suite or Path(os.path.commonpath([path.resolve() for path in paths])).name or None,
             branch=branch,
             commit=commit,
             labels=_read_labels(label or []),
-            flags=shlex.join(format_flags(flags)),
+            flags=shlex.join(flags_to_send(flags)),
             matrix=list(variants),
             expected_failures=listed,
             baseline=baseline,

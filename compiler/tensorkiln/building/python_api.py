@@ -10,36 +10,38 @@ from pathlib import Path
 from tensorkiln.building.builds import build_split
 from tensorkiln.diagnostics import CompileError, Outcome
 from tensorkiln.driver.splits import split_folder, split_output
+from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.frontends.onnx import ModelProto
-from tensorkiln.triage.cases import open_case
+from tensorkiln.triage.cases import open_case, with_local_calibration
 
 
 def compile(
     model: str | os.PathLike[str] | ModelProto,
     output: str | os.PathLike[str],
-    flags: Sequence[str] | str = (),
+    flags: Sequence[str | os.PathLike[str]] | str = (),
     *,
     bundle: str | os.PathLike[str] | None = None,
     test_data: str | os.PathLike[str] | None = None,
+    calibration_data: str | os.PathLike[str] | None = None,
 ) -> None:
     """Compiles a model to the shared library `output`, with the command line's flags. Raises `CompileError`.
 
     `bundle` is a folder to write the bundle into. `test_data` is a case folder or an archive of one, by default the
     model's own, for the bundle's self-test and for `--validate`. Each `// -----` split of an MLIR file gets its own
-    library: `model.1.so`, `model.2.so` and so on.
+    library: `model.1.so`, `model.2.so` and so on. `calibration_data` is the flag of that name.
     """
-    parsed = parse_flags(flags)
+    parsed = parse_flags(flags if isinstance(flags, str) else [os.fspath(word) for word in flags])
     for warning in parsed.warnings:
         warnings.warn(warning, stacklevel=2)
     data = None if test_data is None else Path(test_data).resolve(strict=True)
     folder = None if bundle is None else Path(bundle)
-    if isinstance(model, ModelProto):
-        case = open_case(None, data)
-        splits = case.splits(parsed.flags, model)
-    else:
-        case = open_case(Path(model), data)
-        splits = case.splits(parsed.flags)
+    explicit = parsed.flags
+    if calibration_data is not None:
+        explicit = explicit.overridden_by(Flags(calibration_data=os.fspath(calibration_data)))
+    source, in_memory = (None, model) if isinstance(model, ModelProto) else (Path(model), None)
+    case = with_local_calibration(open_case(source, data), explicit)
+    splits = case.splits(explicit, in_memory)
     builds = [
         build_split(
             split,

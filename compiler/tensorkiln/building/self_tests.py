@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from tensorkiln.accuracy.precision import output_precisions
 from tensorkiln.accuracy.tolerances import choose_tolerance
-from tensorkiln.data.values import IGNORED, DataError
+from tensorkiln.data.values import IGNORED, DataError, as_compiled
 from tensorkiln.diagnostics import InvalidError
 from tensorkiln.driver.splits import Split
 from tensorkiln.shipping import SelfTest
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.cases.reading import read_data_sets
-from tensorkiln.triage.validation.execution import as_compiled
 from tensorkiln.triage.validation.subjects import Subject
 
 

@@ -71,13 +71,13 @@ def parse_tensor_type(text: str, type: Type) -> tuple[DType, tuple[int, ...]]:
     return dtype, tuple(map(int, re.findall(r"\d+", match[1])))
 
 
-def read_file(path: Path, type: Type) -> Datum:
+def read_file(path: Path, type: Type, name: str | None = None) -> Datum:
     """A `.npy` or `.pb` file, or raw bytes in the shape that the model declares."""
     dtype, shape = getattr(type, "dtype", None), getattr(type, "shape", None)
     if path.suffix.lower() == ".pb":
         from tensorkiln.data.protobuf_values import read_proto  # It imports `onnx`, which is slow.
 
-        return read_proto(_read_bytes(path), type, path.name)
+        return read_proto(_read_bytes(path), type, name or path.name)
     if path.suffix.lower() == ".npy":
         return _read_npy(path, dtype)
     if dtype is None or shape is None or not all(isinstance(size, int) for size in shape):

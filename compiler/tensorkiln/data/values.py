@@ -9,6 +9,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
+from tensorkiln.flags import Flags
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.types import (
     DTYPE_FROM_NUMPY_NAME,
@@ -63,23 +64,33 @@ def breaks_declaration(value: Datum, type: Type) -> bool:
 
 
 def has_elements(value: Datum) -> bool:
-    return any(array.size for array in _arrays_in(value))
+    return any(array.size for array in arrays_in(value))
 
 
 def is_void(value: Datum) -> bool:
     """Whether it holds no string and no finite number."""
     with np.errstate(invalid="ignore"):
         return not any(
-            array.size if array.dtype.kind in "OU" else np.isfinite(array).any() for array in _arrays_in(value)
+            array.size if array.dtype.kind in "OU" else np.isfinite(array).any() for array in arrays_in(value)
         )
 
 
-def _arrays_in(value: Datum) -> Iterator[Array]:
+def arrays_in(value: Datum) -> Iterator[Array]:
     if isinstance(value, list | dict):
         for element in value.values() if isinstance(value, dict) else value:
-            yield from _arrays_in(element)
+            yield from arrays_in(element)
     elif value is not None:
         yield np.asarray(value)
+
+
+def as_compiled(value: Datum, flags: Flags) -> Datum:
+    """A value in the type that the library has for it."""
+    if isinstance(value, list):
+        return [as_compiled(element, flags) for element in value]
+    if flags.demote_f64_to_f32 and isinstance(value, np.ndarray) and value.dtype == np.float64:
+        with np.errstate(over="ignore"):
+            return value.astype(np.float32)
+    return value
 
 
 def read_array(file: IO[bytes], name: str) -> Array:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from tensorkiln.diagnostics import Diagnostic, Findings, InvalidError, Location, Outcome, RejectionError, Severity
 from tensorkiln.driver.report import Observer, Report
@@ -20,6 +21,17 @@ from tensorkiln.shipping.shipment import Shipment
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from tensorkiln.calibration.trials import Sample
+    from tensorkiln.runtime.signature import Signature
+
+
+class CalibrationData(Protocol):
+    def read(self, module: Operation, flags: Flags, signature: Signature | None = None) -> Sequence[Sample]:
+        """`module` is as it was parsed. Raises a `RejectionError`, also for what does not fit the `signature`."""
+
+    def digest(self) -> str:
+        """Equal only where the samples are."""
+
 
 @dataclass(frozen=True)
 class Split:
@@ -32,6 +44,7 @@ class Split:
     section: Section | None = None
     warnings: tuple[Diagnostic, ...] = ()
     refusal: tuple[Outcome, Diagnostic] | None = None
+    calibration: CalibrationData | None = None
 
     @property
     def line(self) -> int:
@@ -108,10 +121,18 @@ def compile_split(
     if split.refusal is not None:
         outcome, diagnostic = split.refusal
         return Report(outcome, (diagnostic,), (), None)
-    report = compile_model(
-        split.section or split.source, output, split.flags, observer, name=split.name, shipment=shipment
-    )
+    source, flags = split.section or split.source, split.flags
+    samples = partial(_read_samples, split) if split.calibration or flags.calibration_data else None
+    report = compile_model(source, output, flags, observer, name=split.name, shipment=shipment, calibration=samples)
     return replace(report, diagnostics=(*split.warnings, *report.diagnostics))
+
+
+def _read_samples(split: Split, signature: Signature) -> Sequence[Sample]:
+    if split.calibration is None:
+        message = "--calibration-data is given, but no files under 'calibration/' came with the model"
+        help = "put the samples there: a service, a case.toml and a RUN line follow no path"
+        raise InvalidError("bad-calibration-data", message, help=help)
+    return split.calibration.read(read_split(split, Findings()), split.flags, signature)
 
 
 def read_split(split: Split, findings: Findings) -> Operation:

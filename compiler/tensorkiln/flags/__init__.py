@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from decimal import Decimal
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator
 
 _RESERVED_NAMES = re.compile(
     r"(?i:c|m|dl|rt|system|selftest)|(tk|tensorkiln|pthread)(_.*)?|timer|sem|memfd|epoll|thrd|mtx|cnd|tss"
@@ -13,6 +14,7 @@ _RESERVED_NAMES = re.compile(
 _MAX_VERSION_LENGTH = 64
 
 Precision = Literal["f32", "bf16", "int8", "int4"]
+_SPELLINGS = {"fp32": "f32", "float32": "f32", "bfloat16": "bf16", "i8": "int8", "i4": "int4"}
 
 
 class Flags(BaseModel):
@@ -38,6 +40,11 @@ class Flags(BaseModel):
         gt=0,
         lt=1,
         description="Choose the fastest formats that keep each output within this relative L2 error.",
+    )
+    calibration_data: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A folder or an archive of typical inputs. In a case or on a service, `calibration/` holds them.",
     )
     input_shape: dict[str, tuple[int | None, ...]] = Field(
         default={}, description="Fix an input's shape. `?` leaves a size open."
@@ -91,6 +98,20 @@ class Flags(BaseModel):
         if _RESERVED_NAMES.fullmatch(name):
             raise ValueError("its library or its symbols would clash with the system's or the runtime's")
         return name
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _respell_precision(cls, given: object) -> object:
+        return _SPELLINGS.get(word := given.strip().lower(), word) if isinstance(given, str) else given
+
+    @field_validator("max_error", mode="wrap")
+    @classmethod
+    def _read_share(cls, given: object, read: ValidatorFunctionWrapHandler) -> object:
+        try:
+            is_percentage = isinstance(given, str) and given.rstrip().endswith("%")
+            return read(float(Decimal(str(given).rstrip()[:-1]) / 100) if is_percentage else given)
+        except (ValueError, ArithmeticError):
+            raise ValueError("it must be above 0 and below 1, such as 0.03, or a percentage, such as 3%") from None
 
     @field_validator("model_version")
     @classmethod

@@ -13,7 +13,7 @@ from tensorkiln.diagnostics import Diagnostic, Location, Outcome
 from tensorkiln.diagnostics.rendering import render_text
 from tensorkiln.driver.opt import PASS_NAMES, Result, judge, run_opt
 from tensorkiln.driver.report import Dump, Observer
-from tensorkiln.driver.splits import Run, Split, read_splits, runs_by_section
+from tensorkiln.driver.splits import CalibrationData, Run, Split, read_splits, runs_by_section
 from tensorkiln.flags import Flags
 from tensorkiln.flags.parsing import RunLine
 from tensorkiln.frontends.mlir.checks import has_checks
@@ -38,7 +38,9 @@ class SplitResult:
     is_only_compiled: bool = False
 
 
-def run_mlir_test(path: Path, explicit: Flags, name: str | None = None) -> list[SplitResult]:
+def run_mlir_test(
+    path: Path, explicit: Flags, name: str | None = None, calibration: CalibrationData | None = None
+) -> list[SplitResult]:
     """Never raises."""
     splits = read_splits(path, explicit, name)
     file, sections = splits[0].name, [split.section for split in splits if split.section is not None]
@@ -49,7 +51,7 @@ def run_mlir_test(path: Path, explicit: Flags, name: str | None = None) -> list[
     for number, (section, runs) in enumerate(
         zip(sections, runs_by_section(sections, file, PASS_NAMES), strict=True), 1
     ):
-        split = Split(path, file, explicit, number, section)
+        split = Split(path, file, explicit, number, section, calibration=calibration)
         validations: list[Validation] = []
         followed = runs or [_implied_run(section, expects_something)]
         outcomes = [_run(split, section, run, runs, validations) for run in followed]

@@ -15,7 +15,7 @@ from tensorkiln.driver.splits import Split, compile_split
 from tensorkiln.driver.warming import warm_up
 from tensorkiln.flags import Flags
 from tensorkiln.triage.case_validation import validate_case
-from tensorkiln.triage.cases import Case
+from tensorkiln.triage.cases import Case, with_local_calibration
 from tensorkiln.triage.cases.overrides import fed_by
 from tensorkiln.triage.cases.run_lines import stated_runs
 from tensorkiln.triage.cases.settings import CaseSettings, SettingsError
@@ -76,12 +76,12 @@ def run_cases(
 def run_case(case: Case, flags: Flags, *, blame: bool = True) -> list[Measurement]:
     """Runs it in this process. `flags` override the case's own."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        return measure_case(case, flags, Bench(Path(scratch, "model.so"), blame=blame))
+        return measure_case(with_local_calibration(case, flags), flags, Bench(Path(scratch, "model.so"), blame=blame))
 
 
 def measure_case(case: Case, flags: Flags, bench: Bench) -> list[Measurement]:
-    start = time.perf_counter()
-    measurements = _run_mlir_test(case, flags) if case.is_mlir_test else [_run_model(case, flags, bench)]
+    start, is_test = time.perf_counter(), case.is_mlir_test and case.refusal is None
+    measurements = _run_mlir_test(case, flags) if is_test else [_run_model(case, flags, bench)]
     seconds = (time.perf_counter() - start) / len(measurements)
     return [measurement.model_copy(update={"seconds": seconds}) for measurement in measurements]
 
@@ -97,7 +97,8 @@ def _readable_settings(case: Case) -> CaseSettings:
 def _run_mlir_test(case: Case, flags: Flags) -> list[Measurement]:
     from tensorkiln.testing.mlir_tests import run_mlir_test
 
-    splits = run_mlir_test(case.model, flags, case.model.name)
+    calibration = case.calibrating(Split(case.model, case.name, flags)).calibration
+    splits = run_mlir_test(case.model, flags, case.model.name, calibration)
     return [
         Measurement(
             split=number if len(splits) > 1 else None,

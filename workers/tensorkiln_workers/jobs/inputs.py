@@ -7,7 +7,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 from tensorkiln.frontends.sources import MODEL_SUFFIXES
-from tensorkiln.triage.cases.names import is_archive_name, is_settings
+from tensorkiln.triage.cases.names import is_archive_name, is_calibration, is_settings
 from tensorkiln.triage.cases.ownership import describes_a_case
 from tensorkiln_workers.refusals import BadRequestError
 
@@ -47,7 +47,7 @@ def lay_out(models: Sequence[InputFile], data: Sequence[InputFile]) -> list[Inpu
 
 
 def _likeness_to_a_model(file: InputFile) -> tuple[bool, ...]:
-    suffix, is_data = file.path.suffix.lower(), describes_a_case(file.path)
+    suffix, is_data = file.path.suffix.lower(), describes_a_case(file.path) or is_calibration(file.path)
     return (
         *(suffix == each for each in _MODEL_SUFFIXES),
         not is_data,

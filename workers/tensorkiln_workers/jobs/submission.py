@@ -12,7 +12,7 @@ from functools import cached_property
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from tensorkiln.triage.cases.names import is_settings, looks_like_data
+from tensorkiln.triage.cases.names import is_calibration, is_settings, looks_like_data
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.digests import digest
 from tensorkiln_workers.jobs.cache import answer_from_cache, reusable_jobs
@@ -74,7 +74,8 @@ class Submission:
     def library_key(self) -> str | None:
         """Which other files count is known only once the compiler has read them: see `loans`."""
         identity = KINDS[self.kind].library_identity(self.request, self.inputs[0].name)
-        return None if identity is None else digest(identity, _contents(self.inputs[:1]))
+        samples = [file for file in self.inputs[1:] if is_calibration(file.path)]
+        return None if identity is None else digest(identity, _contents([self.inputs[0], *samples]))
 
     @property
     def whole_digest(self) -> str:

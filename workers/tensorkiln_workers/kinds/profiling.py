@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from tensorkiln.data.values import as_compiled
 from tensorkiln.runtime.model import load
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.cases.reading import read_data_sets
 from tensorkiln.triage.profiling.profiles import is_profiled, measure_profile
-from tensorkiln.triage.validation.execution import as_compiled
 from tensorkiln.triage.validation.seeding import seeded_inputs
 from tensorkiln.triage.validation.subjects import Subject
 from tensorkiln_workers.views import KernelProfile, KernelShare

@@ -74,7 +74,14 @@ class Workbench(Bench):
             return None
         others = tuple(sorted(filter(None, read | ({file} - {self._workspace.name}))))
         flags, name = _library_flags(split.flags), self._model_name(split)
-        return Recipe(flags=flags, file=file, model_name=name, other_files=others, warnings=report.diagnostics)
+        return Recipe(
+            flags=flags,
+            file=file,
+            model_name=name,
+            other_files=others,
+            warnings=report.diagnostics,
+            calibration=_digest_of_samples(split),
+        )
 
     def _model_name(self, split: Split) -> str:
         """It tells which model of an archive this is, and a library made from MLIR quotes it in its messages."""
@@ -97,6 +104,8 @@ class Workbench(Bench):
         wanted = self._input_name(split.source), self._model_name(split), _library_flags(split.flags)
         if (recipe := lender.recipe) is None or (recipe.file, recipe.model_name, recipe.flags) != wanted:
             return None
+        if recipe.calibration != _digest_of_samples(split):
+            return None
         folder.loan.unlink()
         for name in lender.artifacts:
             shutil.move(folder.lent_files / name, folder.outputs / name)
@@ -108,6 +117,10 @@ class Workbench(Bench):
             tuple(folder.outputs / name for name in lender.artifacts if name != LIBRARY),
             frozenset(folder.inputs / name for name in recipe.other_files),
         )
+
+
+def _digest_of_samples(split: Split) -> str | None:
+    return split.calibration.digest() if split.calibration else None
 
 
 def _library_flags(flags: Flags) -> tuple[str, ...]:

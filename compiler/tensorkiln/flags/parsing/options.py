@@ -36,7 +36,7 @@ class Option:
     def usage(self) -> str:
         if self.field == "opt_level":
             return "-O0 ... -O3"
-        word = self.field.rpartition("_")[2].upper()
+        word = "DIR" if self.field == "calibration_data" else self.field.rpartition("_")[2].upper()
         listed = "=NAME,..." if self.field == "overridable" else "=PASS,..."
         return f"--{self.name}" + {"switch": "", "list": listed, "shapes": "=NAME:1x128"}.get(self.kind, f"={word}")
 

@@ -14,7 +14,7 @@ from tensorkiln.accuracy.comparison import compare_outputs
 from tensorkiln.accuracy.precision import output_precisions
 from tensorkiln.accuracy.tolerances import Tolerance
 from tensorkiln.data.datasets import DataSet
-from tensorkiln.data.values import IGNORED
+from tensorkiln.data.values import IGNORED, as_compiled
 from tensorkiln.diagnostics import Findings, Note, Outcome
 from tensorkiln.driver.children import Death, Stage, announce, call_in_child
 from tensorkiln.driver.pass_choice import passes_left
@@ -29,7 +29,6 @@ from tensorkiln.triage.blame.narrowing import narrow
 from tensorkiln.triage.blame.specimens import Specimen, Trial, try_specimen
 from tensorkiln.triage.results.measurements import Blame
 from tensorkiln.triage.validation.checking import Evidence, Validation
-from tensorkiln.triage.validation.execution import as_compiled
 from tensorkiln.triage.validation.subjects import Subject
 
 DEFAULT_SECONDS = 100.0

@@ -28,6 +28,8 @@ from tensorkiln.triage.validation.subjects import Subject
 
 # These change what is reported, or name what a specimen may not have, and never what is compiled.
 _IRRELEVANT_FLAGS = ("print_", "time_passes", "validate", "entry", "overridable")
+# Samples fit the whole model alone.
+_CALIBRATING_FLAGS = {"calibration_data", "max_error"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class Specimen:
             for name, type in zip(interface.input_names, interface.input_types, strict=True)
             if not all(isinstance(size, int) for size in getattr(type, "shape", None) or [None])
         }
-        given = flags.model_dump(exclude_unset=True, exclude={"input_shape"})
+        given = flags.model_dump(exclude_unset=True, exclude={"input_shape", *_CALIBRATING_FLAGS})
+        given |= {"precision": flags.narrowest} if flags.max_error else {}
         shapes = {name: shape for name, shape in flags.input_shape.items() if name in open_inputs}
         kept = {name: value for name, value in given.items() if not name.startswith(_IRRELEVANT_FLAGS)}
         return Flags.model_validate(kept | ({"input_shape": shapes} if shapes else {}))

@@ -5,6 +5,6 @@ The service's API imports this, so only `reading` and what it uses may need NumP
 
 from tensorkiln.triage.cases.case import Case
 from tensorkiln.triage.cases.finding import find_cases
-from tensorkiln.triage.cases.opening import open_case, open_upload
+from tensorkiln.triage.cases.opening import open_case, open_upload, with_local_calibration
 
-__all__ = ["Case", "find_cases", "open_case", "open_upload"]
+__all__ = ["Case", "find_cases", "open_case", "open_upload", "with_local_calibration"]

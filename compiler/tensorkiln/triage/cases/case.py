@@ -14,7 +14,14 @@ from tensorkiln.frontends.archives import Unpacked
 from tensorkiln.frontends.sources import ModelFile
 from tensorkiln.triage.cases.contents import holds_data, is_flag_file, named_after_ports
 from tensorkiln.triage.cases.listing import Files
-from tensorkiln.triage.cases.names import SETTINGS, in_natural_order, is_settings, speaks_of_data
+from tensorkiln.triage.cases.names import (
+    SETTINGS,
+    in_natural_order,
+    is_calibration,
+    is_named_as_output,
+    is_settings,
+    speaks_of_data,
+)
 from tensorkiln.triage.cases.ownership import is_model
 from tensorkiln.triage.cases.weights import weight_files
 
@@ -30,7 +37,7 @@ class Case:
     """`model_name` is the model's path among the case's files. Without a `folder`, the case is a file on its own.
 
     `list_files` is put off, since a compilation that validates nothing has no use for it. A case with a `refusal`
-    cannot even be started.
+    cannot even be started. One that `is_bare` is a model that was named alone, and whose neighbours may be anything.
     """
 
     name: str
@@ -42,6 +49,9 @@ class Case:
     refusal: RejectionError | None = None
     # Keeps the files that came in archives.
     unpacked: list[Unpacked] = field(default_factory=list, repr=False)
+    is_bare: bool = False
+    # What this machine's user named, in place of the case's own.
+    given_calibration: Files | None = field(default=None, repr=False)
 
     @property
     def is_mlir_test(self) -> bool:
@@ -77,10 +87,13 @@ class Case:
     @cached_property
     def data_files(self) -> Files:
         """Those that look like test data, but for any that the settings ignore and any that hold a model's weights."""
+        given = self.given_calibration or {}
+        # Samples with outputs beside them may serve both ends.
+        samples = set() if any(map(is_named_as_output, given)) else {path.resolve() for path in given.values()}
         heeded = {
             name: path
-            for name, path in self.files.items()
-            if path != self.settings_file and not (self.settings_file and self.settings.ignores(self.from_model(name)))
+            for name, path in self._unignored_files().items()
+            if not is_calibration(self.from_model(name)) and not (samples and path.resolve() in samples)
         }
         found = {
             name: path for name, path in heeded.items() if is_settings(name) or holds_data(self.from_model(name), path)
@@ -95,6 +108,35 @@ class Case:
         models = {model.path: model for model in (*others, self.model_file)}
         weights = {path for model in models.values() for path in weight_files(model)}
         return {name: found[name] for name in sorted(found, key=in_natural_order) if found[name] not in weights}
+
+    def _unignored_files(self) -> Files:
+        return {
+            name: path
+            for name, path in self.files.items()
+            if path != self.settings_file and not (self.settings_file and self.settings.ignores(self.from_model(name)))
+        }
+
+    def calibration_files(self, flags: Flags | None = None) -> Files | None:
+        """None if it has none or if the `flags` have no use for them. Raises a `RejectionError`."""
+        if self.given_calibration is not None:
+            return self.given_calibration
+        is_asked = flags is not None and flags.calibration_data is not None
+        if not is_asked and (self.is_bare or (flags is not None and flags.narrowest == "f32")):
+            return None
+        nearer = {self.from_model(name): path for name, path in self._unignored_files().items()}
+        return {name: path for name, path in nearer.items() if is_calibration(name)} or None
+
+    def calibrating(self, split: Split) -> Split:
+        """The split with the samples that its flags call for."""
+        try:
+            files = self.calibration_files(split.flags)
+        except RejectionError as rejection:
+            return replace(split, refusal=(rejection.outcome, rejection.at(Location(self.model_name))))
+        if files is None:
+            return split
+        from tensorkiln.triage.cases.samples import SampleFiles
+
+        return replace(split, calibration=SampleFiles(files, self.unpacked))
 
     @property
     def is_meant_to_be_checked(self) -> bool:
@@ -117,8 +159,8 @@ class Case:
             found = replace(rejection.at(Location(place)), stage="parse")
             return [Split(self.model, self.model_name, explicit, refusal=(rejection.outcome, found))]
         if in_memory is not None:
-            return [Split(in_memory, self.model_name, flags)]
-        splits = read_splits(self.model, flags, self.model_name)
+            return [self.calibrating(Split(in_memory, self.model_name, flags))]
+        splits = list(map(self.calibrating, read_splits(self.model, flags, self.model_name)))
         file = self.model_file
         if file.root == self.model.parent or all(self.model.parent in path.parents for path in weight_files(file)):
             return splits

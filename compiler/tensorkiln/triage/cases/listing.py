@@ -10,7 +10,13 @@ from typing import TypeAlias
 from tensorkiln.diagnostics import InvalidError, LimitError, RejectionError
 from tensorkiln.frontends.archives import Allowance, Unpacked, is_hidden, member_names
 from tensorkiln.frontends.sources import MODEL_SUFFIXES
-from tensorkiln.triage.cases.names import CLOSED_ARCHIVE_SUFFIXES, is_archive_name, looks_like_data, speaks_of_data
+from tensorkiln.triage.cases.names import (
+    CLOSED_ARCHIVE_SUFFIXES,
+    is_archive_name,
+    is_calibration,
+    looks_like_data,
+    speaks_of_data,
+)
 
 Files: TypeAlias = dict[PurePosixPath, Path]
 TOP = PurePosixPath()
@@ -65,7 +71,7 @@ class Listing:
             if name.suffix.lower() in CLOSED_ARCHIVE_SUFFIXES:
                 raise InvalidError("bad-archive", "we do not unpack this kind of archive", help="use zip or tar")
             members = (name.name / PurePosixPath(member) for member in member_names(archive, allowance))
-            if not speaks_of_data(name.name) and not any(map(_matters, members)):
+            if not (speaks_of_data(name.name) or is_calibration(name) or any(map(_matters, members))):
                 return
             self.unpacked.append(unpacked := Unpacked(archive, allowance))
         except RejectionError as fault:

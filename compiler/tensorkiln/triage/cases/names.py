@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 SETTINGS = "case.toml"
+CALIBRATION = "calibration"
 ARRAY_SUFFIXES = (".pb", ".npy", ".npz")
 RAW_SUFFIXES = (".bin", ".raw")
 # These hold numbers as often as anything else, so the rest of the name has to say that they are test data.
@@ -32,10 +33,12 @@ _DATA_WORD = re.compile(
     r"|validation|fixtures?)(?![a-z])|^\d+$",
     re.IGNORECASE,
 )
+_CALIBRATION = re.compile(rf"{CALIBRATION}([ _-]?data)?(\.(zip|tar|t[gx]z|tbz2?|7z|rar)(\.\w+)?)?", re.IGNORECASE)
 _DATA_SET = re.compile(r"test[\W_]?data", re.IGNORECASE)
 _NUMBERED = re.compile(rf"(.*[\W_])?({INPUT}|{OUTPUT})[\W_]?\d+(?![a-z\d])", re.IGNORECASE)
 _ANSWER = re.compile(r"(expected|golden|reference)([\W_]?outputs?.*)?", re.IGNORECASE)
 _ROLE = re.compile(rf"(.*[\W_])?({INPUT}|{OUTPUT})([\W_].*)?", re.IGNORECASE)
+_OUTPUT_WORD = re.compile(rf"(?<![a-z]){OUTPUT}(?![a-z])", re.IGNORECASE)
 _TENSOR = re.compile(
     r"([xyz]|results?|gt|ground[\W_]?truth|logits|pred(iction)?s?|targets?|answers?)[\W_]?\d*", re.IGNORECASE
 )
@@ -60,6 +63,15 @@ def is_named_as_flags(name: PurePosixPath) -> bool:
 
 def is_archive_name(name: PurePosixPath) -> bool:
     return _ARCHIVE.fullmatch(name.name) is not None
+
+
+def is_calibration(name: PurePosixPath) -> bool:
+    """In a folder or an archive of that name. `name` is its path in its case."""
+    return any(map(_CALIBRATION.fullmatch, name.parts if is_archive_name(name) else name.parts[:-1]))
+
+
+def is_data_set(folder: PurePosixPath) -> bool:
+    return _DATA_SET.match(folder.name) is not None
 
 
 def speaks_of_data(part: str) -> bool:
@@ -88,6 +100,11 @@ def looks_like_data(name: PurePosixPath) -> bool:
 
 def is_named_as_tensor(name: PurePosixPath) -> bool:
     return bool(_TENSOR.fullmatch(name.stem)) or any(map(_ROLE.fullmatch, (*name.parts[:-1], name.stem)))
+
+
+def is_named_as_output(name: PurePosixPath) -> bool:
+    """By itself or by its folder. The first part of `name` is a whole collection's, and means nothing."""
+    return any(map(_OUTPUT_WORD.search, (name.stem, *name.parts[1:-1][-1:])))
 
 
 def is_side(key: str) -> bool:

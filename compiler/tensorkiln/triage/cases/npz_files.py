@@ -16,7 +16,7 @@ from tensorkiln.triage.cases.ports import Place, Ports, Saved, Side, side_of
 
 def read_npz(name: PurePosixPath, path: Path, ports: Ports, stem: str, within: Side | None) -> Iterator[Saved | str]:
     """Each array with its place, or else its name. `stem` is the file's, without that of the model."""
-    arrays = _read_arrays(name, path)
+    arrays = read_arrays(name, path)
     if not arrays:
         yield str(name)
     for key, array in arrays.items():
@@ -27,9 +27,9 @@ def read_npz(name: PurePosixPath, path: Path, ports: Ports, stem: str, within: S
             yield source
         elif key.lower() in ("inputs", "outputs") and place.port is None and _is_stacked(array, ports, place.side):
             for number in range(len(array)):
-                yield Saved(source, Place(place.side, number), partial(_as_type, array[number, ...]), is_file=False)
+                yield Saved(source, Place(place.side, number), partial(as_type, array[number, ...]), is_file=False)
         else:
-            yield Saved(source, place, partial(_as_type, array), is_file=False)
+            yield Saved(source, place, partial(as_type, array), is_file=False)
 
 
 def _is_stacked(array: Array, ports: Ports, side: Side) -> bool:
@@ -39,11 +39,11 @@ def _is_stacked(array: Array, ports: Ports, side: Side) -> bool:
     return array.shape[:1] == (len(types),) and (shape is None or len(shape) != array.ndim)
 
 
-def _as_type(array: Array, type: Type) -> Array:
+def as_type(array: Array, type: Type) -> Array:
     return as_declared(array, getattr(type, "dtype", None))
 
 
-def _read_arrays(name: PurePosixPath, path: Path) -> dict[str, Array]:
+def read_arrays(name: PurePosixPath, path: Path) -> dict[str, Array]:
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:

@@ -15,8 +15,10 @@ from tensorkiln.triage.cases.case import Case
 from tensorkiln.triage.cases.contents import holds_data, named_after_ports
 from tensorkiln.triage.cases.listing import TOP, Files, Listing
 from tensorkiln.triage.cases.names import (
+    ARRAY_SUFFIXES,
     SETTINGS,
     is_archive_name,
+    is_calibration,
     is_settings,
     listed,
     speaks_of_data,
@@ -44,6 +46,34 @@ def open_case(source: Path | None, test_data: Path | None = None) -> Case:
         return replace(case, refusal=InvalidError("unreadable-file", f"cannot read the file: {error.strerror}"))
 
 
+def with_local_calibration(case: Case, explicit: Flags) -> Case:
+    """Only here is `--calibration-data` followed as a path, so the flags must be a local user's. Never raises."""
+    if explicit.calibration_data is None or case.refusal is not None:
+        return case
+    source = Path(explicit.calibration_data)
+    try:
+        return replace(case, given_calibration=_files_under(source, case.unpacked))
+    except RejectionError as rejection:
+        reason = rejection.message
+    except OSError as error:
+        reason = str(error.strerror)
+    return replace(case, refusal=InvalidError("bad-calibration-data", f"the calibration data '{source}': {reason}"))
+
+
+def _files_under(source: Path, kept: list[Unpacked]) -> Files:
+    """Their names start with the source's own."""
+    if not source.exists():
+        raise InvalidError("unreadable-file", "there is no such folder or file")
+    if source.is_file() and source.suffix.lower() in ARRAY_SUFFIXES:
+        return {PurePosixPath(source.absolute().parent.name or "data", source.name): source.absolute()}
+    if not _is_folder_or_archive(source):
+        raise InvalidError("unreadable-file", "it is neither a folder nor a zip or tar archive")
+    folder, listing = _unpack(source, kept)
+    if not listing.of(folder).files:
+        raise InvalidError("unreadable-file", "it holds no samples")
+    return {source.resolve().name / name: path for name, path in listing.files.items()}
+
+
 def open_upload(folder: Path, name: str) -> Case:
     """`folder` holds all that was sent, and `name` was sent as the model. Never raises."""
     case = Case(name, folder / name, name)
@@ -54,7 +84,7 @@ def open_upload(folder: Path, name: str) -> Case:
             inner = _open_whole(case)
             beside = {other: path for other, path in files.items() if path != case.model}
             settings = inner.settings_file or files.get(settings_of(PurePosixPath(name), files) or TOP)
-            return replace(inner, settings_file=settings, list_files=lambda: joined(inner.files, beside))
+            return replace(inner, settings_file=settings, list_files=lambda: _beside_archive(inner, beside))
         chosen = chosen_model(_topmost_settings(files), files)
         model = chosen if chosen and chosen in files else PurePosixPath(name)
         rivals = [other for other in files if other.suffix.lower() == model.suffix.lower()]
@@ -66,6 +96,13 @@ def open_upload(folder: Path, name: str) -> Case:
     settings = files.get(settings_of(model, files) or TOP)
     path = files.get(model, case.model)
     return Case(name, path, str(model), folder, settings, lambda: _files_of(model, files), unpacked=listing.unpacked)
+
+
+def _beside_archive(inner: Case, beside: Files) -> Files:
+    """Samples that were sent apart replace the archive's own."""
+    is_replaced = any(map(is_calibration, beside))
+    own = {name: at for name, at in inner.files.items() if not (is_replaced and is_calibration(inner.from_model(name)))}
+    return joined(own, beside)
 
 
 def joined(files: Files, data: Files) -> Files:
@@ -118,10 +155,11 @@ def _open_file(given: Case) -> Case:
     settings = settings_of(model, beside)
     chosen = chosen_model(settings, beside)
     if chosen and chosen in beside and not are_twins(chosen, model):
-        return replace(given, folder=folder)
+        return replace(given, folder=folder, is_bare=True)
 
     def is_named_as_data(name: PurePosixPath) -> bool:
-        return name.parts[0] == model.stem or any(map(speaks_of_data, name.parts[:2]))
+        is_for_case = settings is not None and is_calibration(name)
+        return is_for_case or name.parts[0] == model.stem or any(map(speaks_of_data, name.parts[:2]))
 
     def enters(name: PurePosixPath) -> bool:
         is_near = len(name.parts) == 1 and not is_archive_name(name)
@@ -135,7 +173,8 @@ def _open_file(given: Case) -> Case:
         return {name: path for name, path in files.items() if name.parent in homes or is_named_as_data(name)}
 
     listing = Listing(enters, unpacked=given.unpacked)
-    return replace(given, folder=folder, settings_file=beside.get(settings or TOP), list_files=list_files)
+    settings_file = beside.get(settings or TOP)
+    return replace(given, folder=folder, settings_file=settings_file, list_files=list_files, is_bare=not settings)
 
 
 def _with_test_data(case: Case, source: Path) -> Case:
@@ -147,7 +186,9 @@ def _with_test_data(case: Case, source: Path) -> Case:
     own = min(models, key=lambda name: (len(name.parts), name.name != case.model.name), default=None)
     settings = files.get(_topmost_settings(files) or TOP)
     data = _files_of(own, files) if own and own.parent == TOP else files
-    case = replace(case, settings_file=settings or case.settings_file, list_files=lambda: data)
+    if not any(map(is_calibration, data)) and not case.is_bare:
+        data = data | {name: path for name, path in case.files.items() if is_calibration(case.from_model(name))}
+    case = replace(case, settings_file=settings or case.settings_file, list_files=lambda: data, is_bare=False)
     case.flags_under(Flags())  # Faulty settings are refused here, before they are asked what to ignore.
     if not case.data_files:
         raise InvalidError("bad-test-data", f"'{source.name}' holds no test data", help=_LAYOUT_HELP)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tensorkiln.frontends.sources import MODEL_SUFFIXES
 from tensorkiln.triage.cases.contents import head_of, holds_data
 from tensorkiln.triage.cases.listing import Files
-from tensorkiln.triage.cases.names import is_settings, looks_like_data
+from tensorkiln.triage.cases.names import is_calibration, is_settings, looks_like_data
 
 if TYPE_CHECKING:
     from tensorkiln.triage.cases.settings import CaseSettings
@@ -37,7 +37,8 @@ def describes_a_case(name: PurePosixPath) -> bool:
 
 def case_files_among(files: Files) -> Files:
     """Those that describe a case, by their names or by their contents."""
-    return {name: path for name, path in files.items() if is_settings(name) or holds_data(name, path)}
+    heeded = ((name, path) for name, path in files.items() if not is_calibration(name))
+    return {name: path for name, path in heeded if is_settings(name) or holds_data(name, path)}
 
 
 def are_twins(one: PurePosixPath, other: PurePosixPath) -> bool:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import Literal, TypeAlias
 
 from tensorkiln.data.datasets import Interface
+from tensorkiln.data.protobuf_values import tensor_name
 from tensorkiln.data.values import DataError, Datum
 from tensorkiln.ir.types import Type
 from tensorkiln.triage.cases.names import INPUT, OUTPUT, listed, without_punctuation
@@ -94,3 +96,16 @@ class Ports:
     def _port(self, side: Side, name: str) -> int | None:
         found = self._positions.get((side, f"={name}")) or self._positions.get((side, without_punctuation(name)), [])
         return found[0] if len(found) == 1 else None
+
+
+def place_of_file(name: PurePosixPath, path: Path, ports: Ports, stem: str, within: Side | None) -> Place | None:
+    """`stem` is the file's, without that of the model."""
+    suffix = name.suffix.lower()
+    place = ports.place_of(name.stem, within) or ports.place_of(stem, within)
+    if place is None and suffix == ".pb" and (own := tensor_name(path)):
+        place = ports.place_of(own, side_of(stem) or within)
+    # With some inputs left out, a number may count in several ways. A tensor's own name leaves no doubt.
+    is_in_doubt = place and place.side == "input" and suffix == ".pb" and ports.interface.defaults
+    if is_in_doubt and (own := tensor_name(path)) in ports.names["input"]:
+        place = Place("input", port=ports.names["input"].index(own))
+    return place

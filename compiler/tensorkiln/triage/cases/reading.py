@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from tensorkiln.data.datasets import DataSet, Interface
-from tensorkiln.data.protobuf_values import tensor_name
 from tensorkiln.data.values import DataError
 from tensorkiln.diagnostics import RejectionError
 from tensorkiln.frontends.sections import Section
@@ -20,7 +19,7 @@ from tensorkiln.triage.cases.flag_files import FlagFile, RunLineFlags
 from tensorkiln.triage.cases.listing import TOP, Files
 from tensorkiln.triage.cases.names import INPUT, OUTPUT, RAW_SUFFIXES, SETTINGS, listed
 from tensorkiln.triage.cases.npz_files import read_npz
-from tensorkiln.triage.cases.ports import Place, Ports, Saved, Side, side_of
+from tensorkiln.triage.cases.ports import Ports, Saved, Side, place_of_file, side_of
 from tensorkiln.triage.cases.run_lines import stated_runs
 from tensorkiln.triage.cases.streams import read_only_value
 
@@ -103,13 +102,7 @@ def _values_in(name: PurePosixPath, path: Path, ports: Ports, model: str, within
     if suffix == ".npz":
         yield from read_npz(name, path, ports, stem, within)
         return
-    place = ports.place_of(name.stem, within) or ports.place_of(stem, within)
-    if place is None and suffix == ".pb" and (own := tensor_name(path)):
-        place = ports.place_of(own, side_of(stem) or within)
-    # With some inputs left out, a number may count in several ways. A tensor's own name leaves no doubt.
-    is_in_doubt = place and place.side == "input" and suffix == ".pb" and ports.interface.defaults
-    if is_in_doubt and (own := tensor_name(path)) in ports.names["input"]:
-        place = Place("input", port=ports.names["input"].index(own))
+    place = place_of_file(name, path, ports, stem, within)
     if place is None or suffix not in (".npy", ".pb", *RAW_SUFFIXES):
         yield str(name)
     else:

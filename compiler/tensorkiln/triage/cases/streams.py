@@ -72,7 +72,7 @@ class ValueStream:
 def read_only_value(path: Path, name: str, type: Type) -> Datum:
     """The file must hold nothing else."""
     if path.suffix.lower() == ".pb":
-        return read_file(path, type)
+        return read_file(path, type, name)
     stream = ValueStream(path, name)
     value = stream.read(type)
     if stream.unread_bytes:

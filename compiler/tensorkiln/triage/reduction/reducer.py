@@ -76,6 +76,8 @@ def reduce(
         return _reduce_mismatch(subject, evidence, deadline, timeout)
     if trial.errors[0].code == "bad-test-data":
         raise NotReducibleError("its test data cannot be read", trial.diagnostics)
+    if trial.errors[0].code in ("bad-calibration-data", "calibration-limit"):
+        raise NotReducibleError("its calibration data cannot be used", trial.diagnostics)
     data = _some_inputs(subject, case)
     runs = trial.errors[-1].stage == "validate"
     tolerance, wanted = Tolerance() if runs else None, trial.fingerprint

@@ -12,7 +12,7 @@ from tensorkiln.accuracy.comparison import OutputCheck, compare_outputs
 from tensorkiln.accuracy.precision import Precision, output_precisions
 from tensorkiln.accuracy.tolerances import Tolerance, choose_tolerance
 from tensorkiln.data.datasets import DataSet, Interface
-from tensorkiln.data.values import DataError, Datum, breaks_declaration, has_elements, is_void
+from tensorkiln.data.values import DataError, Datum, as_compiled, breaks_declaration, has_elements, is_void
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Note, Outcome
 from tensorkiln.driver.children import Stage, announce
 from tensorkiln.ir.operations import entry_function
@@ -22,7 +22,7 @@ from tensorkiln.triage.results.fingerprints import MISMATCH_CODES
 from tensorkiln.triage.results.measurements import Blame, OutputError, Status, ValidationSummary
 from tensorkiln.triage.validation.arbitration import Comparer, Question, Ruling, arbitrate
 from tensorkiln.triage.validation.emulation import CannotRunError
-from tensorkiln.triage.validation.execution import Runner, as_compiled, open_library
+from tensorkiln.triage.validation.execution import Runner, open_library
 from tensorkiln.triage.validation.oracles import HOW_TO_INSTALL, ONNX_RUNTIME, installed_oracles
 from tensorkiln.triage.validation.seeding import SPANS, Sizes, Span, name_of_draw, seeded_inputs, size_choices
 from tensorkiln.triage.validation.subjects import Subject

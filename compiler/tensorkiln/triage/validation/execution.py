@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-import numpy as np
-
 from tensorkiln.data.values import Datum
 from tensorkiln.flags import Flags
 from tensorkiln.runtime.errors import RunError
@@ -29,13 +27,3 @@ def open_library(library: Path, flags: Flags) -> tuple[Runner, bool]:
         if flags.target_cpu == "host" and not flags.target_features:
             raise
         raise CannotRunError(str(error)) from None
-
-
-def as_compiled(value: Datum, flags: Flags) -> Datum:
-    """A value in the type that the library has for it."""
-    if isinstance(value, list):
-        return [as_compiled(element, flags) for element in value]
-    if flags.demote_f64_to_f32 and isinstance(value, np.ndarray) and value.dtype == np.float64:
-        with np.errstate(over="ignore"):
-            return value.astype(np.float32)
-    return value
