@@ -16,20 +16,25 @@ from tensorkiln.ir.attributes import Array
 from tensorkiln.precision.prepared import Prepared
 from tensorkiln.precision.rounding import round_weights
 
-# How much of each channel's size is moved, and for fixed steps what share of the range is kept.
+# For rows, the powers of a channel's size and of its weights' size that make its gain.
+_POWERS = ((0, 0), (0, 0.5), (0.25, 0.25), (0.25, 0.75), (0.5, 0.5), (0.75, 0.25))
+# For an image, how much of each channel's size is moved, and what share of the range is kept.
 _MOVED, _KEPT = (0, 0.25, 0.5, 0.75), (1, 0.8, 0.6, 0.45)
 # No channel counts as smaller than this share of the median. One that the data left idle may yet wake.
 _LEAST_SHARE = 0.25
 # What is left of the weights' squared error after rounding with care.
 _AFTER_ROUNDING = 0.5
 _COLUMNS_JUDGED = 256
+# Rows whose least is no further below zero than this share of their greatest come from an activation function.
+_ONE_SIDED = 0.1
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """For each channel of the rows. With a `zero` they are then in fixed steps, and otherwise centred."""
+    """For each channel of the rows. With a `zero` they are then in fixed steps."""
 
     gains: Array
+    centre: Array | None = None
     zero: int | None = None
 
 
@@ -50,18 +55,20 @@ def _weights_error(weights: Sequence[Array], gains: Array, variances: Array, top
 
 def scale_rows(observed: Observed, weights: Sequence[Array], tops: tuple[int, int]) -> Scaling:
     """For rows that each get their own step in a run, and that all these matrices multiply."""
+    if -np.min(observed.lows) < _ONE_SIDED * np.max(observed.highs):
+        # An activation function gives mostly zeros, and which channels it wakes depends on the input.
+        return Scaling(np.ones_like(observed.mean))
     rows, judged = np.concatenate(observed.kept) - observed.mean, _by_channel(weights)
     energies, variances = sum((each**2).sum((0, 2)) for each in judged), rows.var(0)
-    sizes, strengths = _floored(np.abs(rows).max(0)), _floored(np.sqrt(energies))
+    sizes, strengths = _floored(np.sqrt(variances)), _floored(np.sqrt(energies))
 
     def error(gains: Array) -> float:
         steps = np.ptp(rows * gains, axis=1) / tops[0]
-        return float((steps**2).mean() / 12 * (energies / gains**2).sum()) + _weights_error(
-            judged, gains, variances, tops[1]
-        )
+        from_rows = float((steps**2).mean() / 12 * (energies / gains**2).sum())
+        return from_rows + _weights_error(judged, gains, variances, tops[1])
 
-    candidates = [strengths ** (1 - moved) / sizes**moved if moved else np.ones_like(sizes) for moved in _MOVED]
-    return Scaling(min(candidates, key=error).astype(np.float32))
+    candidates = [strengths**back / sizes**moved for moved, back in _POWERS]
+    return Scaling(min(candidates, key=error).astype(np.float32), observed.mean)
 
 
 def scale_image(observed: Observed, weights: Sequence[Array], tops: tuple[int, int]) -> Scaling:
@@ -70,7 +77,7 @@ def scale_image(observed: Observed, weights: Sequence[Array], tops: tuple[int, i
     extremes, pixels = np.maximum(observed.highs, np.negative(observed.lows)), np.concatenate(observed.kept)
     if any(each.shape[-2] != pixels.shape[1] for each in weights):
         # Each group of filters has channels of its own.
-        return Scaling(np.full(pixels.shape[1], (tops[0] - zero) / _floored(extremes).max(), np.float32), zero)
+        return Scaling(np.full(pixels.shape[1], (tops[0] - zero) / _floored(extremes).max(), np.float32), zero=zero)
     judged = _by_channel(weights)
     energies, variances = sum((each**2).sum((0, 2)) for each in judged), pixels.var(0)
 
@@ -85,7 +92,9 @@ def scale_image(observed: Observed, weights: Sequence[Array], tops: tuple[int, i
         lost = ((stored / gains - pixels) ** 2).mean(0)
         return float((lost * energies).sum()) + _weights_error(judged, gains, variances, tops[1])
 
-    return Scaling(gains_from(extremes, *min(((moved, kept) for moved in _MOVED for kept in _KEPT), key=error)), zero)
+    return Scaling(
+        gains_from(extremes, *min(((moved, kept) for moved in _MOVED for kept in _KEPT), key=error)), zero=zero
+    )
 
 
 def prepare(weights: Array, observed: Observed, scaling: Scaling, top: int, *, in_nibbles: bool) -> Prepared:
@@ -99,7 +108,9 @@ def prepare(weights: Array, observed: Observed, scaling: Scaling, top: int, *, i
     covariances = observed.covariances(spread)
     rounded = round_weights(matrix / spread[:, None], top, in_nibbles=in_nibbles, covariances=covariances)
     values = np.ascontiguousarray(np.moveaxis(rounded.values.reshape(channels, *window, columns), 0, -2))
-    bias, shifts = observed.mean @ matrix, None if zero is not None else -observed.mean * gains
-    if zero is not None:
-        bias -= (observed.mean * spread) @ rounded.values * rounded.scales
-    return Prepared(values, rounded.scales, rounded.lows, rounded.steps, gains, shifts, bias, zero)
+    offset, shifts = (0, None) if scaling.centre is None else (scaling.centre, -scaling.centre * gains)
+    bias = observed.mean @ matrix - ((observed.mean - offset) * spread) @ rounded.values * rounded.scales
+    is_scaled = zero is not None or shifts is not None
+    return Prepared(
+        values, rounded.scales, rounded.lows, rounded.steps, gains if is_scaled else None, shifts, bias, zero
+    )

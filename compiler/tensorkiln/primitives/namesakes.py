@@ -49,13 +49,23 @@ def _choices(size: Dim) -> Shape:
 
 
 def leading_shape(operands: Sequence[Value]) -> Shape:
-    """That of a product's result, beside which the others are masks or scales. Stretched, it would not fuse."""
+    """That of attention's scores, beside which the others are masks. Stretched, they would not fuse."""
     if not active_graph().namesakes:
         return ()
     shapes = list(map(views.shape_of, operands))
     axes = [sum(size != 1 for size in shape) for shape in shapes]
     widest = axes.index(max(axes))
-    return shapes[widest] if min(axes) < max(axes) and axes.count(max(axes)) == 1 and is_mixed(operands[widest]) else ()
+    return shapes[widest] if len(axes) > 1 == axes.count(max(axes)) and _are_scores(operands[widest]) else ()
+
+
+def _are_scores(value: Value) -> bool:
+    """Whether it is little more than a batch of products of two computed matrices."""
+    pending = [value]
+    for producer in (pending.pop(0).producer for _ in range(_MAX_SEARCH) if pending):
+        if isinstance(producer, tk.Matmul) and len(views.shape_of(producer.weights)) > 2:
+            return views.shape_of(producer.result)[-1] == views.shape_of(value)[-1] != 1 and is_mixed(producer.rows)
+        pending += producer.operands if isinstance(producer, (tk.Pointwise, tk.Alias)) else ()
+    return False
 
 
 def is_mixed(value: Value) -> bool:

@@ -10,7 +10,14 @@ from tests.support.models import random_array, text_model
 
 from tensorkiln import RunError
 
-WEIGHTS = {"w": random_array(8, 8), "rest": np.array([-1]), "first": np.array([0]), "eight": np.array([8])}
+WEIGHTS = {
+    "w": random_array(8, 8),
+    "rest": np.array([-1]),
+    "last": np.array([-1]),
+    "second": np.array([1]),
+    "first": np.array([0]),
+    "eight": np.array([8]),
+}
 
 
 def model(text):
@@ -31,7 +38,12 @@ USES = {
     "added after products": ("p = MatMul(a, w) q = MatMul(b, w) y = Add(p, q)", BROADCASTING),
     "expanded": ("s = Shape(b) y = Expand(a, s)", BROADCASTING),
     "scaled": ("m = ReduceMax<axes=[1]>(b) y = Mul(a, m)", BROADCASTING),
-    "a product scaled": ("p = MatMul(a, w) m = ReduceMax<axes=[1]>(b) y = Mul(p, m)", [(3, 3), (3, 1)]),
+    "a product scaled": ("p = MatMul(a, w) m = ReduceMax<axes=[1]>(b) y = Mul(p, m)", BROADCASTING),
+    "scores masked": (
+        """p = MatMul(a, w) q = Unsqueeze(p, last) k = Transpose<perm=[0, 2, 1]>(q) s = MatMul(q, k)
+        m = Unsqueeze(b, second) y = Add(s, m)""",
+        [(3, 3), (3, 1)],
+    ),
     "reshaped": ("n = Shape<end=1>(b) s = Concat<axis=0>(n, rest) y = Reshape(a, s)", [(3, 3), (4, 2), (1, 4)]),
     "a product cut into choices": (
         "p = MatMul(a, w) n = Shape<end=1>(b) s = Concat<axis=0>(n, rest, eight) y = Reshape(p, s)",
@@ -89,7 +101,7 @@ def test_any_of_four_may_be_the_one_that_the_others_broadcast_to():
     [
         ("y = Add(a, b)", (2, 3), r"\(Add\): the shapes \[2, 8\] and \[3, 8\] do not broadcast"),
         ("y = Concat<axis=1>(a, b)", (1, 3), r"\(Concat\): the shapes \[1, 8\] and \[3, 8\] cannot be joined"),
-        (USES["a product scaled"][0], (1, 3), r"\(Mul\): the shapes \[1, 8\] and \[3, 1\] do not broadcast"),
+        (USES["scores masked"][0], (1, 3), r"\(Add\): the shapes \[1, 8, 8\] and \[3, 1, 8\] do not broadcast"),
         ("p = MatMul(a, w) s = Shape(b) y = Reshape(p, s)", (2, 3), r"\(Reshape\): .* \[2, 8\] is given a size of 3"),
     ],
 )
