@@ -6,7 +6,7 @@ import argparse
 import statistics
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import onnx
 
 import tensorkiln
 from benchmarks.operator_cases import CASES
-from benchmarks.peers import PEERS, Run
+from benchmarks.peers import PEERS
 from benchmarks.timing import alternate, median_speedup
 from tensorkiln.accuracy.comparison import Tolerance, compare_outputs
 
@@ -25,7 +25,7 @@ _PAUSE_SECONDS = 0.1
 _LEAST_SPEEDUP = 0.5
 
 
-def _start_peers(source: Path, inputs: Sequence[Any], threads: int) -> dict[str, Run]:
+def _start_peers(source: Path, inputs: Sequence[Any], threads: int) -> dict[str, Callable[[], Any]]:
     peers = {}
     for name, start in PEERS.items():
         try:

@@ -47,6 +47,11 @@ _HUGE = 1e9
 _ERF_NUMERATOR = (2.05004843e-06, 0.000284883366, 0.00376571176, 0.0527490081, 0.190408871, 1.12837915)  # in x²
 _ERF_DENOMINATOR = (3.80913482e-05, 0.00116255579, 0.0149694067, 0.114110076, 0.502078209, 1.0)
 _ERF_IS_ONE = 3.92
+# For what is about to be rounded to 8 bits.
+_ROUGH_EXP = (0.165179506, 0.50413101, 1.0001959, 1.0)
+_ROUGH_ERF = (6.4530162e-06, -0.000201750583, 0.00271413106, -0.0209538747, 0.105174588, -0.371587475, 1.12758933)
+_ROUGH_TANH = (1, 378, 17325, 135135), (28, 3150, 62370, 135135)  # Lambert's fraction, in x²
+_ROUGH_ERF_IS_ONE, _ROUGH_TANH_IS_ONE = 2.7, 4.9718
 _LOG_ERFC = (  # on 0 to 4, and falling ever after
     *(-8.27126769e-06, 0.000101869242, -0.000301188935, -0.00184238225),
     *(0.0208288226, -0.10353376, -0.636459768, -1.12839019),
@@ -92,13 +97,31 @@ def lifted_exp(x: Register) -> Register:
     return _normal_exp(x, VANISHING, LIFT)
 
 
-def _normal_exp(x: Register, least: float, lift: int) -> Register:
+def rough_lifted_exp(x: Register) -> Register:
+    """As `lifted_exp`, within 2e-4 of it."""
+    return _normal_exp(x, VANISHING, LIFT, _ROUGH_EXP)
+
+
+def rough_erf(x: Register) -> Register:
+    """Within 2e-4, and within 2e-6 of ±1 in its tails."""
+    held = x.maximum(-_ROUGH_ERF_IS_ONE).minimum(_ROUGH_ERF_IS_ONE)
+    return held * _polynomial(held * held, _ROUGH_ERF)
+
+
+def rough_tanh(x: Register) -> Register:
+    """Within 2e-4, and within 2e-6 of ±1 in its tails."""
+    held = x.maximum(-_ROUGH_TANH_IS_ONE).minimum(_ROUGH_TANH_IS_ONE)
+    numerator, denominator = (_polynomial(held * held, terms) for terms in _ROUGH_TANH)
+    return held * numerator / denominator
+
+
+def _normal_exp(x: Register, least: float, lift: int, terms: Sequence[float] = _EXP) -> Register:
     if x.dtype is not F32:
         return (x < least).select(x.like(0.0), exp(x) * 2.0**lift)
     held, rounder = x.maximum(least), _ROUNDER + 126 + lift
     # Half the power of two times twice the fraction, so that neither overflows before exp does.
     rounded = held.fma(math.log2(math.e), rounder)
-    fraction = _polynomial((rounded - rounder).fma(-math.log(2), held), [2 * term for term in _EXP])
+    fraction = _polynomial((rounded - rounder).fma(-math.log(2), held), [2 * term for term in terms])
     return (x < least).select(x.like(0.0), fraction * (rounded.bitcast(INT32) << 23).bitcast(F32))
 
 

@@ -21,6 +21,7 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import F32, INT16, INT32, UINT8
 from tensorkiln.kernels.planning_sizes import typical
+from tensorkiln.packing.halves import halved
 from tensorkiln.packing.products import Packer, stored
 from tensorkiln.packing.uneven_tiles import uneven_tiles
 from tensorkiln.primitives import Tensor, tk
@@ -37,13 +38,14 @@ Matrix = Sequence[Sequence[float]]
 class Form:
     """The matrices that evaluate an input tile and a filter at some points, and interpolate the product.
 
-    They give `multiple` times the convolution.
+    They give `multiple` times the convolution. With a `format`, the transformed floats are narrowed to it.
     """
 
     inputs: Matrix
     weights: Matrix
     outputs: Matrix
     multiple: int = 1
+    format: Format | None = None
 
 
 # At 0, ±1 and infinity; and at 0, ±1, ±2 and infinity.
@@ -88,11 +90,17 @@ def float_forms(module: Operation, target: Target) -> dict[tk.Conv, Form]:
     packer, forms = Packer(target, plain(F32)), {}
     for conv in (operation for operation in module.walk() if isinstance(operation, tk.Conv)):
         direct = Packer(target, format_named(conv.noted_format, F32) or packer.format)
-        form = _choose_form(conv, _FORMS, packer, direct) if tensor_type(conv.result).dtype is F32 else None
+        # The larger form would magnify the rounding of halves too much.
+        narrow = [replace(_FORMS[0], format=direct.format)] if conv.noted_format and _is_even(conv) else []
+        form = _choose_form(conv, [*_FORMS, *narrow], packer, direct) if tensor_type(conv.result).dtype is F32 else None
         if form is not None and is_constant(conv.weights) and not has_plain_weights(conv):
             forms[conv] = form
     needs = needs_of(module) if forms else {}
     return {conv: form for conv, form in forms.items() if needs[conv.result] < Need.EXACT}
+
+
+def _is_even(conv: tk.Conv) -> bool:
+    return tensor_type(conv.weights).shape[-2] % 2 == 0
 
 
 def convolve_floats(form: Form, target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
@@ -103,7 +111,7 @@ def convolve_floats(form: Form, target: Target, operation: Operation, operands: 
     sizes = zip(operation.before, x.shape[1:3], tensor_type(operation.result).shape[1:3], strict=True)
     ends = [dims.maximum(start + size, windows) for start, size, windows in sizes]
     is_direct = uneven_tiles(padded, weights, _tile_counts(operation, form), len(form.outputs), ends)
-    return _convolve(operation, form, Packer(target, plain(F32)), padded, weights, is_direct)
+    return _convolve(operation, form, Packer(target, form.format or plain(F32)), padded, weights, is_direct)
 
 
 def convolve_bytes(conv: tk.Conv, x: Tensor, zero: Tensor, weights: Tensor, direct: Packer) -> Tensor | None:
@@ -148,7 +156,7 @@ def _choose_form(conv: tk.Conv, forms: Sequence[Form], packer: Packer, direct: P
         products = points * depth * width * math.hypot(places * 2 / vector_bytes / speed, size * _PER_WEIGHT)
         return products + (outputs > 1) * points * places * (depth * size + width * F32.size) * _PER_TRANSFORMED
 
-    estimates = {form: cycles(len(form.outputs), len(form.inputs) ** 2, packer.format) for form in forms}
+    estimates = {form: cycles(len(form.outputs), len(form.inputs) ** 2, form.format or packer.format) for form in forms}
     best = min(estimates, key=estimates.__getitem__)
     is_faster = estimates[best] < _WORTHWHILE * cycles(1, 9, direct.format)
     return best if is_faster and min(depth, width) * F32.size >= vector_bytes else None
@@ -174,7 +182,8 @@ def _convolve(
     shape, counts = tensor_type(conv.result).shape, _tile_counts(conv, form)
     step, span = len(form.outputs), len(form.inputs)
     patches = windows_at(padded, counts, (span, span), (step, step), (1, 1)).transpose((3, 4, 0, 1, 2, 5))
-    products = packer.contract(_transform(patches, form.inputs), _transform(weights, form.weights), 2)
+    rows, columns = _transform(patches, form.inputs), _transform(weights, form.weights)
+    products = packer.contract(*((halved(rows), halved(columns)) if form.format else (rows, columns)), 2)
     outputs = _transform(products, form.outputs, *(() if is_direct is None else (is_direct, patches, stored(weights))))
     image = outputs.transpose((2, 3, 0, 4, 1, 5)).reshape((shape[0], counts[0] * step, counts[1] * step, shape[3]))
     return image if image.shape == shape else stored(image).at(shape, lambda index: index)

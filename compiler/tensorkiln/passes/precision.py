@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,6 +26,8 @@ from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.rewriting.walk import rewrite
 from tensorkiln.targets.target import Target
 
+_ROUGH: Mapping[type[Operation], str] = {tk.Erf: "rough_erf", tk.Tanh: "rough_tanh", tk.LiftedExp: "rough_lifted_exp"}
+
 
 def narrow_products(module: Operation, context: TargetContext) -> Operation:
     narrowest, target = context.flags.narrowest, context.target
@@ -33,17 +36,37 @@ def narrow_products(module: Operation, context: TargetContext) -> Operation:
         chosen[product] = CHOSEN.of(product) or precisions_for(product, narrowest, target)[-1]
     for product in (product for product, precision in chosen.items() if precision == "bf16"):
         product.noted_format = half.name if (half := half_format(target)) else None
-    # Winograd's form in f32 may be the quicker.
-    for conv in float_forms(module, target) if "bf16" in chosen.values() else ():
-        if chosen.get(conv) == "bf16":
+    # Winograd's form in f32 may be the quickest.
+    for conv, form in float_forms(module, target).items() if "bf16" in chosen.values() else ():
+        if chosen.get(conv) == "bf16" and form.format is None:
             chosen[conv], conv.noted_format = "f32", None
     if narrowest != "f32":
         note_layers(module, context.flags, chosen)
     if not chosen:
         return module
+    _roughen_functions(
+        module, [product for product, precision in chosen.items() if precision != "f32" and narrowest != "f32"]
+    )
     uses = entry_function(module).body.count_uses()
     narrowing = _Narrowing(target, chosen, products_that_share(module), uses, set())
     return rewrite(module, (tk.Matmul, tk.Conv, tk.Add), narrowing, uses)
+
+
+def _roughen_functions(module: Operation, narrowed: Sequence[tk.Product]) -> None:
+    """An activation function need not be finer than the rows that it makes."""
+    needs, seen = needs_of(module) if narrowed else {}, set[Operation]()
+    pending = [product.rows for product in narrowed]
+    while pending:
+        producer = pending.pop().producer
+        if isinstance(producer, (tk.Pointwise, tk.Alias)) and producer not in seen:
+            seen.add(producer)
+            pending += () if type(producer) in _ROUGH else producer.operands
+
+    def rough(function: Operation, operands: list[Tensor]) -> Tensor | None:
+        is_hidden = function in seen and needs[function.result] < Need.EXACT and operands[0].dtype is F32
+        return operands[0].apply(_ROUGH[type(function)]) if is_hidden else None
+
+    rewrite(module, tuple(_ROUGH), rough)
 
 
 def _already_halves(module: Operation, target: Target) -> dict[tk.Product, Precision]:

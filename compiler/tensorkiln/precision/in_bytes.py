@@ -70,7 +70,7 @@ def in_bytes(product: tk.Product, x: Tensor, prepared: Layered, packer: Packer, 
     step = maximum((x - least).reduce("max_of_numbers", -1, keepdims=True), _LEAST_RANGE) * (1 / top)
     rows = (x - least).apply("fma", 1 / step, 0.5).cast(UINT8)
     column_sums = prepared.always(lambda each: each.values.sum(0, dtype=np.int32).astype(np.float32))
-    total = summed(rows, 0).apply("fma", step, least * column_sums)
+    total = least.apply("fma", column_sums, summed(rows, 0) * step)
     return total.apply("fma", scales, 0 if bias is None else bias)
 
 

@@ -111,8 +111,8 @@ def test_an_operator_that_needs_them_equal_says_so(nodes, sizes, message):
 
 
 def test_a_loop_s_state_is_broadcast_to_an_input_of_its_name():
-    looping = model("""(int64 n, float[N, 8] state, float[N, 8] x) => (last) {
-        last = Loop(n, "", state) <body = b (int64 i, bool go, float[?, 8] s) => (again, next) {
+    looping = model("""(int64 n, float[N, 8] state, float[N, 8] x) => (final) {
+        final = Loop(n, "", state) <body = b (int64 i, bool go, float[?, 8] s) => (again, next) {
             again = Identity(go) p = MatMul(s, w) q = Add(p, x) next = Tanh(q) }> }""")
     assert_matches_oracle(looping, *([np.array(trips), *rows(*n)] for trips in (0, 2) for n in BROADCASTING))
     assert build(looping).signature["outputs"][0]["type"]["shape"] == ["N", 8]
