@@ -71,7 +71,8 @@ class _Reassociation:
         if isinstance(operation, _APPROXIMATE):
             return not isinstance(operation, tk.Product) or not has_plain_weights(operation)
         scale = known_elements(operands[1].value) if isinstance(operation, tk.Mul) else None
-        return scale is not None and bool(np.any(scale.astype(np.float64) * _FINEST_EXACT % 1))
+        with np.errstate(all="ignore"):
+            return scale is not None and bool(np.any(scale.astype(np.float64) * _FINEST_EXACT % 1))
 
     def _parts(self, x: Tensor, *kinds: type[Operation]) -> list[Tensor] | None:
         """The operands of `x`, if it is one of these primitives and nothing else needs it."""

@@ -87,3 +87,11 @@ def test_requantising_to_twice_the_scale_keeps_its_ties(scale):
     steps = np.arange(200, dtype=np.float32).reshape(200, 1)
     (y,) = compile_for(None, text_model(text, constants=constants)).run(steps * constants["fine"], np.uint8(FIRST))
     np.testing.assert_array_equal(y[:, :1], np.rint(steps / 2))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_infinite_scale_compiles_without_a_warning_from_numpy():
+    """ONNX Runtime's quantiser gives one to a mask of infinities."""
+    text = "(float[3, 2] x) => (y) { p = MatMul(x, w) y = Mul(p, scale) }"
+    compiled = compile_for(None, text_model(text, constants={"w": FIRST, "scale": np.float32(np.inf)}))
+    np.testing.assert_array_equal(compiled.run(np.float32([[-1, 0], [0, 0], [1, 0]]))[0].T, [[-np.inf, np.nan, np.inf]])
