@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -151,10 +151,13 @@ class NodeLowering:
         usual, own = (self.findings, self._reported), Findings(self.findings.stage)
         self.findings, self._reported = own, set()
         try:
-            with suppress(ReportedError), self.graph.tentatively():
+            with self.graph.tentatively():
                 written = write()
                 if own.outcome is not Outcome.OK:
                     raise ReportedError
+        except ReportedError:
+            if own.outcome is Outcome.OK:
+                raise  # They read a value that failed outside them.
         finally:
             self.findings, self._reported = usual
         fault = SubgraphFault(self, own)

@@ -54,6 +54,18 @@ def test_two_faulty_branches_are_an_error_or_the_fault_of_the_branch_around_them
     assert_outputs(build(nested).run([YES, NO, X]), [-X])
 
 
+@pytest.mark.parametrize(
+    "reader",
+    [
+        branching("p = Abs(bad)", "q = Neg(x)"),
+        """y = Loop(n, "", x) <body = b (int64 i, bool go, s) => (again, t) { again = Or(go, c) t = Add(s, bad) }>""",
+    ],
+)
+def test_a_subgraph_that_reads_a_faulty_value_adds_no_fault_of_its_own(reader):
+    error = rejection_of(model(f"(bool c, int64 n, float[2, 3] x) => (y) {{ bad = MatMul(x, x) {reader} }}"))
+    assert [found.location.node for found in error.diagnostics] == ["bad"]
+
+
 LOOP = """last, each = Loop(n, "", x) <body = b (int64 i, bool go, float[2, 3] s) => (again, bad, float[2, 3] seen) {{
     again = Identity(go) seen = Neg(s) {nodes} }}>"""
 
