@@ -155,7 +155,8 @@ class Client:
                 if line.startswith("data:"):
                     event: Job = json.loads(line.removeprefix("data:"))
                     if "pass" in event:
-                        self._on_progress(event["pass"], event["position"], event["total"])
+                        doing = ": ".join(filter(None, [event["pass"], event.get("detail")]))
+                        self._on_progress(doing, event["position"], event["total"])
                     elif _has_ended(event):
                         return event
                     else:

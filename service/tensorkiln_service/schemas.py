@@ -9,6 +9,7 @@ from pydantic import Field
 
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.triage.results.measurements import ValidationSummary
+from tensorkiln.triage.results.precision_reports import PrecisionReport
 from tensorkiln_workers.groups.queries import group_ids_of
 from tensorkiln_workers.jobs.submission import Priority
 from tensorkiln_workers.records import (
@@ -52,6 +53,7 @@ class Job(Record):
     dumps: list[Dump]
     splits: list[SplitResult] = Field(description="Empty unless the model is an MLIR file with several splits.")
     validation: ValidationSummary | None = Field(description="Null unless the library was validated.")
+    precision: PrecisionReport | None = Field(description="Null at f32, and where each split has its own.")
     groups: list[str] = Field(description="The groups of its failures: one, unless its splits fail in several ways.")
     reproducer: Reproducer | None = Field(description="What a `reduce` job found.")
     inputs: list[File]
@@ -96,6 +98,7 @@ def show_job(job: tables.Job) -> Job:
             "dumps": [dump.model_dump() | file.model_dump() for dump, file in dumps],
             "splits": result.splits,
             "validation": result.validation,
+            "precision": result.precision,
             "groups": [] if job.outcome == Outcome.OK else group_ids_of(job),
             "reproducer": result.reproducer,
             "library_cached": result.library_cached,

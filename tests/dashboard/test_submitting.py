@@ -46,7 +46,7 @@ def test_a_pasted_mistake_has_its_line_marked_and_its_constant_noted(tab, server
 def test_an_upload_is_watched_to_its_end_and_its_library_downloaded(tab, server):
     blocker = server.api.submit(slow_model())
     tab.goto("/submit")
-    tab.locator("[type=file]").set_input_files(upload("adder.onnx", adder(7)))
+    tab.locator("[name=model]").set_input_files(upload("adder.onnx", adder(7)))
     press(tab, "Compile")
     expect(tab.locator("#progress")).to_have_text("Waiting for a worker…")
     server.api.cancel(blocker)
@@ -59,7 +59,7 @@ def test_an_upload_is_watched_to_its_end_and_its_library_downloaded(tab, server)
 
 def test_the_form_gives_a_wheel_its_version(tab, server):
     tab.goto("/submit")
-    tab.locator("[type=file]").set_input_files(upload("adder.onnx", adder(8)))
+    tab.locator("[name=model]").set_input_files(upload("adder.onnx", adder(8)))
     tab.get_by_label("Command line").fill("--emit-wheel")
     tab.locator("summary", has_text="Output").click()
     tab.get_by_label("--model-version").fill("1.2.0")
@@ -81,7 +81,7 @@ def test_an_upload_shows_its_progress(tab):
     tab.goto("/submit")
     limits = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 50_000}
     tab.context.new_cdp_session(tab).send("Network.emulateNetworkConditions", limits)
-    tab.locator("[type=file]").set_input_files(upload("large.onnx", bytes(3_000_000)))
+    tab.locator("[name=model]").set_input_files(upload("large.onnx", bytes(3_000_000)))
     press(tab, "Compile")
     expect(tab.locator("[data-upload]")).to_have_text(re.compile(r"Uploading [012]\.\d of 3\.0 MB"))
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tensorkiln.diagnostics import Diagnostic, Location, Note, Outcome
 from tensorkiln.targets.target import Target
 from tensorkiln.triage.results.measurements import Blame, Measurement, ValidationSummary
+from tensorkiln.triage.results.precision_reports import PrecisionReport
 from tensorkiln_workers.views import Excerpt, KernelProfile
 
 # The child's word for these is not trusted, so none can name another folder.
@@ -53,6 +54,7 @@ class Progress(Record):
     position: int
     total: int
     split: int | None = None
+    detail: str | None = Field(default=None, description="How far a long pass has come.")
 
 
 class DumpRecord(Record):
@@ -79,6 +81,7 @@ class SplitResult(Record):
     target: Machine | None
     artifact: str | None
     validation: ValidationSummary | None = None
+    precision: PrecisionReport | None = None
 
 
 class Reproducer(Record):
@@ -120,6 +123,7 @@ class Result(Record):
     excerpts: tuple[Excerpt, ...] = ()
     profiles: tuple[KernelProfile, ...] = ()
     validation: ValidationSummary | None = None
+    precision: PrecisionReport | None = None
     measurements: tuple[Measurement, ...] = ()
     reproducer: Reproducer | None = None
     # That of its one library, where another job may use that, and whether it came from another job itself.

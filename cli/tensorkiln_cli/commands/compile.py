@@ -84,7 +84,7 @@ def _supervise(
     with progress(f"Compiling {model.name}") as shown:
 
         def watch(stage: Stage) -> None:
-            shown.update(stage.name, stage.position, stage.total)
+            shown.update(": ".join(filter(None, [stage.name, stage.detail])), stage.position, stage.total)
 
         is_dumping = wants_dumps(split.flags) and dump_dir is None
         work = partial(_compile, split, output, dump_dir, case, bundle)
@@ -105,5 +105,9 @@ def _compile(
 
     build = build_split(split, output, DumpWriter(split.flags, dump_dir, output), bundle=bundle, case=case)
     summary = timing_table(build.report.timings) if split.flags.time_passes else []
+    if build.report.precision:
+        from tensorkiln.triage.results.precision_reports import PrecisionReport
+
+        summary += PrecisionReport.model_validate(build.report.precision).describe()
     summary += build.validation.summarise().describe() if build.validation else []
     return build.outcome, list(build.diagnostics), summary

@@ -17,6 +17,7 @@ from tensorkiln.flags import Flags
 from tensorkiln.shipping.shipment import ARCHIVE_SUFFIX
 from tensorkiln.shipping.wheel_files import succeed_earlier_wheels
 from tensorkiln.triage.results.measurements import ValidationSummary
+from tensorkiln.triage.results.precision_reports import PrecisionReport
 from tensorkiln_cli.client import Client, Job, RefusedError
 from tensorkiln_cli.compiler_flags import read_flags
 from tensorkiln_cli.libraries import (
@@ -86,6 +87,8 @@ def command(
     if flags.time_passes:
         for line in timing_table(tuple(PassTime(time["pass"], time["seconds"]) for time in job["timings"])):
             say(line)
+    for precision in filter(None, (part.get("precision") for part in [job, *job["splits"]])):
+        say("\n".join(PrecisionReport.model_validate(precision).describe()))
     for validation in filter(None, (part["validation"] for part in [job, *job["splits"]])):
         say("\n".join(ValidationSummary.model_validate(validation).describe()))
     show_diagnostics([from_json(found) for found in job["diagnostics"]], diagnostics_format, model)

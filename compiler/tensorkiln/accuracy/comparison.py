@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from tensorkiln.accuracy.budgets import Sums, is_budgeted, sums_of
 from tensorkiln.accuracy.limits import as_numbers, find_limits, judge
 from tensorkiln.accuracy.precision import Precision
 from tensorkiln.accuracy.tolerances import Tolerance
@@ -25,7 +26,7 @@ class OutputCheck:
     """`kind` is None for a match. `error` is the largest difference, and `largest` the largest expected magnitude.
 
     `excess` is the largest ratio of an element's error to what it is allowed. Under the default measure, `spread` is
-    that of the ordinary values, and `relative` the error in spreads.
+    that of the ordinary values, and `relative` the error in spreads. `sums` are for a budget to judge.
     """
 
     name: str
@@ -38,6 +39,7 @@ class OutputCheck:
     spread: float = 0.0
     excess: float = math.inf
     is_ignored: bool = False
+    sums: Sums | None = None
 
 
 def compare_outputs(
@@ -51,6 +53,14 @@ def compare_outputs(
         return [OutputCheck("outputs", "shape", f"there are {len(actual)}, but {len(expected)} are expected")]
     outputs = zip(names, actual, expected, precisions or [_UNKNOWN] * len(names), strict=True)
     return [compare(name, one, other, tolerance, precision) for name, one, other, precision in outputs]
+
+
+def left_to_budget(check: OutputCheck, actual: Datum, expected: Datum, precision: Precision) -> OutputCheck:
+    """A wrong type, shape or NaN stays wrong."""
+    if check.kind not in (None, "value") or not is_budgeted(expected, precision):
+        return check
+    with np.errstate(all="ignore"):
+        return replace(check, kind=None, message="", relative=None, sums=sums_of(actual, expected))
 
 
 def compare(

@@ -17,6 +17,7 @@ from tensorkiln.shipping import SelfTest
 from tensorkiln.shipping.shipment import Shipment
 
 if TYPE_CHECKING:
+    from tensorkiln.runtime.signature import Signature
     from tensorkiln.triage.cases import Case
     from tensorkiln.triage.validation.checking import Validation
 
@@ -66,10 +67,10 @@ def validate_build(report: Report, split: Split, library: Path, case: Case | Non
     from tensorkiln.triage.case_validation import validate_case
     from tensorkiln.triage.validation.subjects import Subject
 
-    return Build(report, validate_case(Subject.of_split(split), library, case))
+    return Build(report, validate_case(Subject.of_split(split, report), library, case))
 
 
-def _read_self_test(split: Split, case: Case | None) -> SelfTest | None:
+def _read_self_test(split: Split, case: Case | None, signature: Signature) -> SelfTest | None:
     from tensorkiln.building.self_tests import read_self_test
 
-    return read_self_test(split, case) if case else None
+    return read_self_test(split, case, signature) if case else None

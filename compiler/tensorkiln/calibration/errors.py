@@ -10,7 +10,7 @@ import numpy as np
 from tensorkiln.ir.attributes import Array
 
 Outputs = Sequence[Any]
-_MASKED, _MASK_TOLERANCE = 1e8, 0.1
+MASKED, MASK_TOLERANCE = 1e8, 0.1
 
 
 def squared_errors(pairs: Iterable[tuple[Outputs, Outputs]]) -> Array:
@@ -36,8 +36,8 @@ def _squares(actual: Any, expected: Any) -> tuple[float, float]:
             each.astype(np.complex128 if each.dtype.kind == "c" else np.float64).ravel() for each in (one, other)
         )
         # A masked score is no measure of the others.
-        if not (is_number := np.abs(other) < _MASKED).all():
-            is_same = np.allclose(one[~is_number], other[~is_number], rtol=_MASK_TOLERANCE, equal_nan=True)
+        if not (is_number := np.abs(other) < MASKED).all():
+            is_same = np.allclose(one[~is_number], other[~is_number], rtol=MASK_TOLERANCE, equal_nan=True)
             off, one, other = off + (0 if is_same else np.inf), one[is_number], other[is_number]
         off, size = off + np.linalg.norm(one - other).item() ** 2, size + np.linalg.norm(other).item() ** 2
     return off if off == off else np.inf, size

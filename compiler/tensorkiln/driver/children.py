@@ -11,7 +11,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
@@ -40,6 +40,7 @@ class Stage:
     name: str
     position: int = 0
     total: int | None = None
+    detail: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,14 @@ def announce_to(listener: Callable[[Stage], None]) -> None:
 
 
 class AnnouncingObserver(Observer):
+    _stage = Stage("parse")
+
     def pass_started(self, name: str, position: int, total: int) -> None:
-        announce(Stage(name, position, total))
+        self._stage = Stage(name, position, total)
+        announce(self._stage)
+
+    def progressed(self, text: str) -> None:
+        announce(replace(self._stage, detail=text))
 
 
 def call_in_child(

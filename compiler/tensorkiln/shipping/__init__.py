@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorkiln.accuracy.budgets import Budget
     from tensorkiln.accuracy.precision import Precision
     from tensorkiln.accuracy.tolerances import Tolerance
 
@@ -17,3 +18,5 @@ class SelfTest:
 
     data_sets: Sequence[tuple[Sequence[Any], Sequence[Any], Tolerance]]
     precisions: Sequence[Precision]
+    # For floats it replaces the tolerances.
+    budget: Budget | None = None

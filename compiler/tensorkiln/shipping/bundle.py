@@ -95,6 +95,7 @@ def _manifest(program: Program, version: str, folder: Path) -> dict[str, Any]:
         "abi_version": ABI_VERSION,
         "target": {"triple": target.triple, "cpu": target.cpu, "features": target.enabled_features},
         "memory": {"weights_bytes": program.weights_bytes, **signature.pop("memory", {})},
+        "precision": signature.pop("precision", None),
         "signature": signature,
         "files": {
             file.name: {"size": file.stat().st_size, "sha256": _sha256(file)} for file in sorted(folder.iterdir())

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorkiln.accuracy.budgets import CHANCE, DRIFT, is_budgeted
 from tensorkiln.accuracy.limits import FIGURES, BandLimits, Limits, find_limits
 from tensorkiln.accuracy.precision import Precision
 from tensorkiln.accuracy.tolerances import Tolerance
+from tensorkiln.calibration.errors import MASK_TOLERANCE, MASKED
 from tensorkiln.codegen.program import Program
 from tensorkiln.data.values import IGNORED
 from tensorkiln.diagnostics import InvalidError
@@ -33,7 +36,7 @@ _DATA_FILE = f"{SELF_TEST}.data"
 # Limits are stored as doubles: how many values they cover, these, and then how many bands follow.
 _LIMIT_FIELDS = ("atol", "rtol", "cosine", "share", "is_noisy", "step")
 _MEASURE = {
-    "figures": asdict(FIGURES),
+    "figures": asdict(FIGURES) | {"drift": DRIFT, "luck": CHANCE, "masked": MASKED, "mask_tolerance": MASK_TOLERANCE},
     "limit_fields": ["values", *_LIMIT_FIELDS, "band_count"],
     "band_fields": [field.name for field in fields(BandLimits)],
 }
@@ -58,11 +61,12 @@ class _Expectation:
     rules: int | None = None
     table: int | None = None
     is_ignored: bool = False
+    is_budgeted: bool = False
 
 
 class _Data:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, *, has_budget: bool) -> None:
+        self._file, self._has_budget = file, has_budget
         self._tables: dict[np.dtype[Any], int] = {}
         self.most_bands = 0
 
@@ -86,6 +90,10 @@ class _Data:
         )
         expectations = []
         for array in arrays:
+            if self._has_budget and is_budgeted(array, precision):
+                unlimited = self._expectation(array, [(array.size, Limits(atol=math.inf))])
+                expectations.append(replace(unlimited, is_budgeted=True))
+                continue
             pieces = np.split(array.ravel(), np.cumsum(sizes)[:-1]) if sum(sizes) == array.size else [array]
             is_text = array.dtype.kind in "OU"
             rules = [] if is_text else [(piece.size, find_limits(piece, tolerance, precision)) for piece in pieces]
@@ -128,7 +136,9 @@ def write_executable(program: Program, self_test: SelfTest, folder: Path) -> Non
     with tempfile.TemporaryDirectory(dir=folder) as scratch_name:
         scratch = Path(scratch_name)
         data_sets, most_bands = _write_data(program, self_test, scratch / _DATA_FILE)
-        source = render("selftest.c", name=program.name, data_sets=data_sets, most_bands=most_bands, **_MEASURE)
+        source = render(
+            "selftest.c", name=program.name, data_sets=data_sets, most_bands=most_bands, **_measure(self_test)
+        )
         (scratch / "selftest.c").write_text(source)
         native.assemble_file(scratch / _DATA_FILE, "test_data", scratch / "data.o")
         library = ("-I..", "-L..", f"-l{program.name}", *native.options_to_load_beside())
@@ -144,8 +154,12 @@ def write_script(program: Program, self_test: SelfTest, folder: Path) -> None:
         [[*map(asdict, inputs)], [*map(asdict, outputs)]]
         for inputs, outputs in _write_data(program, self_test, folder / _DATA_FILE)[0]
     ]
-    source = render("selftest.mjs", name=program.name, data_file=_DATA_FILE, data_sets=data_sets, **_MEASURE)
+    source = render("selftest.mjs", name=program.name, data_file=_DATA_FILE, data_sets=data_sets, **_measure(self_test))
     (folder / f"{SELF_TEST}.mjs").write_text(source, newline="\n")
+
+
+def _measure(self_test: SelfTest) -> dict[str, Any]:
+    return _MEASURE | {"budget": asdict(self_test.budget) if self_test.budget else None}
 
 
 def _write_data(
@@ -153,7 +167,7 @@ def _write_data(
 ) -> tuple[list[tuple[list[_Stored], list[_Expectation]]], int]:
     """The data sets, and the most bands that any limits have."""
     with path.open("wb") as file:
-        data = _Data(file)
+        data = _Data(file, has_budget=self_test.budget is not None)
         data_sets = [
             (
                 [data.tensor(array) for array in flat_arrays(program, "inputs", inputs)],

@@ -14,6 +14,7 @@ from tensorkiln.shipping.versions import derive_version
 if TYPE_CHECKING:
     from tensorkiln.codegen.program import Program
     from tensorkiln.flags import Flags
+    from tensorkiln.runtime.signature import Signature
 
 ARCHIVE_SUFFIX = ".bundle.tar"
 
@@ -23,7 +24,7 @@ class Shipment:
     """What flags cannot say: a folder to write the bundle into, and how to get its test data."""
 
     bundle: Path | None = None
-    read_self_test: Callable[[], SelfTest | None] = lambda: None
+    read_self_test: Callable[[Signature], SelfTest | None] = lambda _: None
 
     def write(self, program: Program, library: Path, flags: Flags) -> list[Path]:
         """Returns the files that now stand beside the library."""
@@ -36,7 +37,8 @@ class Shipment:
             from tensorkiln.shipping.bundle import write_bundle
 
             archive = library.with_suffix(ARCHIVE_SUFFIX) if flags.emit_bundle else None
-            write_bundle(program, library, version, self.read_self_test(), folder=self.bundle, archive=archive)
+            self_test = self.read_self_test(program.signature)
+            write_bundle(program, library, version, self_test, folder=self.bundle, archive=archive)
             companions += [archive] if archive else []
         if flags.emit_wheel:
             from tensorkiln.shipping.wheel import write_wheel

@@ -21,6 +21,7 @@ from tensorkiln.triage.cases.run_lines import stated_runs
 from tensorkiln.triage.cases.settings import CaseSettings, SettingsError
 from tensorkiln.triage.results.expectations import ListedFailure, find_expected_failure
 from tensorkiln.triage.results.measurements import Measurement
+from tensorkiln.triage.results.precision_reports import PrecisionReport
 from tensorkiln.triage.results.verdicts import CaseResult
 from tensorkiln.triage.validation.checking import Validation
 from tensorkiln.triage.validation.subjects import Subject
@@ -123,13 +124,14 @@ def _run_model(case: Case, flags: Flags, bench: Bench) -> Measurement:
         return Measurement(outcome=report.outcome, diagnostics=report.diagnostics)
     validation = None
     if split.flags.validate_ or _has_data(case) or stated_runs(split.section):
-        validation = validate_case(Subject.of_split(split), bench.library, case, blame=bench.blame)
+        validation = validate_case(Subject.of_split(split, report), bench.library, case, blame=bench.blame)
     return Measurement(
         outcome=validation.outcome if validation else Outcome.OK,
         diagnostics=(*report.diagnostics, *(validation.diagnostics if validation else ())),
         compile_seconds=sum(timing.seconds for timing in report.timings),
         library_bytes=sum(file.stat().st_size for file in (bench.library, *report.companions)),
         validation=validation.summarise() if validation else None,
+        precision=PrecisionReport.of(report.precision),
         compile_only=validation is None,
         unchecked_allowed=validation is not None and _is_allowed(validation),
     )

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tensorkiln.accuracy.budgets import Budget, choose_budget
+from tensorkiln.data.datasets import DataSet
 from tensorkiln.data.values import DataError
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.driver.children import Stage, announce
 from tensorkiln.triage.blame.culprits import with_blame
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.cases.reading import read_data_sets, read_stated_runs
+from tensorkiln.triage.validation.budgeting import held_to, samples_set_aside
 from tensorkiln.triage.validation.checking import Validation, validate
 from tensorkiln.triage.validation.subjects import Subject
 
@@ -41,10 +45,34 @@ def check_case(subject: Subject, library: Path, case: Case | None, *, timed: boo
         found = Diagnostic("bad-test-data", str(error), Location(subject.location.file), "validate", help=error.help)
         return Validation("not-run", Outcome.INVALID, diagnostics=(found,))
     tolerance = case.settings.comparison if case else None
-    check = partial(validate, subject, library, tolerance=tolerance)
+    check, data_sets = partial(validate, subject, library, tolerance=tolerance), data_sets or samples_set_aside(subject)
+    if budget := choose_budget(subject.precision, subject.flags, tolerance, data_sets):
+        return _check_budget(budget, subject, partial(check, is_budgeted=True), data_sets, timed=timed)
     validations = [check(data=next(iter(data_sets), None), timed=timed)]
     for data in data_sets[1:]:
         if validations[-1].status != "mismatch":
             validations.append(check(data=data, timed=False))
     telling = max(validations, key=lambda it: (it.status == "mismatch", it.status != "matched", bool(it.diagnostics)))
     return replace(telling, latency=validations[0].latency) if telling.status == "matched" else telling
+
+
+def _check_budget(
+    budget: Budget, subject: Subject, check: Callable[..., Validation], data_sets: Sequence[DataSet], *, timed: bool
+) -> Validation:
+    """A run that decides nothing leaves the whole undecided, unless the others miss the budget."""
+    pooled: Validation | None = None
+    undecided: list[Validation] = []
+    runs: Sequence[DataSet | None] = data_sets or [None]
+    for at, data in enumerate(runs):
+        validation = check(data=data, timed=timed and at == 0)
+        if validation.status == "mismatch":
+            return validation
+        if validation.status == "matched":
+            pooled = pooled.pooled_with(validation) if pooled else validation
+        else:
+            undecided.append(replace(validation, evidence=None))
+    if pooled is None:
+        return undecided[0]
+    others = len(runs) - len(undecided) - 1
+    verdict = held_to(budget, replace(pooled, against=pooled.against + f" and {others:,} more" * bool(others)), subject)
+    return undecided[0] if undecided and verdict.status == "matched" else verdict

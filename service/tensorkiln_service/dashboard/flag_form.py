@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import get_args
 
-from tensorkiln.flags import Flags
+from tensorkiln.flags import Flags, Precision
 from tensorkiln.flags.parsing import UsageError
 from tensorkiln.flags.parsing.commands import split_words
 from tensorkiln.flags.parsing.options import OPTIONS, Option
@@ -17,12 +18,15 @@ from tensorkiln_workers.refusals import BadRequestError
 # By the start of a flag's name. Any other flag goes with the model.
 _SECTIONS = {
     "Target": ("target-", "opt-"),
+    "Precision": ("precision", "max-error", "calibration-"),
     "Model": (),
     "Output": ("name", "model-version", "emit-", "external-"),
     "Validation and profile": ("validate", "allow-unchecked", "profile"),
     "Dumps and timing": ("print-", "time-"),
 }
 _SCHEMAS = Flags.model_json_schema()["properties"]
+_CHOICES = {"precision": get_args(Precision)}
+_EXAMPLES = {"precision": "f32", "max-error": "such as 0.03 or 3%"}
 _SUGGESTIONS = {
     "target-triple": [platform.triple for platform in PLATFORMS],
     "target-cpu": ["host", "generic", *dict.fromkeys(cpu for each in PLATFORMS for cpu in each.example_cpus)],
@@ -37,7 +41,7 @@ class Field:
     is_switch: bool
     description: str
     placeholder: str
-    choices: range
+    choices: Sequence[object]
     suggestions: list[str]
 
 
@@ -66,8 +70,8 @@ def _section_of(option: Option) -> str:
 
 def _field_of(option: Option) -> Field:
     schema = _SCHEMAS.get(option.field, {})
-    choices = range(schema["minimum"], schema["maximum"] + 1) if "maximum" in schema else range(0)
+    choices = range(schema["minimum"], schema["maximum"] + 1) if "maximum" in schema else _CHOICES.get(option.name, ())
     example = option.usage.partition("=")[2] if option.kind != "value" else option.default
-    placeholder = "" if example is None else str(example)
+    placeholder = _EXAMPLES.get(option.name, "") if example is None else str(example)
     suggestions = _SUGGESTIONS.get(option.name, [])
     return Field(f"--{option.name}", option.kind == "switch", option.description, placeholder, choices, suggestions)

@@ -10,6 +10,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from tensorkiln.triage.profiling.latency import format_seconds
+from tensorkiln.triage.results.precision_reports import percent
 from tensorkiln.triage.results.verdicts import in_words
 from tensorkiln_workers.store.tables import now
 
@@ -47,6 +48,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "in_words_by_term": lambda terms: {term: in_words(term) for term in terms},
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
+    "share": percent,
     "shell": shlex.join,
     "size": decimal,
 }

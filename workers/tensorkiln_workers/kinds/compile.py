@@ -14,6 +14,7 @@ from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.cases import Case, open_upload
 from tensorkiln.triage.cases.names import listed
+from tensorkiln.triage.results.precision_reports import PrecisionReport
 from tensorkiln_workers.kinds.kind import Kind, Workspace
 from tensorkiln_workers.records import Machine, Request, Result, SplitResult
 from tensorkiln_workers.views import KernelProfile
@@ -93,6 +94,7 @@ class Compile(Kind[Request]):
                     target=Machine.of(report.target) if report.target else None,
                     artifact=bench.library.name if report.outcome is Outcome.OK else None,
                     validation=build.validation.summarise() if build.validation else None,
+                    precision=PrecisionReport.of(report.precision),
                 )
             )
         result = Result(

@@ -15,6 +15,7 @@ from tensorkiln.flags.parsing import format_flags
 from tensorkiln.targets.target import resolve_target
 from tensorkiln.testing.running import Bench
 from tensorkiln.triage.cases import Case
+from tensorkiln.triage.results.precision_reports import PrecisionReport
 from tensorkiln_workers.hosts import pin_host
 from tensorkiln_workers.kinds.compile import LIBRARY, VALIDATION_FLAGS
 from tensorkiln_workers.kinds.excerpts import excerpts_of
@@ -53,6 +54,7 @@ class Workbench(Bench):
             timings=(*made.timings, *timings),
             artifacts=tuple(dict.fromkeys([*made.artifacts, *files])),
             recipe=self._recipe(split, report) if is_made and number is None else None,
+            precision=PrecisionReport.of(report.precision) if number is None else None,
             library_cached=borrowed is not None,
         )
         return report
@@ -116,6 +118,7 @@ class Workbench(Bench):
             resolve_target(split.flags.target_triple, split.flags.target_cpu, split.flags.target_features),
             tuple(folder.outputs / name for name in lender.artifacts if name != LIBRARY),
             frozenset(folder.inputs / name for name in recipe.other_files),
+            lender.precision.model_dump() if lender.precision else None,
         )
 
 
@@ -131,9 +134,15 @@ def _library_flags(flags: Flags) -> tuple[str, ...]:
 class _Reporter(Observer):
     workspace: Workspace
     split: int | None
+    _last: Progress | None = None
 
     def pass_started(self, name: str, position: int, total: int) -> None:
-        self.workspace.announce(Progress(pass_name=name, position=position, total=total, split=self.split))
+        self._last = Progress(pass_name=name, position=position, total=total, split=self.split)
+        self.workspace.announce(self._last)
+
+    def progressed(self, text: str) -> None:
+        if self._last is not None:
+            self.workspace.announce(self._last.model_copy(update={"detail": text}))
 
     def dumped(self, dump: Dump) -> None:
         self.workspace.add_dump(dump, self.split)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorkiln.accuracy.budgets import narrow_formats
 from tensorkiln.accuracy.comparison import compare_outputs
 from tensorkiln.accuracy.precision import output_precisions
 from tensorkiln.accuracy.tolerances import Tolerance
@@ -26,7 +27,7 @@ from tensorkiln.targets.target import resolve_target
 from tensorkiln.triage.blame.dissection import Dissection, keep_outputs
 from tensorkiln.triage.blame.interpreter import NotInterpretableError, interpret
 from tensorkiln.triage.blame.narrowing import narrow
-from tensorkiln.triage.blame.specimens import Specimen, Trial, try_specimen
+from tensorkiln.triage.blame.specimens import Specimen, Trial, in_f32, try_specimen
 from tensorkiln.triage.results.measurements import Blame
 from tensorkiln.triage.validation.checking import Evidence, Validation
 from tensorkiln.triage.validation.subjects import Subject
@@ -34,6 +35,7 @@ from tensorkiln.triage.validation.subjects import Subject
 DEFAULT_SECONDS = 100.0
 # The pass that turns primitives into kernels. No later stage can be told apart from it by interpreting.
 _KERNEL_STAGE = "generate"
+ONLY_WHEN_NARROW = "no part of the model went wrong at f32, so the narrow formats are the likely cause"
 _UNCONFIRMED = "no oracle gives the expected outputs either, so an earlier node, or the test data, may be at fault"
 
 
@@ -45,11 +47,14 @@ def with_blame(subject: Subject, validation: Validation, seconds: float = DEFAUL
     dissection = dissect(subject, validation.evidence)
     if not dissection.has_all_values:
         blame = Blame(first.location, None, _UNCONFIRMED, is_certain=False)
-    elif isolated := isolate(dissection, subject.flags, validation.evidence.tolerance, deadline):
+    elif isolated := isolate(dissection, in_f32(subject.flags), validation.evidence.tolerance, deadline):
         _, trial, blame = isolated
         cause = Note(f"this is the first node to go wrong, given right inputs: {trial.errors[0].message}")
         is_news = blame.is_certain and len(dissection.nodes) > 1
         first = replace(first, code=trial.errors[0].code, notes=(*first.notes, cause) if is_news else first.notes)
+    elif narrow_formats(subject.precision):
+        blame = Blame(first.location, "precision", ONLY_WHEN_NARROW, is_certain=False)
+        first = replace(first, help="calibrate on inputs like these, with --max-error, or take a wider --precision")
     else:
         return validation
     first = replace(first, location=blame.node, notes=(*first.notes, Note(blame.reason)))

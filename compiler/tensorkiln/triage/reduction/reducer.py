@@ -17,10 +17,10 @@ from tensorkiln.driver.children import AnnouncingObserver, Death, call_in_child
 from tensorkiln.driver.splits import Split, compile_split
 from tensorkiln.driver.warming import warm_up
 from tensorkiln.flags import Flags
-from tensorkiln.triage.blame.culprits import dissect, isolate
+from tensorkiln.triage.blame.culprits import ONLY_WHEN_NARROW, dissect, isolate
 from tensorkiln.triage.blame.dissection import Dissection
 from tensorkiln.triage.blame.narrowing import narrow
-from tensorkiln.triage.blame.specimens import Specimen, Trial, try_specimen
+from tensorkiln.triage.blame.specimens import Specimen, Trial, in_f32, try_specimen
 from tensorkiln.triage.case_validation import check_case
 from tensorkiln.triage.cases import Case
 from tensorkiln.triage.cases.overrides import fed_by
@@ -131,15 +131,17 @@ def _compile_and_validate(split: Split, case: Case | None) -> tuple[Trial, Evide
         report = compile_split(split, library, AnnouncingObserver())
         if report.outcome is not Outcome.OK:
             return Trial(report.outcome, report.diagnostics), None
-        validation = check_case(Subject.of_split(split), library, case, timed=False)
+        validation = check_case(Subject.of_split(split, report), library, case, timed=False)
     return Trial(validation.outcome, validation.diagnostics), validation.evidence
 
 
 def _reduce_mismatch(subject: Subject, evidence: Evidence, deadline: float, timeout: float) -> Reduction:
-    count = len(Specimen(subject.module, None).nodes)
+    count, is_narrow = len(Specimen(subject.module, None).nodes), subject.flags.narrowest != "f32"
+    subject = replace(subject, flags=in_f32(subject.flags))
     isolated = isolate(dissect(subject, evidence), subject.flags, evidence.tolerance, deadline)
     if isolated is None:
-        raise NotReducibleError("its outputs are wrong, but no part of it went wrong again")
+        reason = ONLY_WHEN_NARROW if is_narrow else "no part of it went wrong again"
+        raise NotReducibleError(f"its outputs are wrong, but {reason}")
     specimen, trial, blame = isolated
 
     def fails(smaller: Specimen) -> bool:

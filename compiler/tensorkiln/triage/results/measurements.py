@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tensorkiln.diagnostics import Diagnostic, Location, Outcome, Severity
 from tensorkiln.triage.profiling.latency import Latency, format_seconds
 from tensorkiln.triage.results.fingerprints import fingerprint
+from tensorkiln.triage.results.precision_reports import PrecisionReport, percent
 
 Status = Literal["matched", "mismatch", "inconclusive", "not-run"]
 
@@ -40,8 +41,12 @@ class OutputError(_Record):
     relative: float | None = Field(
         default=None, description="The whole error as a share of the values' spread, under the default measure."
     )
+    relative_l2: float | None = Field(default=None, description="Over all the data, where there is a `budget`.")
+    budget: float | None = Field(default=None, description="The relative L2 error that narrow formats may cause.")
 
     def describe(self) -> str:
+        if self.relative_l2 is not None and self.budget is not None:
+            return f"relative L2 error {percent(self.relative_l2)}, against a budget of {percent(self.budget)}"
         if self.kind not in (None, "value") or self.error is None or self.largest is None:
             return self.message
         cosine = f", cosine {self.cosine:.6f}" if self.cosine is not None else ""
@@ -81,6 +86,7 @@ class Measurement(_Record):
     compile_seconds: float | None = Field(default=None, ge=0, lt=1e9)
     library_bytes: int | None = Field(default=None, ge=0, lt=2**53)
     validation: ValidationSummary | None = None
+    precision: PrecisionReport | None = None
     compile_only: bool = Field(default=False, description="It compiled, and had nothing to be checked against.")
     unchecked_allowed: bool = Field(default=False, description="It is unchecked, under `--allow-unchecked`.")
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
-from tensorkiln.accuracy.comparison import OutputCheck, compare_outputs
+from tensorkiln.accuracy.budgets import Budget
+from tensorkiln.accuracy.comparison import OutputCheck, compare_outputs, left_to_budget
 from tensorkiln.accuracy.precision import Precision, output_precisions
 from tensorkiln.accuracy.tolerances import Tolerance, choose_tolerance
 from tensorkiln.data.datasets import DataSet, Interface
 from tensorkiln.data.values import DataError, Datum, as_compiled, breaks_declaration, has_elements, is_void
-from tensorkiln.diagnostics import Diagnostic, Findings, Location, Note, Outcome
+from tensorkiln.diagnostics import Diagnostic, Findings, Note, Outcome
 from tensorkiln.driver.children import Stage, announce
-from tensorkiln.ir.operations import entry_function
 from tensorkiln.runtime.errors import RunError
 from tensorkiln.triage.profiling.latency import Latency, measure_latency
 from tensorkiln.triage.results.fingerprints import MISMATCH_CODES
@@ -43,7 +43,10 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Validation:
-    """`against` names the test data or the oracle. `outputs` are from the run that failed, or else the first."""
+    """`against` names the test data or the oracle. `outputs` are from the run that failed, or else the first.
+
+    Under a `budget` they sum up all runs, and `evidence` is of the one that was furthest off.
+    """
 
     status: Status
     outcome: Outcome = Outcome.OK
@@ -53,6 +56,20 @@ class Validation:
     latency: Latency | None = None
     blame: Blame | None = None
     evidence: Evidence | None = field(default=None, repr=False)
+    budget: Budget | None = None
+
+    @property
+    def furthest_off(self) -> float:
+        return max((check.sums.relative_error for check in self.outputs if check.sums), default=0)
+
+    def pooled_with(self, other: Validation) -> Validation:
+        checks = {check.name: check for check in self.outputs}
+        for check in other.outputs:
+            if (ours := checks.setdefault(check.name, check)) is not check and ours.sums and check.sums:
+                error, largest = max(ours.error, check.error), max(ours.largest, check.largest)
+                checks[check.name] = replace(ours, sums=ours.sums + check.sums, error=error, largest=largest)
+        evidence = max(self, other, key=lambda each: each.furthest_off).evidence
+        return replace(self, outputs=tuple(checks.values()), evidence=evidence)
 
     def summarise(self) -> ValidationSummary:
         outputs = tuple(
@@ -64,6 +81,8 @@ class Validation:
                 largest=_finite(check.largest),
                 cosine=_finite(check.cosine),
                 relative=_finite(check.relative),
+                relative_l2=_finite(check.sums.relative_error) if check.sums else None,
+                budget=self.budget.error if self.budget and check.sums else None,
             )
             for check in self.outputs
         )
@@ -83,14 +102,19 @@ def validate(
     data: DataSet | None = None,
     tolerance: Tolerance | None = None,
     timed: bool = True,
+    is_budgeted: bool = False,
 ) -> Validation:
-    """Runs the library in this process. Without `data` it makes inputs. `blame.with_blame` finds a mismatch's cause."""
+    """Runs the library in this process. Without `data` it makes inputs. `blame.with_blame` finds a mismatch's cause.
+
+    If it `is_budgeted`, the verdict on its floats is left to `budgeting.held_to`.
+    """
     announce(Stage("validate"))
     try:
         if data is None and not subject.is_onnx_level:
             raise DataError("there is no test data, and no oracle for IR below the ONNX level")
         run, is_native = open_library(library, subject.flags)
-        examiner = _Examiner(subject, _leaving_out(run, data, subject) if data and is_native else run, tolerance)
+        runner = _leaving_out(run, data, subject) if data and is_native else run
+        examiner = _Examiner(subject, runner, tolerance, is_budgeted)
         checked = []
         for check in [examiner.check_given(data)] if data else examiner.check_seeded():
             checked.append(check)
@@ -101,6 +125,10 @@ def validate(
     validations = [check.validation for check in checked]
     # Of those that match, one with a warning tells most.
     validation = min(validations, key=lambda other: (other.status == "matched", not other.diagnostics))
+    if is_budgeted:
+        validation = reduce(
+            Validation.pooled_with, (each for each in validations if each is not validation), validation
+        )
     if timed and is_native and validation.status == "matched":
         inputs = as_compiled(checked[0].data.inputs, subject.flags)
         seconds = _LATENCY_SECONDS if subject.flags.validate_ else _BRIEF_LATENCY_SECONDS
@@ -133,8 +161,8 @@ class _Checked:
 
 
 class _Examiner:
-    def __init__(self, subject: Subject, run: Runner, stated: Tolerance | None) -> None:
-        self._subject, self._run, self._stated = subject, run, stated
+    def __init__(self, subject: Subject, run: Runner, stated: Tolerance | None, is_budgeted: bool) -> None:
+        self._subject, self._run, self._stated, self._is_budgeted = subject, run, stated, is_budgeted
         self._interface = Interface.of(subject.module)
 
     def check_given(self, data: DataSet) -> _Checked:
@@ -206,7 +234,10 @@ class _Examiner:
 
         def compare(actual: Sequence[Datum], expected: Sequence[Datum]) -> list[OutputCheck]:
             actual, expected = (as_compiled(list(values), subject.flags) for values in (actual, expected))
-            return compare_outputs(self._interface.output_names, actual, expected, tolerance, precisions)
+            checks = compare_outputs(self._interface.output_names, actual, expected, tolerance, precisions)
+            if not self._is_budgeted or len(actual) != len(expected):
+                return checks
+            return list(map(left_to_budget, checks, actual, expected, precisions))
 
         try:
             ours, failure = self._run(as_compiled(data.inputs, subject.flags)), None
@@ -253,7 +284,7 @@ class _Examiner:
                 Diagnostic(
                     MISMATCH_CODES[check.kind],
                     f"output '{check.name}' differs from {source}: {check.message}",
-                    self._locate_output(position),
+                    self._subject.locate_output(position),
                     "validate",
                 )
                 for position, check in enumerate(ruling.checks)
@@ -261,18 +292,13 @@ class _Examiner:
             )
             diagnostics = (replace(first, notes=tuple(map(Note, ruling.refusals))), *rest)
             return Validation("mismatch", Outcome.MISMATCH, source, outputs, diagnostics, evidence=evidence)
+        evidence = evidence if self._is_budgeted else None
         if not ruling.doubt:
-            return Validation(ruling.status, Outcome.OK, source, outputs)
+            return Validation(ruling.status, Outcome.OK, source, outputs, evidence=evidence)
         code = "oracles-disagree" if ruling.disagreements else "not-validated"
         notes = [*ruling.disagreements, *ruling.refusals, *([f"the library fails too: {failure}"] if failure else [])]
-        return replace(
-            _undecided(ruling.status, code, ruling.doubt, self._subject, *notes), against=source, outputs=outputs
-        )
-
-    def _locate_output(self, position: int) -> Location:
-        outputs = entry_function(self._subject.module).body.terminator.operands
-        producer = outputs[position].producer if position < len(outputs) else None
-        return producer.location if producer else self._subject.location
+        undecided = _undecided(ruling.status, code, ruling.doubt, self._subject, *notes)
+        return replace(undecided, against=source, outputs=outputs, evidence=evidence)
 
 
 def _rule_on_recorded(data: DataSet, checks: list[OutputCheck]) -> Ruling:

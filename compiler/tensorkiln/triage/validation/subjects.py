@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from onnx import ModelProto
 
 from tensorkiln.diagnostics import Findings, Location
-from tensorkiln.driver.splits import Split, read_split
+from tensorkiln.driver.report import Report
+from tensorkiln.driver.splits import CalibrationData, Split, read_split
 from tensorkiln.flags import Flags
 from tensorkiln.frontends import read_model
 from tensorkiln.frontends.archives import is_archive
@@ -20,12 +23,17 @@ from tensorkiln.ir.operations import Operation, entry_function
 
 @dataclass(frozen=True)
 class Subject:
-    """`original` is the model as the user gave it, where that is plain ONNX, and `section` its text if it is MLIR."""
+    """`original` is the model as the user gave it, where that is plain ONNX, and `section` its text if it is MLIR.
+
+    `precision` is what its library reports of its formats.
+    """
 
     module: Operation
     flags: Flags
     original: Path | ModelProto | None = None
     section: Section | None = None
+    calibration: CalibrationData | None = None
+    precision: Mapping[str, Any] | None = None
 
     @staticmethod
     def read(source: Path | ModelProto, flags: Flags, name: str | None = None) -> Subject:
@@ -34,9 +42,10 @@ class Subject:
         return Subject(read_model(source, name, flags, Findings()), flags, _plain_onnx(source, name))
 
     @staticmethod
-    def of_split(split: Split) -> Subject:
-
-        return Subject(read_split(split, Findings()), split.flags, _plain_onnx(split.source, split.name), split.section)
+    def of_split(split: Split, report: Report | None = None) -> Subject:
+        module, original = read_split(split, Findings()), _plain_onnx(split.source, split.name)
+        precision = report.precision if report else None
+        return Subject(module, split.flags, original, split.section, split.calibration, precision)
 
     @property
     def location(self) -> Location:
@@ -46,6 +55,11 @@ class Subject:
     def is_onnx_level(self) -> bool:
         """Only then is there an oracle, and a graph to cut."""
         return "tk.opsets" in entry_function(self.module).attributes
+
+    def locate_output(self, position: int) -> Location:
+        outputs = entry_function(self.module).body.terminator.operands
+        producer = outputs[position].producer if position < len(outputs) else None
+        return producer.location if producer else self.location
 
     def as_onnx(self) -> Path | ModelProto:
         """The original where there is one, so that an oracle checks our reader too. Oracles override no default."""

@@ -1,10 +1,12 @@
 """Making a job from dropped files, pasted MLIR or an example."""
 
+from collections.abc import Sequence
 from io import BytesIO
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 
+from tensorkiln.triage.cases.names import CALIBRATION
 from tensorkiln_service.access import Reader, Submitter
 from tensorkiln_service.dashboard.examples import EXAMPLES
 from tensorkiln_service.dashboard.flag_form import flag_sections, read_arguments
@@ -36,6 +38,7 @@ def submit_form(
     deployment: Deployed,
     fields: Annotated[dict[str, str], Depends(_text_fields)],
     model: list[UploadFile] = [],  # noqa: B006
+    calibration: list[UploadFile] = [],  # noqa: B006
     text: Annotated[str, Form()] = "",
     command: Annotated[FlagsText, Form()] = "",
     fresh: Annotated[bool, Form()] = False,
@@ -46,7 +49,11 @@ def submit_form(
         files.append(UploadFile(BytesIO(text.encode()), filename="pasted.mlir"))
     if not files:
         raise BadRequestError("there is no model: choose a file, or paste MLIR")
-    return _compile(deployment, project, files, read_arguments(command, fields), use_cache=not fresh)
+    samples = [
+        UploadFile(each.file, filename=f"{CALIBRATION}/{each.filename}") for each in calibration if each.filename
+    ]
+    arguments = read_arguments(command, fields) + [f"--calibration-data={CALIBRATION}"] * bool(samples)
+    return _compile(deployment, project, files, arguments, samples, use_cache=not fresh)
 
 
 @router.post("/submit/examples/{name}")
@@ -58,9 +65,15 @@ def submit_example(name: str, project: Submitter, deployment: Deployed) -> Respo
 
 
 def _compile(
-    deployment: Deployment, project: str, files: list[UploadFile], arguments: list[str], *, use_cache: bool = True
+    deployment: Deployment,
+    project: str,
+    files: list[UploadFile],
+    arguments: list[str],
+    data: Sequence[UploadFile] = (),
+    *,
+    use_cache: bool = True,
 ) -> Response:
     request = make_request(arguments, default_host(deployment.settings))
-    inputs = lay_out(store_uploads(deployment, project, files), [])
+    inputs = lay_out(store_uploads(deployment, project, files), store_uploads(deployment, project, data))
     job = submit(deployment, project, Submission("compile", request, inputs, use_cache=use_cache))
     return see(f"/jobs/{job.id}")

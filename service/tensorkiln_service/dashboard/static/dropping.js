@@ -1,4 +1,5 @@
-// Files and folders dropped anywhere on the page become the form's files, named by their paths.
+// Files and folders dropped anywhere on the page become the form's files, named by their paths. Those dropped on the field
+// of calibration data become its files.
 
 const zone = document.querySelector("[data-drop]");
 const input = zone.querySelector("input");
@@ -36,6 +37,7 @@ document.addEventListener("drop", async (event) => {
   if (!holdsFiles(event)) return;
   event.preventDefault();
   zone.classList.remove("over");
+  const receiver = event.target.closest?.("[data-samples]")?.querySelector("input") ?? input;
   // The items are gone after the first await. One that is not from the disk has no entry.
   const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
   const dropped = items.map((item) => item.webkitGetAsEntry() ?? item.getAsFile());
@@ -43,7 +45,7 @@ document.addEventListener("drop", async (event) => {
   for (const each of dropped) {
     for await (const file of each instanceof File ? [each] : filesUnder(each)) files.items.add(file);
   }
-  input.files = files.files;
+  receiver.files = files.files;
   showChosen();
 });
 input.addEventListener("change", showChosen);

@@ -24,8 +24,8 @@ function follow() {
     }
   });
   events.addEventListener("progress", ({ data }) => {
-    const { pass, position, total } = JSON.parse(data);
-    job.querySelector("[role=status]").textContent = `Running ${pass}, step ${position + 1} of ${total}…`;
+    const { pass, position, total, detail } = JSON.parse(data);
+    job.querySelector("[role=status]").textContent = `Running ${pass}, step ${position + 1} of ${total}${detail ? `: ${detail}` : ""}…`;
     Object.assign(job.querySelector("progress"), { max: total, value: position });
   });
   // A browser has six connections to a host, so tabs in the background give theirs up.
