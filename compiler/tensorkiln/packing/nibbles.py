@@ -67,7 +67,7 @@ def _shift(at: Shape) -> dims.Dim:
 
 
 def _later(x: Tensor) -> Tensor:
-    """Left for the kernel to compute."""
-    assert isinstance(x.value.producer, tk.Pointwise)
-    x.value.producer.on_demand = Unit()
+    """Left for the kernel to compute, unless it was small enough to fold at once."""
+    if isinstance(x.value.producer, tk.Pointwise):
+        x.value.producer.on_demand = Unit()
     return x
