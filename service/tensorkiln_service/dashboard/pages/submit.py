@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from io import BytesIO
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
+from fastapi import APIRouter, Depends, File, Form, Request, Response, UploadFile
 
 from tensorkiln.triage.cases.names import CALIBRATION
 from tensorkiln_service.access import Reader, Submitter
@@ -38,7 +38,7 @@ def submit_form(
     deployment: Deployed,
     fields: Annotated[dict[str, str], Depends(_text_fields)],
     model: list[UploadFile] = [],  # noqa: B006
-    calibration: list[UploadFile] = [],  # noqa: B006
+    calibration: Annotated[list[UploadFile], File(alias="--calibration-data")] = [],  # noqa: B006
     text: Annotated[str, Form()] = "",
     command: Annotated[FlagsText, Form()] = "",
     fresh: Annotated[bool, Form()] = False,
