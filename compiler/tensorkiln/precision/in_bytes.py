@@ -47,7 +47,10 @@ class Layered:
         return tensor
 
 
-def in_bytes(product: tk.Product, x: Tensor, prepared: Layered, packer: Packer, uses: Counter[Value]) -> Tensor:
+def in_bytes(
+    product: tk.Product, x: Tensor, prepared: Layered, packer: Packer, uses: Counter[Value]
+) -> tuple[Tensor, Tensor | None]:
+    """The result. For an image in fixed steps, also what its bytes stand for."""
     top, (first, *_) = levels(packer.format)[0], prepared.layers
     gains, scales = prepared.tensor(lambda each: each.gains), prepared.always(lambda each: each.scales)
     bias = prepared.tensor(lambda each: each.bias)
@@ -59,19 +62,31 @@ def in_bytes(product: tk.Product, x: Tensor, prepared: Layered, packer: Packer, 
         return integer_product(product, Centred(rows, constant(zero, INT32)), weights, packer).cast(F32)
 
     if first.zero is not None and gains is not None and bias is not None:
-        return summed(_in_fixed_steps(x, gains, int(first.zero), top, uses), int(first.zero)).apply("fma", scales, bias)
+        rows = _in_fixed_steps(x, gains, zero := int(first.zero), top, uses)
+        held = rows.cast(F32) - zero if zero else rows.cast(F32)
+        return summed(rows, zero).apply("fma", scales, bias), held * (1 / gains)
     if isinstance(product, tk.Conv):
         zero = 0 if is_rectified(x.value) else (top + 1) // 2
         step = maximum(abs(x).max(range(1, x.rank), keepdims=True), _LEAST_RANGE) / (top - zero)
-        return summed(x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), zero) * step * scales
+        return summed(x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), zero) * step * scales, None
     x = x if gains is None else x.apply("fma", gains, prepared.always(lambda each: each.shifts))
-    # A NaN is the least, and so reaches the whole row.
-    least = x.min(-1, keepdims=True)
-    step = maximum((x - least).reduce("max_of_numbers", -1, keepdims=True), _LEAST_RANGE) * (1 / top)
-    rows = (x - least).apply("fma", 1 / step, 0.5).cast(UINT8)
+    rows, step, lowest = _in_own_steps(x, top)
     column_sums = prepared.always(lambda each: each.values.sum(0, dtype=np.int32).astype(np.float32))
-    total = least.apply("fma", column_sums, summed(rows, 0) * step)
-    return total.apply("fma", scales, 0 if bias is None else bias)
+    total = lowest.apply("fma", column_sums, summed(rows, 0) * step)
+    return total.apply("fma", scales, 0 if bias is None else bias), None
+
+
+def _in_own_steps(x: Tensor, top: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Bytes, and for each row what a step and a byte of 0 stand for.
+
+    Zero lies on a step. Most of what an activation function gives is near it, and would otherwise all err one way.
+    """
+    # A NaN is the least, and so reaches the whole row.
+    least = minimum(x.min(-1, keepdims=True), 0)
+    span = (x - least).reduce("max_of_numbers", -1, keepdims=True)
+    step = maximum(maximum(span, _LEAST_RANGE), -least) * (1 / (top - 1))
+    zero = (-least / step).apply("ceil")
+    return x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), step, -zero * step
 
 
 def _nibbles(prepared: Layered) -> Nibbles:
