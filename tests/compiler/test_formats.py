@@ -8,15 +8,19 @@ import pytest
 from onnx import helper
 from tests.support.kernels import VECTOR_UNITS, Compiled, compile_for
 from tests.support.models import graph_model, random_array
+from tests.support.programs import require
 
 from tensorkiln.driver.compilation import compile_model
 from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.formats import FORMATS, Format, plain
 from tensorkiln.ir import dims
-from tensorkiln.ir.types import F32, INT8
+from tensorkiln.ir.types import BF16, F32, INT8
 from tensorkiln.kernels import blocking, register_shapes
 from tensorkiln.passes import integers
+from tensorkiln.precision import choice
+from tensorkiln.targets.platforms import find_platform
 from tensorkiln.targets.target import resolve_target
+from tensorkiln.triage.validation.emulation import EmulatedModel
 
 OPEN = dims.symbol("M")
 WAYS = [(plain(F32), unit) for unit in VECTOR_UNITS]
@@ -63,6 +67,21 @@ def products(format, sizes):
     return model, list(inputs.values()), list(weights.values())
 
 
+def is_for_arm(format):
+    return any("aarch64" in name for name in format.intrinsics[0].names.values())
+
+
+def flags_for(format):
+    """Whole numbers this small are exact in bf16 too."""
+    return ["--precision=bf16"] if format.rows is BF16 else []
+
+
+@pytest.fixture(autouse=True)
+def narrow_every_product(monkeypatch):
+    monkeypatch.setattr(choice, "has_plain_weights", lambda _: False)
+    monkeypatch.setattr(choice, "_LEAST_WEIGHTS", 0)
+
+
 def assert_exact(compiled, inputs, weights):
     for product, x, w in zip(compiled.run(*inputs), inputs, weights, strict=False):
         np.testing.assert_array_equal(product, x.astype(np.int64) @ w.astype(np.int64))
@@ -80,7 +99,7 @@ def test_a_format_is_exact_at_every_tile_shape(format, unit, monkeypatch):
         reached.add((plan.format, plan.height, plan.width // plan.lanes))
 
     monkeypatch.setattr(blocking.Blocking, "__init__", recording)
-    assert_exact(compile_for(unit, model), inputs, weights)
+    assert_exact(compile_for(unit, model, *flags_for(format)), inputs, weights)
     assert reached == {(format, *shape) for shape in shapes}
 
 
@@ -88,7 +107,7 @@ def test_a_format_is_exact_at_every_tile_shape(format, unit, monkeypatch):
 def test_a_format_s_portable_step_is_exact(format):
     model, inputs, weights = products(format, [(7, 21)])
     with mock.patch.object(Format, "is_on", return_value=False):
-        compiled = compile_for("avx2", model, formats=(format.name,))
+        compiled = compile_for("avx2", model, *flags_for(format), formats=(format.name,))
     assert compiled.count(f'format = "{format.name}"') == 1 and "tk.dot" not in {x.name for x in compiled.loops.walk()}
     assert_exact(compiled, inputs, weights)
 
@@ -100,7 +119,7 @@ def test_a_format_s_portable_step_is_exact(format):
 )
 def test_llvm_has_a_format_s_instructions_at_each_width(format, width, tmp_path):
     """It reads the machine code, and so needs no machine that can run it."""
-    feature, is_arm = format.features[width], any("aarch64" in name for name in format.intrinsics[0].names.values())
+    feature, is_arm = format.features[width], is_for_arm(format)
     triple = "aarch64-linux-gnu" if is_arm else "x86_64-linux-gnu"
     cpu = "generic" if is_arm else {16: "x86-64", 32: "x86-64-v3", 64: "x86-64-v4"}[width]
     flags = parse_flags(
@@ -109,6 +128,7 @@ def test_llvm_has_a_format_s_instructions_at_each_width(format, width, tmp_path)
             f"--target-cpu={cpu}",
             f"--target-features=+{feature}",
             "--print-ir-after=codegen",
+            *flags_for(format),
         ]
     ).flags
     assert format.is_on(resolve_target(triple, cpu, f"+{feature}"))
@@ -116,3 +136,15 @@ def test_llvm_has_a_format_s_instructions_at_each_width(format, width, tmp_path)
     with mock.patch.object(integers, "formats_of", return_value=[format]):
         report = compile_model(products(format, [(7, 21)])[0], tmp_path / "model.so", flags, dumps)
     assert report.outcome == "ok" and all(mnemonic in dumps.dumps["codegen"] for mnemonic in format.name.split("+"))
+
+
+@pytest.mark.parametrize("format", [each for each in FORMATS if is_for_arm(each)], ids=lambda format: format.name)
+def test_an_aarch64_format_is_exact_under_emulation(format, tmp_path):
+    require("qemu-aarch64")
+    model, inputs, weights = products(format, [(7, 21), (OPEN, 40)])
+    target = ["--target-triple=aarch64-linux-gnu", "--target-cpu=generic", f"--target-features=+{format.features[16]}"]
+    flags = parse_flags([*target, *flags_for(format), "--print-ir-after=codegen"]).flags
+    compile_model(model, library := tmp_path / "model.so", flags, dumps := Compiled({}))
+    assert format.name in dumps.dumps["codegen"]
+    emulated = EmulatedModel(library, find_platform(flags.target_triple))
+    assert_exact(Compiled({}, emulated), inputs, weights)

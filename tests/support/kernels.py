@@ -17,6 +17,7 @@ from tensorkiln.flags.parsing import parse_flags
 from tensorkiln.formats import FORMATS
 from tensorkiln.packing import winograd
 from tensorkiln.passes import integers
+from tensorkiln.precision import choice
 from tensorkiln.targets.target import resolve_target
 
 
@@ -77,7 +78,7 @@ def compile_for(unit, model, *flags, threads=2, **changes):
             patches.enter_context(mock.patch.object(compilation, "resolve_target", resolve))
             # One that this machine lacks takes its portable step.
             usable = [format for format in FORMATS if format.name in unit.formats]
-            for chooser in (integers, winograd):
+            for chooser in (integers, winograd, choice):
                 patches.enter_context(mock.patch.object(chooser, "formats_of", return_value=usable))
         spy = patches.enter_context(
             mock.patch.object(Objects, "offer_rest", autospec=True, side_effect=Objects.offer_rest)

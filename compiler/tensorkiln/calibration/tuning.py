@@ -149,32 +149,36 @@ class _Tuning:
     ) -> tuple[dict[tk.Product, Precision], Array]:
         """Each failed check aims lower, by as much as the estimate was out. The last takes f32 throughout."""
         plain: dict[tk.Product, Precision] = dict.fromkeys(ladders, "f32")
-        options = self._measure({product: ladder for product, ladder in ladders.items() if len(ladder) > 1})
-        aim = (_AIM * budget) ** 2
-        for failures in range(_MAX_CHECKS if options else 0):
-            chosen = fastest_within(options, aim)
+        options = {
+            x: Options({at: self._cycles(x, at) for at in ladder}, {}) for x, ladder in ladders.items() if ladder[1:]
+        }
+        self._measure(options, {product: ladders[product][-1] for product in options})
+        aim, shortfall = (_AIM * budget) ** 2, 1.0
+        for _ in range(_MAX_CHECKS if options else 0):
+            chosen = fastest_within(options, aim * shortfall)
             errors, estimates = self._check(plain | chosen), {x: options[x].error_at(at) for x, at in chosen.items()}
             estimate = np.sum(list(estimates.values()), 0)
             if (errors <= budget**2).all():
                 for product, each in estimates.items():
                     ERROR_SHARE.put(product, float(each.sum() / (estimate.sum() or 1)))
                 return plain | chosen, errors
-            aim = min(aim, estimate.max()) * max(budget**2 / errors.max(), 1 / 16) * _AIM ** (2 + 4 * failures)
+            # What was only guessed is measured first, since it may be all that was wrong.
+            self._measure(options, {x: at for x, at in chosen.items() if at != "f32" and at not in options[x].measured})
+            estimate, worst = np.sum([options[x].error_at(at) for x, at in chosen.items()], 0), errors.argmax()
+            shortfall = max(min(shortfall, estimate[worst] / errors[worst]), shortfall / 16) * _AIM**2
         return plain, np.zeros(len(self._expected[0]))
 
-    def _measure(self, ladders: Mapping[tk.Product, Sequence[Precision]]) -> dict[tk.Product, Options]:
-        if not ladders:
-            return {}
+    def _measure(self, options: Mapping[tk.Product, Options], wanted: Mapping[tk.Product, Precision]) -> None:
+        if not wanted:
+            return
         self._tell("compiling each layer in two formats")
-        narrowest = {product: self._choice(product, ladder[-1]) for product, ladder in ladders.items()}
-        model = self._build(trials.one_at_a_time(self._module, narrowest))
-        work = sum(products_taken(product, self._sizes) for product in ladders) * (len(ladders) + 1)
+        model = self._build(trials.one_at_a_time(self._module, {x: self._choice(x, at) for x, at in wanted.items()}))
+        work = sum(products_taken(product, self._sizes) for product in options) * (len(options) + 1)
         count = min(max(int(_SEARCH_WORK / (work or 1)), 1), _MOST_TRIED, len(self._samples))
         tried = self._samples[:: len(self._samples) // count][:count]
-        expected, options = [sample.run_on(model, np.int64(trials.NO_PRODUCT)) for sample in tried], {}
-        for at, (product, ladder) in zip(self._counted("measuring layer", list(ladders)), ladders.items(), strict=True):
-            errors = squared_errors(
-                zip((sample.run_on(model, np.int64(at)) for sample in tried), expected, strict=True)
-            )
-            options[product] = Options({precision: self._cycles(product, precision) for precision in ladder}, errors)
-        return options
+        expected = [sample.run_on(model, np.int64(trials.NO_PRODUCT)) for sample in tried]
+        for at, (product, precision) in zip(
+            self._counted("measuring layer", list(wanted)), wanted.items(), strict=True
+        ):
+            results = (sample.run_on(model, np.int64(at)) for sample in tried)
+            options[product].measured[precision] = squared_errors(zip(results, expected, strict=True))

@@ -17,6 +17,8 @@ from tensorkiln.primitives.tensor import emit
 
 # From this many queries on, storing all the scores costs more than packing the shared keys for each head.
 _LONG_HEAD = 256
+# For so few, finding room for the values would take longer than dividing the weights.
+_FEW_QUERIES = 4
 _LARGEST_SUM = 2.0**126
 _EXPONENT_BITS = 0x7F800000
 
@@ -72,7 +74,7 @@ def _attend(
     result: object,
 ) -> Tensor:
     axes = [scores.rank - 1]
-    if not divides_last:
+    if not divides_last or dims.at_most(scores.shape[-2], _FEW_QUERIES) == 1:
         return grouped_product(decomposed(scores, sink, axes=axes, rescues=rescues), values)
     # The weights are scaled up as far as the values leave room: subnormal operands slow a product a hundredfold.
     weights, total = weigh(scores, axes, sink, rescues, _room_for(values))

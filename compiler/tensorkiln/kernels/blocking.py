@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorkiln.formats import format_named
 from tensorkiln.ir import dims
-from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT16
 from tensorkiln.kernels import expansion, register_shapes, sparsity
 from tensorkiln.kernels.formulas import Formulas, Load
@@ -21,6 +21,11 @@ MAX_BLOCK_ROWS = 256
 _MIN_BLOCK_TILES = 12
 # Enough tasks for the threads to share evenly.
 _MIN_TASKS = 16
+
+
+def _with_flat_depth(shape: Shape) -> Shape:
+    panel, step, column = axis_symbols((shape[0], dims.product(shape[1:-1]), shape[-1]))
+    return panel, *dims.unflatten_index(step, shape[1:-1]), column
 
 
 class Blocking:
@@ -46,7 +51,7 @@ class Blocking:
         origin = (*formulas.domain.index[:batch_rank], *[0] * (tensor_type(panels).rank - batch_rank))
         first = formulas.read(panels, origin)
         self.panels = first if isinstance(first, Load) else None
-        self.narrow = None if self.panels else formulas.read(panels, axis_symbols(panels_shape))
+        self.narrow = None if self.panels else formulas.read(panels, _with_flat_depth(panels_shape))
         if self.panels and tensor_type(panels).count != 0:
             whole = views.shape_of(panels)
             index = (*[0] * batch_rank, *axis_symbols(whole)[batch_rank:])

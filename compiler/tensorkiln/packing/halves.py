@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.ir import dims
+from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import BF16, INT32, UINT16, TensorType
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import is_constant
@@ -11,6 +12,12 @@ from tensorkiln.primitives.tensor import emit, emit_like
 
 # Of a tensor that is more than this many times a view of it, only the view is converted.
 _MAX_UNUSED = 4
+
+
+def is_widened_half(value: Value) -> bool:
+    """Whether it is what a model of bfloat16 multiplies."""
+    cast = views.beneath(value)[0].producer
+    return isinstance(cast, tk.Cast) and tensor_type(cast.operands[0]).dtype is BF16
 
 
 def halved(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Unit
 from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Value
-from tensorkiln.ir.types import TensorType
+from tensorkiln.ir.types import BF16, TensorType
 from tensorkiln.kernels.expansion import SLAB_STEPS
 from tensorkiln.packing.banks import comes_from_banks, picked_axes
 from tensorkiln.primitives import Tensor, replace_at, tabulate, tk, views
@@ -51,7 +51,8 @@ class _Packing:
         if isinstance(producer, tk.Iota):
             (entry,) = apply_map((producer.value,), index)
             return tabulate(self.shape, lambda at: apply_map((entry,), (at[1], at[0] * self.shape[2] + at[2]))[0])
-        if not isinstance(producer, tk.Pointwise) or isinstance(producer, tk.Copy) or not is_whole:
+        is_rounded = isinstance(producer, tk.Cast) and tensor_type(source).dtype is BF16
+        if not isinstance(producer, tk.Pointwise) or isinstance(producer, tk.Copy) or is_rounded or not is_whole:
             return self._constant(Tensor(source), index)
         self.operations += 1
         operands = (

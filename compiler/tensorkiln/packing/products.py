@@ -14,9 +14,10 @@ from tensorkiln.formats import Format
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import TensorType
+from tensorkiln.kernels.expansion import SLAB_STEPS
 from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, panel_width
 from tensorkiln.packing.banks import as_pick
-from tensorkiln.packing.halves import in_pairs
+from tensorkiln.packing.halves import in_pairs, is_widened_half
 from tensorkiln.packing.narrow_weights import narrow_panels
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import contents, is_constant
@@ -59,6 +60,10 @@ def pad_axis(x: Tensor, axis: int, multiple: int) -> Tensor:
         dims.ceildiv(size, multiple) * multiple - size if at == x.axis(axis) else 0 for at, size in enumerate(x.shape)
     ]
     return x.pad((0,) * x.rank, after)
+
+
+def _are_halved_filters(weights: Tensor) -> bool:
+    return is_widened_half(weights.value) and weights.shape[-2] % SLAB_STEPS == 0
 
 
 def _is_finite(weights: Tensor) -> bool:
@@ -105,8 +110,9 @@ class Packer:
             return (*index[:batch_rank], *steps, last * group + member, index[batch_rank] * width + lane)
 
         # A grouped format is as narrow in memory as its record says.
-        if not members and (narrow := narrow_panels(b, width)) is not None:
-            return emit(tk.Contract, [a, narrow], result, **attributes)
+        matrix = b.reshape((dims.product(depth), columns)) if not batch and _are_halved_filters(b) else b
+        if not members and (narrow := narrow_panels(matrix, width)) is not None:
+            return emit(tk.Contract, [a, narrow.reshape(shape)], result, **attributes)
         if not members and (picked := as_pick(b)) is not None:
             bank, place = picked
             every = pad_axis(bank, -1, width).at((bank.shape[0], *shape), lambda at: (at[0], *source((*at[1:], 0))))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from tensorkiln.analysis.exactness import Need, needs_of
 from tensorkiln.flags import Precision
 from tensorkiln.ir.operations import Operation
+from tensorkiln.packing.halves import is_widened_half
 from tensorkiln.packing.winograd import float_forms
-from tensorkiln.precision.choice import CHOSEN, half_format, is_widened_half, narrowable, precisions_for
+from tensorkiln.precision.choice import CHOSEN, half_format, narrowable, precisions_for
 from tensorkiln.precision.narrowing import Narrowing
 from tensorkiln.precision.report import note_layers
 from tensorkiln.precision.rough_functions import roughen_functions

@@ -86,7 +86,7 @@ def precisions_for(product: tk.Product, narrowest: Precision, target: Target) ->
     suits: dict[Precision, bool] = {
         "f32": True,
         "bf16": (is_stored or (has_halves and is_packed and not is_conv)) and group_depth % 2 == 0,
-        "int8": is_stored and group_depth % 4 == 0,
+        "int8": is_stored and group_depth % 4 == 0 and (has_bytes or not is_conv),
         "int4": is_stored and has_bytes and not is_conv and depth_of(product) % BLOCK == 0,
     }
     # Weights that the model already keeps narrower would only grow.
@@ -99,9 +99,3 @@ def _stored_bits(weights: Value) -> float:
     stored = [tensor_type(step.result) for step in steps_to(weights) if isinstance(step, tk.Stored)]
     bits = sum(dims.bounds(type.count)[0] * type.dtype.bits for type in stored)
     return bits / dims.bounds(tensor_type(weights).count)[0]
-
-
-def is_widened_half(value: Value) -> bool:
-    """Whether it is what a model of bfloat16 multiplies."""
-    cast = views.beneath(value)[0].producer
-    return isinstance(cast, tk.Cast) and tensor_type(cast.operands[0]).dtype is BF16

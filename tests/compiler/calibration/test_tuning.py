@@ -1,0 +1,177 @@
+"""Calibration cuts the error of bytes, and `--max-error` keeps its budget."""
+
+import numpy as np
+import pytest
+from tests.support.compiling import ONNX_RUNTIME
+from tests.support.kernels import Compiled
+from tests.support.models import random_array, text_model
+from tests.support.programs import require
+
+import tensorkiln
+from tensorkiln.calibration.errors import squared_errors
+from tensorkiln.calibration.trials import Sample
+from tensorkiln.diagnostics.rendering import render_text
+from tensorkiln.driver.compilation import compile_model
+from tensorkiln.flags.parsing import parse_flags
+from tensorkiln.precision.rounding import round_weights
+from tensorkiln.targets.platforms import find_platform
+from tensorkiln.triage.validation.emulation import EmulatedModel
+
+# A few channels are far larger than the rest, and all have a mean, as after a trained normalisation.
+SIZES, MEANS = np.float32([40, 25] + [1] * 62), random_array(64) * 3
+MLP = text_model(
+    """(float[N, 64] x) => (y, side) { a = MatMul(x, first) r = Relu(a) b = MatMul(r, second) t = Tanh(b)
+        y = MatMul(t, third) side = MatMul(x, fourth) }""",
+    constants={
+        "first": random_array(64, 96) / SIZES[:, None] / 8,
+        "second": random_array(96, 96) / 32,
+        "third": random_array(96, 48),
+        "fourth": random_array(64, 32) / SIZES[:, None],
+    },
+)
+NETWORK = text_model(
+    """(float[1, 8, 64, 64] x) => (y) { a = Conv<pads=[1, 1, 1, 1]>(x, first) r = Relu(a) b = Conv(r, second)
+        s = Add(b, r) t = Relu(s) y = Conv<strides=[2, 2], pads=[1, 1, 0, 0], group=2>(t, third) }""",
+    constants={
+        "first": random_array(96, 8, 3, 3),
+        "second": random_array(96, 96, 1, 1) / 10,
+        "third": random_array(16, 48, 3, 3),
+    },
+)
+
+
+def rows(seed):
+    return random_array(40, 64, seed=seed) * SIZES + MEANS
+
+
+def image(seed):
+    return random_array(1, 8, 64, 64, seed=seed)
+
+
+def calibrated(model, folder, *flags, sample=rows, count=8, observer=None):
+    samples = [Sample(f"sample {seed}", [sample(seed)]) for seed in range(count)]
+    calibration = (lambda _: samples) if count else None
+    return compile_model(model, folder / "model.so", parse_flags(flags).flags, observer, calibration=calibration)
+
+
+def errors_on_unseen(model, report, runner, sample=rows):
+    assert report.outcome == "ok", render_text(report.diagnostics)
+    runner, unseen = runner(), [[sample(seed)] for seed in (100, 101)]
+    return np.sqrt(squared_errors((runner.run(x), ONNX_RUNTIME.run(model, x)) for x in unseen))
+
+
+def in_folder(folder):
+    return lambda: tensorkiln.load(folder / "model.so")
+
+
+def test_data_cuts_the_error_of_bytes(tmp_path):
+    reports = (calibrated(MLP, tmp_path, "--precision=int8", count=count) for count in (0, 8))
+    without, with_data = (errors_on_unseen(MLP, report, in_folder(tmp_path)) for report in reports)
+    assert (with_data < without / 2).all()
+
+
+def test_an_image_stays_in_bytes_and_saturates_far_outside_its_range(tmp_path):
+    report = calibrated(NETWORK, tmp_path, "--precision=int8", sample=image)
+    (error,), (reported,) = errors_on_unseen(NETWORK, report, in_folder(tmp_path), image), report.precision["outputs"]
+    assert error < 0.04 and reported["error"] == pytest.approx(error, rel=0.2)
+    model = tensorkiln.load(tmp_path / "model.so")
+    large, huge = (model.run([np.sign(image(0)) * np.float32(scale)])[0] for scale in (1e3, 1e30))
+    np.testing.assert_array_equal(large, huge)
+
+
+def most_error(folder):
+    """With every product in bytes. It depends on the target's formats."""
+    outputs = calibrated(MLP, folder, "--precision=int8").precision["outputs"]
+    return max(output["error"] for output in outputs)
+
+
+@pytest.mark.parametrize(("share", "formats"), [(2, {"int8"}), (0.8, None), (1e-3, {"f32"})])
+def test_each_output_keeps_the_budget(share, formats, tmp_path):
+    report = calibrated(MLP, tmp_path, f"--max-error={(budget := share * most_error(tmp_path))}")
+    assert (errors_on_unseen(MLP, report, in_folder(tmp_path)) < 1.2 * budget).all()
+    facts = report.precision
+    assert all(output["error"] <= budget for output in facts["outputs"])
+    assert (facts["tuned_on"], facts["checked_on"]) == (6, 2)
+    chosen = {layer["format"] for layer in facts["layers"]}
+    assert chosen == formats if formats else "int8" in chosen and len(chosen) > 1
+    assert sum(layer["error_share"] or 0 for layer in facts["layers"]) == pytest.approx(float(chosen != {"f32"}))
+
+
+def test_a_failed_check_falls_back_towards_f32(tmp_path):
+    def misleading(seed):
+        """The samples that are set aside lie far outside the others' range."""
+        return image(seed) * np.float32(20 if seed % 4 == 3 else 1)
+
+    facts = calibrated(NETWORK, tmp_path, "--max-error=0.05", sample=misleading).precision
+    assert facts["outputs"][0]["error"] <= 0.05 and "int8" not in {layer["format"] for layer in facts["layers"]}
+
+
+def test_the_same_inputs_give_the_same_bytes(tmp_path):
+    libraries = []
+    for _ in range(2):
+        assert calibrated(MLP, tmp_path, "--max-error=0.012").outcome == "ok"
+        libraries.append((tmp_path / "model.so").read_bytes())
+    assert libraries[0] == libraries[1]
+
+
+@pytest.mark.parametrize(("precision", "instruction"), [("int8", "sdot"), ("bf16", "bfdot")])
+def test_a_foreign_target_is_measured_by_its_own_formats(precision, instruction, tmp_path):
+    require("qemu-aarch64")
+    target = ["--target-triple=aarch64-linux-gnu", "--target-cpu=neoverse-v2", "--print-ir-after=codegen"]
+    flags = ["--max-error=0.03", f"--precision={precision}", *target]
+    report = calibrated(MLP, tmp_path, *flags, observer=(dumps := Compiled({})))
+    assert instruction in dumps.dumps["codegen"]
+    emulated = EmulatedModel(tmp_path / "model.so", find_platform("aarch64-linux-gnu"))
+    aside = [[rows(seed)] for seed in (3, 7)]
+    errors = np.sqrt(squared_errors((emulated.run(x), ONNX_RUNTIME.run(MLP, x)) for x in aside))
+    assert [output["error"] for output in report.precision["outputs"]] == pytest.approx(errors, rel=0.02)
+
+
+def test_a_product_in_a_branch_is_measured_too(tmp_path):
+    model = text_model(
+        """(float[N, 64] x) => (y) { m = ReduceMax<keepdims=0>(x) c = Cast<to=9>(m)
+        y = If(c) <then_branch = t () => (p) { p = MatMul(x, w) }, else_branch = e () => (q) { q = Neg(x) }> }""",
+        constants={"w": random_array(64, 64) / SIZES[:, None]},
+    )
+    for budget in (0.5, 0.01):
+        report = calibrated(model, tmp_path, f"--max-error={budget}")
+        assert errors_on_unseen(model, report, in_folder(tmp_path)) < budget
+        assert (report.precision["layers"][0]["format"] == "int8") == (budget == 0.5)
+
+
+@pytest.mark.parametrize(
+    ("count", "message"), [(0, "none were given"), (3, "at least 4 samples, but has 3: 'sample 0'")]
+)
+def test_a_budget_needs_enough_data(count, message, tmp_path):
+    (found,) = calibrated(MLP, tmp_path, "--max-error=0.03", count=count).diagnostics
+    assert found.code == "bad-calibration-data" and message in found.message
+
+
+@pytest.mark.parametrize("in_nibbles", [False, True])
+def test_rounding_with_care_cuts_the_error_of_the_product(in_nibbles):
+    x, weights = random_array(2000, 16) @ random_array(16, 128) + random_array(2000, 128), random_array(128, 50)
+    nearest, careful = (
+        round_weights(weights, 127, in_nibbles=in_nibbles, covariances=each) for each in ([], [np.cov(x.T)])
+    )
+    errors = [np.linalg.norm(x @ (each.values * each.scales - weights)) for each in (nearest, careful)]
+    assert errors[1] < errors[0] / 2
+    assert (
+        not in_nibbles
+        or not ((careful.values.reshape(4, 32, 50) - careful.lows[:, None]) % careful.steps[:, None]).any()
+    )
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "error"),
+    [
+        ([3.0, 4.5], [3.0, 4.0], 0.1),
+        ([3.0, 4.5, -1e9], [3.0, 4.0, -1e9], 0.1),
+        ([3.0, 4.0, 0.0], [3.0, 4.0, -np.inf], np.inf),
+        ([np.nan], [1.0], np.inf),
+        ([1.0], [1.0, 1.0], np.inf),
+        ([0.0], [0.0], 0),
+        (["a"], ["b"], np.inf),
+    ],
+)
+def test_the_measure_of_error(actual, expected, error):
+    assert np.sqrt(squared_errors([([np.array(actual)], [np.array(expected)])])) == pytest.approx(error)
