@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from tensorkiln.diagnostics import Diagnostic, Findings, Location, Outcome, Severity
 from tensorkiln.ir import dims
@@ -32,11 +32,18 @@ _TOO_MANY = f"so do those of {_MAX_DEPTH} nodes before it, which is the limit"
 _STAYS_OPEN = "that cannot be followed out of its subgraph"
 
 
+class Outside(NamedTuple):
+    """The block in which a node with subgraphs is being written, and the symbols that there were before it."""
+
+    block: Block
+    symbols: frozenset[str]
+
+
 class Lowering(Protocol):
     graph: Graph
     findings: Findings
     values: MutableMapping[Value, Any]
-    outer_symbols: frozenset[str] | None
+    outside: Outside | None
 
     def lower_node(self, node: Operation, opsets: Mapping[str, int]) -> None: ...
 
@@ -79,12 +86,23 @@ def lower_nodes(lowering: Lowering, block: Block, opsets: Mapping[str, int]) -> 
     if block.terminator.name == "func.return":
         path.join_outputs()
     while (fork := path.fork) is not None:
-        if lowering.outer_symbols is None or dims.symbols_of(fork.holds) <= lowering.outer_symbols:
+        if _may_leave(lowering, fork):
             with path.closing(fork):
                 # The nodes after a subgraph may yet make the ranks agree.
                 raise RanksDifferError(fork.holds)
         lowering.warn(_one_rank_only(fork.location, _STAYS_OPEN))
         path.keep(fork, fork.sides[0], _NOT_FOLLOWED)
+
+
+def _may_leave(lowering: Lowering, fork: _Fork) -> bool:
+    """The node around the subgraph will be lowered again for each way, and must then meet the same condition."""
+    outside, graph = lowering.outside, lowering.graph
+    if outside is None or dims.symbols_of(fork.holds) <= outside.symbols:
+        return True
+    # What a known branch has written is found again, but for an operator's own loops, which bring new symbols.
+    is_first = outside.block is graph.block and not graph.recall(("left", fork.location))
+    graph.remember(("left", fork.location), True)
+    return is_first
 
 
 def _one_rank_only(location: Location, reason: str) -> Diagnostic:

@@ -27,7 +27,7 @@ from tensorkiln.ir.types import BF16, F16, F32, NoneType, Type
 from tensorkiln.lowering import declarations, schemas
 from tensorkiln.lowering.demotion import demote
 from tensorkiln.lowering.faults import ReportedError, SubgraphFault
-from tensorkiln.lowering.forks import FAILED, lower_nodes
+from tensorkiln.lowering.forks import FAILED, Outside, lower_nodes
 from tensorkiln.lowering.repeats import declared_outputs
 from tensorkiln.lowering.schemas import Schema
 from tensorkiln.maths.working_types import widen
@@ -122,8 +122,7 @@ class NodeLowering:
         self.lessons: dict[Block, Lessons] = defaultdict(Lessons)
         # A loop's body may be lowered more than once, and a function's body has its call's location.
         self._reported: set[tuple[Location, str]] = set()
-        # Within a node's subgraph, the symbols that there were before that node.
-        self.outer_symbols: frozenset[str] | None = None
+        self.outside: Outside | None = None
 
     def lower_block(self, block: Block, arguments: Sequence[Any], opsets: Mapping[str, int]) -> list[Any]:
         """The values that the block's terminator gives, with `FAILED` for any that depend on an error."""
@@ -141,7 +140,7 @@ class NodeLowering:
     def aside(self) -> Self:
         lowering = type(self)(self.graph, Findings(self.findings.stage), self._policy)
         lowering.values, lowering.lessons = ChainMap({}, self.values), self.lessons
-        lowering.outer_symbols = self.outer_symbols
+        lowering.outside = self.outside
         return lowering
 
     def attempt(self, write: Callable[[], Written]) -> Written | SubgraphFault:
@@ -236,12 +235,12 @@ class NodeLowering:
             wanted = tuple(not isinstance(result.type, NoneType) for result in node.results)
             declared = tuple(result.type for result in node.results)
             attributes["node"] = Node(opsets[domain], wanted, declared, attributes)
-            around = self.outer_symbols
-            self.outer_symbols = frozenset(self.graph.symbols) if node.regions else around
+            around = self.outside
+            self.outside = Outside(self.graph.block, frozenset(self.graph.symbols)) if node.regions else around
             try:
                 results = _call(operator, schema, operands, attributes)
             finally:
-                self.outer_symbols = around
+                self.outside = around
         if any(not isinstance(result.type, NoneType) for result in node.results[len(results) :]):
             raise InvalidError("wrong-count", f"it has {len(node.results)} outputs, but gives {len(results)}")
         results += [None] * len(node.results)

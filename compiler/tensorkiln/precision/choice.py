@@ -29,6 +29,8 @@ PRECISIONS: Sequence[Precision] = ("f32", "bf16", "int8", "int4")
 _BITS = {"f32": 32, "bf16": 16, "int8": 8, "int4": 4}
 # A shallower product takes less time than its operands' conversion, and one with fewer weights takes next to none.
 _LEAST_DEPTH, _LEAST_WEIGHTS = 16, 1024
+# A deeper sum of bytes might not fit 32 bits.
+_MOST_DEPTH = 1 << 16
 # So many weights of a column share a step in int4.
 BLOCK = 32
 # In cycles, for each byte of the weights that must come from memory.
@@ -83,16 +85,17 @@ def precisions_for(product: tk.Product, narrowest: Precision, target: Target) ->
     group_depth = weights.shape[-2] if isinstance(product, tk.Conv) and product.groups > 1 else 0
     has_halves, has_bytes = half_format(target) is not None, byte_format(target) is not None
     is_packed = not comes_from_banks(product.weights) and not is_taken_in_place(product)
-    suits: dict[Precision, bool] = {
-        "f32": True,
-        "bf16": (is_stored or (has_halves and is_packed and not is_conv)) and group_depth % 2 == 0,
-        "int8": is_stored and group_depth % 4 == 0 and (has_bytes or not is_conv),
-        "int4": is_stored and has_bytes and not is_conv and depth_of(product) % BLOCK == 0,
-    }
+    fits_bytes = is_stored and dims.at_most(depth_of(product), _MOST_DEPTH) == 1
     # Weights that the model already keeps narrower would only grow.
     held = _stored_bits(product.weights) if is_stored else _BITS["f32"]
-    allowed = PRECISIONS[: PRECISIONS.index(narrowest) + 1]
-    return [each for each in allowed if suits[each] and (each == "f32" or _BITS[each] <= held)]
+    suits: dict[Precision, bool] = {
+        "bf16": (is_stored or (is_packed and not is_conv)) if has_halves else is_stored and held > _BITS["bf16"],
+        "int8": fits_bytes and (has_bytes or not is_conv),
+        "int4": fits_bytes and has_bytes and not is_conv and depth_of(product) % BLOCK == 0,
+    }
+    allowed = [each for each in PRECISIONS[1 : PRECISIONS.index(narrowest) + 1] if suits[each] and _BITS[each] <= held]
+    # A step's elements must lie in one group of filters.
+    return ["f32", *(each for each in allowed if group_depth * _BITS[each] % _BITS["f32"] == 0)]
 
 
 def _stored_bits(weights: Value) -> float:

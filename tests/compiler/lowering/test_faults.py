@@ -108,3 +108,11 @@ def test_a_rank_that_hangs_on_a_branch_s_own_values_is_a_warning():
     assert_matches_oracle(squeezing, [YES, X], [NO, X])
     with pytest.raises(RunError, match=r"node 'p' .* a rank that was not compiled"):
         build(squeezing).run([YES, (X.max() == X).astype("f")])
+
+
+@pytest.mark.parametrize(("nodes", "warnings"), [("z = Reshape(x, sizes)", []), ("z = NonZero(x)", ["fails-if-run"])])
+def test_a_rank_that_hangs_on_the_values_of_a_branch_that_is_known_to_be_taken(nodes, warnings):
+    own = branching(f"{nodes} p = Squeeze(z)", nodes.replace("z =", "q ="))
+    squeezing = model(f"(float[2, 3] x, int64[2] sizes) => (y) {{ c = Constant<value=bool{{1}}>() {own} }}")
+    assert [found.code for found in warnings_of(squeezing)] == warnings
+    assert_matches_oracle(squeezing, [X, np.array([3, 2])], [X, np.array([6, 1])])

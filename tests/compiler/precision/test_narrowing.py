@@ -172,3 +172,9 @@ def test_a_model_of_bfloat16_takes_those_kernels_unasked():
     compiled = compile_for("avx512", model, formats=("vdpbf16ps",))
     assert compiled.count('format = "vdpbf16ps"') == 1
     np.testing.assert_allclose(np.float32(compiled.run(x)[0]), np.float32(x) @ np.float32(w), rtol=2**-8, atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ERRORS)
+def test_the_level_of_optimisation_does_not_choose_the_precision(precision):
+    compiled = narrowed("avx512", precision, model := dense(256, 72), "-O0")
+    assert ERRORS[precision] / 10 < error_of(compiled, model, random_array(5, 256)) < ERRORS[precision]
