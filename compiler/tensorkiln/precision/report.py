@@ -1,4 +1,4 @@
-"""What a library's signature says of its precision. `docs/precision.md` lists the keys."""
+"""What a library's signature says of its precision."""
 
 from __future__ import annotations
 
