@@ -34,6 +34,7 @@ from tensorkiln.passes.recognise import recognise
 from tensorkiln.passes.reductions import reshape_reductions
 from tensorkiln.passes.residuals import join_residuals
 from tensorkiln.passes.share import share_constants
+from tensorkiln.passes.stretching import stretch_rows
 from tensorkiln.passes.strings import place_strings
 from tensorkiln.passes.tile import tile
 from tensorkiln.passes.winograd import use_winograd
@@ -68,6 +69,7 @@ FIRST_HALF: tuple[Pass[Context], ...] = (
     Pass("share", share_constants, level=1, acts_on=(tk.If, tk.Loop)),
     Pass("recognise", recognise, level=1),
     Pass("layout", choose_layout, level=1, acts_on=(tk.View,)),
+    Pass("stretching", stretch_rows, level=2, acts_on=(tk.Matmul,)),
     Pass("residuals", join_residuals, level=2, acts_on=(tk.Quantise,)),
     Pass("attention", simplify_attention, level=2, acts_on=(tk.Attention,)),
     Pass("decoding", add_single_token_forms, level=3, acts_on=(tk.Append,)),

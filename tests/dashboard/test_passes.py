@@ -18,7 +18,7 @@ def title(tab):
 
 
 def test_stepping_through_the_passes_shows_each_diff_and_skips_the_unchanged(tab, server, job):
-    texts = {dump["pass"]: re.sub(rb'tk.stage = "\w+"', b"", server.api.download(dump)) for dump in job["dumps"]}
+    texts = {dump["pass"]: re.sub(rb"tk.stage = .*", b"", server.api.download(dump)) for dump in job["dumps"]}
     names = list(texts)
     changed = [name for before, name in pairwise(names) if texts[before] != texts[name]]
     assert len(changed) < len(names) - 1
@@ -32,9 +32,9 @@ def test_stepping_through_the_passes_shows_each_diff_and_skips_the_unchanged(tab
             expect(tab.locator(".added, .removed").first).to_be_visible()
         if name == "fuse":
             expect(tab.locator(".added").filter(has_text='"tk.fused"').first).to_be_visible()
-    expect(tab.get_by_role("link", name="prune")).to_be_hidden()
+    expect(tab.get_by_role("link", name="layers")).to_be_hidden()
     tab.locator(".steps summary").first.click()
-    tab.get_by_role("link", name="prune").click()
+    tab.get_by_role("link", name="layers").click()
     expect(tab.locator(".notice")).to_have_text("This pass changed nothing.")
 
 
@@ -45,7 +45,7 @@ def test_a_chosen_node_is_marked_at_each_level(tab, job):
     follow(tab, "softmax")
     expect(tab.locator(".traced")).to_have_text([re.compile("onnx.Softmax")])
     follow(tab, "This node")
-    for step, words in {"lower": "tk.exp", "generate": "func.func", "llvm": "define ", "codegen": "rows_"}.items():
+    for step, words in {"decompose": "tk.exp", "generate": "func.func", "llvm": "define ", "codegen": "rows_"}.items():
         tab.locator(".steps").get_by_role("link", name=step).click()
         expect(title(tab)).to_have_text(step)
         expect(tab.locator(".traced").filter(has_text=words).first).to_be_visible()

@@ -12,7 +12,7 @@ MAX_DIFF_LINES = 150_000
 
 _NUMBERED = re.compile(r"%[a-z_]*+\d++")
 _DEFINED = re.compile(rf"({_NUMBERED.pattern})(?=(?::\d+)? =|: )")
-_STAGE = re.compile(r'tk\.stage = "\w+"')
+_STAGE = re.compile(r'tk\.stage = "\w+"(, tk\.target = \[[^]]*\])?')
 
 
 def shared_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int]]:

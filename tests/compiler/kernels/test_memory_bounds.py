@@ -1,3 +1,4 @@
+import faulthandler
 import re
 from unittest import mock
 
@@ -25,6 +26,8 @@ CPUS = list({resolve_target(cpu=cpu).vector_bytes: cpu for cpu in reversed(runna
 
 def in_child(check):
     def checked():
+        # A stray access is reported by the parent.
+        faulthandler.disable()
         try:
             check()
         except pytest.fail.Exception as failure:

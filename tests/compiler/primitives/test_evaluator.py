@@ -28,6 +28,8 @@ def edge_values(dtype):
 def test_elementwise_primitives_on_every_pair_of_edge_values(dtype):
     left, right = (np.ascontiguousarray(grid).ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
     rows = [(name[3:], row.arity) for name, row in ELEMENTWISE.items() if dtype.kind in row.kinds]
+    # Those that are rough on purpose are held to their own bounds.
+    rows = [(name, arity) for name, arity in rows if not name.startswith("rough_")]
 
     def every_primitive(x, y):
         return [
@@ -67,3 +69,9 @@ def test_movement_reductions_and_products(dynamic):
         ]
 
     assert_agree(function, [random_array(2, 5, 6, 7), np.array([6, 0, 3, 3], np.int64)], dynamic=dynamic)
+
+
+def test_the_rough_exponential_keeps_its_bound_and_its_zeros():
+    x = np.concatenate([np.linspace(-103, 0, 4000), [-200, -np.inf]], dtype=np.float32)
+    (actual,) = compile_primitives(lambda x: [x.apply("rough_lifted_exp")], [x]).run([x])
+    np.testing.assert_allclose(actual, np.exp(np.float64(x)) * 2.0**64 * (x > -104), rtol=2e-4)

@@ -15,7 +15,7 @@ from tensorkiln.driver.report import Dump
 from tensorkiln_workers.views import IndexedDump, Origin
 
 _FILE_NAME = "dumps.json"
-_STAGE = re.compile(r'tk\.stage = "\w+"')
+_STAGE = re.compile(r'tk\.stage = "\w+"(, tk\.target = \[[^]]*\])?')
 _SYMBOL = re.compile(r"@(\w+)")
 # The first and the last line of a function, in each language.
 _FUNCTIONS = {
