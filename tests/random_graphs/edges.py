@@ -41,7 +41,8 @@ def steady_until_compared(d):
         # Shown as an output it would be left alone anyway, so it is read through a product that keeps every bit.
         identity = d.given(np.eye(x.shape[-1]), x.dtype, constant=0) if isinstance(x.shape[-1], int) else None
         d.shown.append(d.add("MatMul", x, identity, rounds=True, is_steady=True) if identity else x)
-        d.add("Less", x, d.given(1e4, x.dtype))
+        # A comparison of which only the shape is used is dropped, and asks nothing of its operand.
+        d.shown.append(d.add("Less", x, d.given(1e4, x.dtype)))
         del d.values[: -2 if identity else 0]
 
 
