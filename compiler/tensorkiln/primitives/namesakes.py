@@ -69,12 +69,15 @@ def _are_scores(value: Value) -> bool:
 
 
 def is_mixed(value: Value) -> bool:
-    """Whether a product lies shortly before it."""
-    pending = [value]
-    for producer in (pending.pop().producer for _ in range(_MAX_SEARCH) if pending):
-        if producer is not None and (producer.regions or isinstance(producer, (tk.Product, tk.Attention))):
+    """Whether a product lies shortly before it. A step at a time, so that the order of operands does not matter."""
+    producers = {value.producer}
+    for _ in range(_MAX_SEARCH):
+        found = [producer for producer in producers if producer is not None]
+        if any(producer.regions or isinstance(producer, (tk.Product, tk.Attention)) for producer in found):
             return True
-        pending += reversed(producer.operands) if producer else ()
+        if not 0 < len(found) <= _MAX_SEARCH:
+            break
+        producers = {operand.producer for producer in found for operand in producer.operands}
     return False
 
 

@@ -110,6 +110,15 @@ def test_an_operator_that_needs_them_equal_says_so(nodes, sizes, message):
         build(model(f"(float[N, 8] a, float[N, 8] b) => (y) {{ {nodes} }}")).run(rows(*sizes))
 
 
+@pytest.mark.parametrize("operands", ["long70, product", "product, long70"])
+def test_scores_keep_their_batch_however_long_the_way_to_their_other_operand(operands):
+    chain = " ".join(f"long{step + 1} = Sin(long{step})" for step in range(70))
+    queries = f"long0 = Relu(a) {chain} product = MatMul(a, w) p = Add({operands})"
+    nodes = USES["scores masked"][0].replace("p = MatMul(a, w)", queries)
+    with pytest.raises(RunError, match="do not broadcast"):
+        build(model(f"(float[N, 8] a, float[N, 8] b) => (y) {{ {nodes} }}")).run(rows(1, 3))
+
+
 def test_a_loop_s_state_is_broadcast_to_an_input_of_its_name():
     looping = model("""(int64 n, float[N, 8] state, float[N, 8] x) => (final) {
         final = Loop(n, "", state) <body = b (int64 i, bool go, float[?, 8] s) => (again, next) {
