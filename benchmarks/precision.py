@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -58,7 +59,9 @@ def _compile(source: Path, library: Path, *flags: str) -> str:
     command = [Path(sys.executable).with_name("tensorkiln"), "compile", source, "-o", library, *flags]
     with psutil.Popen(command, stdout=DEVNULL, stderr=DEVNULL) as process:
         while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
+            # The command compiles in a child, which may end between two looks.
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
             time.sleep(0.05)
     if process.returncode:
         sys.exit(f"{source} does not compile with {' '.join(flags)}")
