@@ -13,21 +13,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL
 from typing import Any
 
 import numpy as np
-import onnx
-import psutil
-from onnx import numpy_helper
 
 import tensorkiln
 from benchmarks import zoo
 from benchmarks.peers import Run, onnx_runtime, open_vino
+from benchmarks.process_cost import peak_bytes
 from benchmarks.timing import alternate, median_speedup
 
 _MODELS = ("resnet50", "vit_base", "minilm", "distilgpt2")
@@ -55,16 +51,8 @@ class Result:
 
 
 def _compile(source: Path, library: Path, *flags: str) -> str:
-    start, peak = time.perf_counter(), 0
-    command = [Path(sys.executable).with_name("tensorkiln"), "compile", source, "-o", library, *flags]
-    with psutil.Popen(command, stdout=DEVNULL, stderr=DEVNULL) as process:
-        while process.poll() is None:
-            # The command compiles in a child, which may end between two looks.
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-            time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{source} does not compile with {' '.join(flags)}")
+    start = time.perf_counter()
+    peak = peak_bytes([Path(sys.executable).with_name("tensorkiln"), "compile", source, "-o", library, *flags])
     return f"{time.perf_counter() - start:.0f} s and {peak / 1e9:.1f} GB"
 
 
@@ -91,10 +79,8 @@ def _benchmark(name: str, options: argparse.Namespace, scratch: Path) -> Iterato
         data = [] if ours == "bf16" else [f"--calibration-data={options.samples / name / 'calibration'}"]
         libraries[ours] = scratch / f"{name}.{len(libraries)}.so"
         print(f"{name} {flag}: compiled in {_compile(source, libraries[ours], flag, *data)}", flush=True)
-    sets = (options.samples / name / "unseen" / f"test_data_set_{at}" for at in range(_UNSEEN))
-    unseen = [
-        [numpy_helper.to_array(onnx.load_tensor(x)).copy() for x in sorted(each.glob("input_*.pb"))] for each in sets
-    ]
+    samples = options.samples / name / "unseen"
+    unseen = [zoo.read_tensors(samples, "input", f"test_data_set_{at}") for at in range(_UNSEEN)]
     errors: dict[str, float] = {}
     for threads in sorted(options.threads, reverse=True):
         runs = _contenders(name, libraries, options, threads)

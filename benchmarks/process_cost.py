@@ -23,7 +23,7 @@ class Cost:
 
 def measure(command: Sequence[str | Path], repeats: int = 3) -> Cost:
     """The median time, of runs that nothing watches: sampling the memory takes most of a core. Raises on failure."""
-    peak = _peak_bytes(command)
+    peak = peak_bytes(command)
     return Cost(statistics.median(_seconds(command) for _ in range(repeats)), peak)
 
 
@@ -33,7 +33,7 @@ def _seconds(command: Sequence[str | Path]) -> float:
     return time.perf_counter() - start
 
 
-def _peak_bytes(command: Sequence[str | Path]) -> int:
+def peak_bytes(command: Sequence[str | Path]) -> int:
     """Of the processes' resident memory together, mapped files included."""
     peak = 0
     with psutil.Popen(command) as process:

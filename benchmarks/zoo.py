@@ -140,8 +140,8 @@ def build(name: str, zoo: Path, recipes: Mapping[str, Recipe] = RECIPES) -> Path
     return folder
 
 
-def read_tensors(folder: Path, side: str) -> list[np.ndarray[Any, Any]]:
+def read_tensors(folder: Path, side: str, data_set: str = DATA_FOLDER) -> list[np.ndarray[Any, Any]]:
     """A case's arrays in order. `side` is "input" or "output"."""
-    count = len(list((folder / DATA_FOLDER).glob(f"{side}_*.pb")))
-    paths = (folder / DATA_FOLDER / f"{side}_{index}.pb" for index in range(count))
+    count = len(list((folder / data_set).glob(f"{side}_*.pb")))
+    paths = (folder / data_set / f"{side}_{index}.pb" for index in range(count))
     return [numpy_helper.to_array(onnx.load_tensor(path)).copy() for path in paths]
