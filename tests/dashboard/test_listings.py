@@ -1,11 +1,13 @@
 import html
 import re
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensorkiln.diagnostics.rendering import printable
+from tensorkiln_service.dashboard import lines
 from tensorkiln_service.dashboard.highlighting import highlight_line
 from tensorkiln_service.dashboard.listings import Rows
 from tensorkiln_workers.diffs import shared_blocks
@@ -47,10 +49,33 @@ def test_a_diff_holds_every_line_of_both_sides_in_order(old, new):
     assert changes(new, new) == []
 
 
+@given(LINES, LINES)
+@settings(derandomize=True, deadline=None)
+def test_what_a_diff_tells_of_its_rows_agrees_with_the_rows(old, new):
+    diff, rows = Rows(new, old, shared_blocks(old, new)), diff_rows(old, new)
+    kinds = [row.kind for row in rows]
+    assert list(diff.texts()) == [row.text for row in rows]
+    assert diff.count_changes() == (kinds.count("added"), kinds.count("removed"))
+    edited = [at for stretch in diff.edits() for at in range(*stretch)]
+    assert edited == [at for at, kind in enumerate(kinds) if kind != "same"]
+    assert all(diff.position_of(row.number) == at for at, row in enumerate(rows) if row.number)
+
+
+@given(
+    st.lists(st.sampled_from([b"a", b"\n", b"\r", b"\r\n", "\u20ac".encode(), b"\xef\xbb\xbf", b"\xe2"])).map(b"".join)
+)
+@settings(derandomize=True, deadline=None)
+def test_a_text_read_in_pieces_has_the_lines_of_the_whole(text):
+    whole = text.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").rstrip("\n").split("\n")
+    with patch.object(lines, "_PIECE_BYTES", 3):
+        pieces = lines.Lines(text)
+    assert list(pieces) == [pieces[at] for at in range(len(pieces))] == whole
+
+
 @given(st.sets(st.integers(1, 40)))
 @settings(derandomize=True, deadline=None)
 def test_folding_keeps_what_matters_and_counts_the_rest(wanted):
-    rows = Rows(["x"] * 40).window(sorted(number - 1 for number in wanted)).rows
+    rows = Rows(["x"] * 40).window((number - 1, number) for number in wanted).rows
     assert wanted <= {row.number for row in rows if row.kind == "same"}
     covered = [row.number + at for row in rows for at in range(int(row.text.split()[0]) if row.kind == "fold" else 1)]
     assert covered == list(range(1, 41))

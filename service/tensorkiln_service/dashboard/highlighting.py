@@ -1,18 +1,17 @@
-"""Code as HTML. Pygments cuts it into tokens, and each is escaped here."""
+"""Code as HTML. Pygments cuts all but MLIR into tokens, and each is escaped here."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from html import escape
 from itertools import groupby
 from operator import itemgetter
-from typing import ClassVar
 
 from markupsafe import Markup
 from pygments import token as kinds
-from pygments.lexer import Lexer, RegexLexer
+from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from rapidfuzz.distance import Indel
 
@@ -34,25 +33,23 @@ _CLASSES = (
 )
 # Lines that share less than this are two lines, and not one that was edited.
 _MIN_LIKENESS = 0.6
-
-
-class _MlirLexer(RegexLexer):
-    tokens: ClassVar = {
-        "root": [
-            (r"\s+", kinds.Text),
-            (r"//.*|\bloc\(.*", kinds.Comment),
-            (r"%[\w$.#-]+", kinds.Name.Variable),
-            (r"[@^][\w$.-]+", kinds.Name.Label),
-            (r'"\w+\.[\w.]+"(?=\()', kinds.Keyword),
-            (r'"(?:[^"\\]|\\.)*"?', kinds.String),
-            (r"[!#][\w.]+|(?:tensor|memref|vector|index|complex|[su]?i\d+|b?f\d+\w*)\b", kinds.Keyword.Type),
-            (r"(?<=<)(?:(?:\d+|\?)x)+", kinds.Keyword.Type),
-            (r"0x[0-9a-fA-F]+|-?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?", kinds.Number),
-            (r"[A-Za-z_][\w.]*(?= =)", kinds.Name.Attribute),
-            (r"[a-z_]+\.[\w.]+|(?:module|return|call)\b", kinds.Keyword),
-            (r"\w+|.", kinds.Text),
-        ]
-    }
+# Each pattern with its class. As one expression they are several times quicker than a lexer that tries each in turn.
+_MLIR_RULES = (
+    (r"\s+", ""),
+    (r"//.*|\bloc\(.*", "c"),
+    (r"%[\w$.#-]+", "v"),
+    (r"[@^][\w$.-]+", "l"),
+    (r'"\w+\.[\w.]+"(?=\()', "k"),
+    (r'"(?:[^"\\]|\\.)*"?', "s"),
+    (r"[!#][\w.]+|(?:tensor|memref|vector|index|complex|[su]?i\d+|b?f\d+\w*)\b", "t"),
+    (r"(?<=<)(?:(?:\d+|\?)x)+", "t"),
+    (r"0x[0-9a-fA-F]+|-?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?", "n"),
+    (r"[A-Za-z_][\w.]*(?= =)", ""),
+    (r"[a-z_]+\.[\w.]+|(?:module|return|call)\b", "k"),
+    (r"\w+|.", ""),
+)
+_MLIR_TOKEN = re.compile("|".join(f"({pattern})" for pattern, _ in _MLIR_RULES))
+_IGNORED_IN_EDITS = (re.compile(r"^%.*|\s+"), re.compile(r"\s+"))
 
 
 def highlight_block(text: str, language: str) -> Markup:
@@ -86,6 +83,8 @@ def highlight_line(
     return Markup("".join(pieces))
 
 
+# A page has thousands of tokens, and few that differ.
+@lru_cache(maxsize=1000)
 def _spell(token: Token, is_marked: bool) -> str:
     style, text = token
     piece = escape(printable(text.replace("\t", "    ")), quote=False)
@@ -106,6 +105,8 @@ def _cut_at(tokens: list[Token], hits: set[int]) -> Iterator[tuple[bool, int, To
 
 
 def _tokenise(line: str, language: str) -> list[Token]:
+    if language == "mlir":
+        return [(_MLIR_RULES[(token.lastindex or 1) - 1][1], token[0]) for token in _MLIR_TOKEN.finditer(line)]
     # Some lexers know a comment only by the end of its line.
     tokens = _lexer(language).get_tokens_unprocessed(line + "\n")
     return [(_class_of(kind), text.removesuffix("\n")) for _, kind, text in tokens if text != "\n"]
@@ -121,8 +122,8 @@ def _within(tokens: list[Token], start: int, end: int) -> Iterator[int]:
 
 def _edited(tokens: list[Token], others: list[Token]) -> set[int]:
     """Values' names count only where nothing else differs, since they are mostly renumbered."""
-    for ignored in (r"^%.*|\s+", r"\s+"):
-        ours, theirs = ([re.sub(ignored, "", text) for _, text in each] for each in (tokens, others))
+    for ignored in _IGNORED_IN_EDITS:
+        ours, theirs = ([ignored.sub("", text) for _, text in each] for each in (tokens, others))
         if Indel.normalized_similarity(ours, theirs) < _MIN_LIKENESS:
             break
         if ours != theirs:
@@ -132,7 +133,7 @@ def _edited(tokens: list[Token], others: list[Token]) -> set[int]:
 
 @cache
 def _lexer(language: str) -> Lexer:
-    return _MlirLexer() if language == "mlir" else get_lexer_by_name(language)
+    return get_lexer_by_name(language)
 
 
 @cache

@@ -6,10 +6,14 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from tensorkiln_service.dashboard.formats import counted
+
+# A first row, and the one after the last.
+Stretch = tuple[int, int]
 
 WINDOW_ROWS = 200
 _CONTEXT_ROWS = 3
@@ -45,69 +49,70 @@ class Window:
 
 
 class Rows:
-    """Of a long text only a window is shown, so a row is two numbers, 0 for none, until `row` is asked for it."""
+    """Of a long text only a window is shown, so a row is not made until `row` is asked for it."""
 
     def __init__(self, new: Sequence[str], old: Sequence[str] = (), shared: Sequence[int] | None = None):
         """`shared` is as `shared_blocks` gives it."""
         self._new, self._old = new, old
-        self.numbers: list[int] = []
-        self.old_numbers: list[int] = []
-        # Where as many lines came as went: the first row of that edit, and how many.
-        self._swaps: list[tuple[int, int]] = []
+        # A block is the lines that went, those that came, and the shared ones after both. Of each, this has the
+        # first row, the first old and new line from 0, and how many went and came.
+        self._blocks, self._count = [(0, 0, 0, 0, 0)], len(new)
         if shared is None:
-            self.numbers = self.old_numbers = list(range(1, len(new) + 1))
             return
-        old_end = new_end = 0
+        self._blocks = []
+        old_count, new_count, start, old_end, new_end = len(old), len(new), 0, 0, 0
         for before, after, length in zip(shared[::3], shared[1::3], shared[2::3], strict=False):
             # The blocks may be the word of the job's child, so they are kept within the texts.
-            if old_end <= before < before + length <= len(old) and new_end <= after < after + length <= len(new):
-                self._add(old_end, before, new_end, after, length)
-                old_end, new_end = before + length, after + length
-        self._add(old_end, len(old), new_end, len(new), 0)
+            if old_end <= before < before + length <= old_count and new_end <= after < after + length <= new_count:
+                self._blocks.append((start, old_end, new_end, went := before - old_end, came := after - new_end))
+                start, old_end, new_end = start + went + came + length, before + length, after + length
+        self._blocks.append((start, old_end, new_end, went := old_count - old_end, came := new_count - new_end))
+        self._count = start + went + came
 
-    def _add(self, old_start: int, old_end: int, new_start: int, new_end: int, shared: int) -> None:
-        """The lines that went, those that came, and the `shared` ones after both."""
-        if 0 < old_end - old_start == new_end - new_start:
-            self._swaps.append((len(self.numbers), old_end - old_start))
-        self.old_numbers += range(old_start + 1, old_end + 1)
-        self.old_numbers += [0] * (new_end - new_start)
-        self.old_numbers += range(old_end + 1, old_end + shared + 1)
-        self.numbers += [0] * (old_end - old_start)
-        self.numbers += range(new_start + 1, new_end + shared + 1)
+    def count_changes(self) -> tuple[int, int]:
+        """The lines that came, and those that went."""
+        return self._count - len(self._old), self._count - len(self._new)
 
-    def text(self, at: int) -> str:
-        return self._new[self.numbers[at] - 1] if self.numbers[at] else self._old[self.old_numbers[at] - 1]
+    def edits(self) -> Iterator[Stretch]:
+        return ((start, start + went + came) for start, _, _, went, came in self._blocks if went or came)
 
-    def _other_version(self, at: int) -> str | None:
-        if position := bisect_right(self._swaps, at, key=itemgetter(0)):
-            first, count = self._swaps[position - 1]
-            if at < first + 2 * count:
-                return self.text(at + count if at < first + count else at - count)
-        return None
+    def texts(self) -> Iterator[str]:
+        old, new, done = list(self._old), iter(self._new), 0
+        for _, old_start, new_start, went, _ in self._blocks:
+            yield from islice(new, new_start - done)
+            yield from old[old_start : old_start + went]
+            done = new_start
+        yield from new
 
     def position_of(self, number: int) -> int | None:
-        return self.numbers.index(number) if 0 < number <= len(self._new) else None
+        if not 0 < number <= len(self._new):
+            return None
+        start, _, new_start, went, _ = self._blocks[bisect_right(self._blocks, number - 1, key=itemgetter(2)) - 1]
+        return start + went + number - 1 - new_start
 
     def row(self, at: int | range, focus: int | None) -> Row:
         """A range is a fold, which has the number of its first line."""
         if isinstance(at, range):
-            return Row("fold", self.numbers[at.start] or None, None, counted(len(at), "line"))
-        number, old_number = self.numbers[at] or None, self.old_numbers[at] or None
-        return Row(
-            "same" if number and old_number else "added" if number else "removed",
-            number,
-            old_number,
-            self.text(at),
-            self._other_version(at),
-            at == focus,
-        )
+            return Row("fold", self.row(at.start, None).number, None, counted(len(at), "line"))
+        start, old, new, went, came = self._blocks[bisect_right(self._blocks, at, key=itemgetter(0)) - 1]
+        old, new, is_swap = old + at - start, new + at - start - went, went == came
+        if at < start + went:
+            return Row(
+                "removed", None, old + 1, self._old[old], self._new[new + went] if is_swap else None, at == focus
+            )
+        if at < start + went + came:
+            return Row("added", new + 1, None, self._new[new], self._old[old - came] if is_swap else None, at == focus)
+        return Row("same", new + 1, old - came + 1, self._new[new], None, at == focus)
 
     def window(
-        self, wanted: Iterable[int] | None, focus: int | None = None, start: int | None = None, end: int | None = None
+        self,
+        wanted: Iterable[Stretch] | None,
+        focus: int | None = None,
+        start: int | None = None,
+        end: int | None = None,
     ) -> Window:
         """Of the `wanted` rows, or of all. It begins at `start`, ends before `end`, or else holds the row `focus`."""
-        count = len(self.numbers)
-        shown: Sequence[int | range] = range(count) if wanted is None else list(_folded(wanted, count))
+        shown: Sequence[int | range] = range(self._count) if wanted is None else _folded(wanted, self._count)
         if end is not None:
             start = max(end - WINDOW_ROWS, 0)
         elif start is None:
@@ -118,15 +123,17 @@ class Rows:
         return Window(rows, start or None, end if end < len(shown) else None)
 
 
-def _folded(wanted: Iterable[int], count: int) -> Iterator[int | range]:
+def _folded(wanted: Iterable[Stretch], count: int) -> list[int | range]:
     """The wanted rows and a few around each, with a range for each stretch between."""
+    shown: list[int | range] = []
     start = reached = 0
-    for at in wanted:
+    for first, end in sorted(wanted):
         # A fold of one line would take as much room as the line.
-        if at - _CONTEXT_ROWS > reached + 1:
-            yield from range(start, reached)
-            yield range(reached, start := at - _CONTEXT_ROWS)
-        reached = at + _CONTEXT_ROWS + 1
-    yield from range(start, min(reached, count))
+        if first - _CONTEXT_ROWS > reached + 1:
+            shown += range(start, reached)
+            shown.append(range(reached, start := first - _CONTEXT_ROWS))
+        reached = max(reached, end + _CONTEXT_ROWS)
+    shown += range(start, min(reached, count))
     if reached < count:
-        yield range(reached, count)
+        shown.append(range(reached, count))
+    return shown

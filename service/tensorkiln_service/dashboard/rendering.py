@@ -58,7 +58,7 @@ def prepare_pages() -> None:
     """Compiles the templates and the lexers, for which each page's first visitor would otherwise wait."""
     for name in _TEMPLATES.list_templates():
         _TEMPLATES.get_template(name)
-    for language in ("mlir", "llvm", "asm", "bash"):
+    for language in ("llvm", "asm", "bash", "python", "text"):
         highlight_block("", language)
 
 

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from tensorkiln_service import schemas
+from tensorkiln_service.dashboard.lines import Lines
 from tensorkiln_workers.diffs import shared_blocks
 from tensorkiln_workers.store.blobs import BlobStore
 from tensorkiln_workers.store.tables import FileRole, Job
@@ -94,8 +95,8 @@ class Steps:
         """Either may be another job's, here and below."""
         return one.file.sha256 == other.file.sha256 or self._digest(one) == self._digest(other)
 
-    def lines(self, step: Step) -> list[str]:
-        return _read_text(self._blobs, self._project, step.file.sha256).split("\n")
+    def lines(self, step: Step) -> Lines:
+        return _read_lines(self._blobs, self._project, step.file.sha256)
 
     def shared(self, base: Step, step: Step) -> Sequence[int]:
         """The blocks of `shared_blocks`, which the job's child has worked out where that is slow."""
@@ -133,27 +134,26 @@ def _passes_run(job: schemas.Job) -> list[Place]:
     return [place for place in dict.fromkeys(places) if place.name not in _LEAVE_NO_TEXT]
 
 
-def _read_text(blobs: BlobStore, project: str, sha256: str) -> str:
-    text = b"".join(blobs.read(project, sha256)).decode("utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").rstrip("\n")
+def _read_lines(blobs: BlobStore, project: str, sha256: str) -> Lines:
+    return Lines(b"".join(blobs.read(project, sha256)))
 
 
 # Stepping through the passes, and scrolling through one, ask for each of these again and again.
 @lru_cache(maxsize=2)
 def _read_index(blobs: BlobStore, project: str, sha256: str) -> tuple[list[Origin], dict[str, IndexedDump]]:
     index = json.loads(b"".join(blobs.read(project, sha256)))
-    dumps = {
-        name: IndexedDump(each.get("digest"), each["spans"], each.get("base"), each.get("shared", ()))
-        for name, each in index["dumps"].items()
-    }
+    dumps, spans = {}, ()
+    for name, each in index["dumps"].items():
+        spans = each.get("spans", spans)
+        dumps[name] = IndexedDump(each.get("digest"), spans, each.get("base"), each.get("shared", ()))
     return [Origin(*origin) for origin in index["origins"]], dumps
 
 
 @lru_cache(maxsize=1000)
 def _digest_of_blob(blobs: BlobStore, project: str, sha256: str) -> str:
-    return digest_of_text(_read_text(blobs, project, sha256))
+    return digest_of_text("\n".join(_read_lines(blobs, project, sha256)))
 
 
 @lru_cache(maxsize=4)
 def _shared_blocks(blobs: BlobStore, project: str, old: str, new: str) -> Sequence[int]:
-    return shared_blocks(*(_read_text(blobs, project, each).split("\n") for each in (old, new)))
+    return shared_blocks(*(list(_read_lines(blobs, project, each)) for each in (old, new)))

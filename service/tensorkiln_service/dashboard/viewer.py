@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from tensorkiln_service.dashboard.following import sources
-from tensorkiln_service.dashboard.listings import Rows, Window
+from tensorkiln_service.dashboard.listings import Rows, Stretch, Window
 from tensorkiln_service.dashboard.steps import MAX_TEXT_BYTES, Steps, Stop
 from tensorkiln_service.parameters import PlainText
 from tensorkiln_workers.diffs import MAX_DIFF_LINES
@@ -76,26 +76,29 @@ def view_stop(steps: Steps, stop: Stop, choice: Choice, stretches: Sequence[rang
     if base and old is not None and max(len(old), len(lines)) <= MAX_DIFF_LINES:
         shared = (0, 0, len(lines)) if steps.is_same(base, step) else steps.shared(base, step)
         view, rows = "changes", Rows(lines, old, shared)
-        changes = rows.old_numbers.count(0), rows.numbers.count(0)
+        changes = rows.count_changes()
     else:
         view, rows, changes = "node" if wanted == "node" and follows else "whole", Rows(lines), None
     focus, search, kept = rows.position_of(choice.line), None, None
-    linked = [] if focus is None else [focus]
+    linked = focus
     if choice.find:
         pattern = _pattern_of(choice.find)
-        hits = [at for at in range(len(rows.numbers)) if pattern.search(rows.text(at))]
+        hits = [at for at, text in enumerate(rows.texts()) if pattern.search(text)]
         search = Search(pattern, len(hits), min(choice.hit or bisect_left(hits, focus or 0) + 1, len(hits)))
         focus = hits[search.current - 1] if hits and (choice.hit or focus is None) else focus
-        kept = sorted({*hits, *linked})
+        kept = _each_alone([*hits, linked])
     elif view != "whole":
-        pairs = enumerate(zip(rows.numbers, rows.old_numbers, strict=True))
-        kept = [at for at, (new, old) in pairs if not (new and old) or new in traced or at == focus]
+        kept = [*rows.edits(), *_each_alone([*map(rows.position_of, traced), focus])]
     if focus is None and stretches:
         # A node's longest stretch is its kernel. The others declare or call it.
         focus = rows.position_of(max(stretches, key=len).start)
     window = rows.window(kept, focus, choice.start, choice.end)
     origins = sources(steps, step, [row.number for row in window.rows if row.number])
     return Listing(window, view, len(lines), changes, wants_diff and changes is None, traced, origins, search)
+
+
+def _each_alone(positions: Iterable[int | None]) -> list[Stretch]:
+    return [(at, at + 1) for at in positions if at is not None]
 
 
 def _pattern_of(typed: str) -> re.Pattern[str]:

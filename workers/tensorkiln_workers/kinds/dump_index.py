@@ -6,7 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,10 +60,18 @@ class DumpIndexer:
         self._last = text
 
     def write(self, folder: Path) -> str | None:
-        """Writes the origins and each dump's `IndexedDump`, if there were dumps, and gives the file's name."""
+        """Writes the origins and each dump's `IndexedDump`, if there were dumps, and gives the file's name.
+
+        A dump without `spans` has those of the one before.
+        """
         if not self._dumps:
             return None
-        index = {"origins": list(self._origins), "dumps": {name: vars(dump) for name, dump in self._dumps.items()}}
+        dumps = {name: dict(vars(dump)) for name, dump in self._dumps.items()}
+        # Most passes leave every line where it was, and a page has to read the whole index.
+        for (_, before), (name, dump) in pairwise(self._dumps.items()):
+            if dump.spans == before.spans:
+                del dumps[name]["spans"]
+        index = {"origins": list(self._origins), "dumps": dumps}
         (folder / DUMP_INDEX).write_bytes(json.dumps(index, ensure_ascii=False).encode(errors="replace"))
         return DUMP_INDEX
 

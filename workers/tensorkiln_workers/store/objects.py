@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -55,7 +56,12 @@ class Objects:
 
     def read(self, key: str) -> Iterator[bytes]:
         with self._explained_failures():
-            yield from map(bytes, self._store.get(key).stream(_READ_CHUNK_BYTES))
+            if isinstance(self._store, LocalStore):
+                # obstore passes a file between threads in small pieces, which takes many times as long.
+                with Path(self._store.prefix or "", key).open("rb") as file:
+                    yield from iter(partial(file.read, _READ_CHUNK_BYTES), b"")
+            else:
+                yield from map(bytes, self._store.get(key).stream(_READ_CHUNK_BYTES))
 
     def write(self, key: str, file: BinaryIO) -> None:
         self._check_folder()
