@@ -22,7 +22,7 @@ EVENT_RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 # A proxy ends a connection that is silent for long, by default after a minute.
 _PING_SECONDS = 15
-_OPENING_AT_ONCE = 4
+_OPENING_AT_ONCE = 2
 
 
 class StreamsInTurn:

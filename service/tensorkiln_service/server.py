@@ -6,6 +6,7 @@ import gc
 import resource
 import signal
 import socket
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
@@ -14,6 +15,7 @@ from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 
 from tensorkiln_service.access import Doorkeeper, is_loopback
 from tensorkiln_service.app import create_app
@@ -35,6 +37,8 @@ from tensorkiln_workers.worker import open_worker
 
 # Each waiter takes a descriptor, and most systems start a process with room for 1,024.
 _DESCRIPTORS = 10_240
+# A request waits for the interpreter dozens of times, and by default a busy thread keeps it for 5 ms each time.
+_SWITCH_SECONDS = 0.001
 
 
 class _Server(uvicorn.Server):
@@ -52,6 +56,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """Tells `announce` its URL, and returns when it has drained, after SIGTERM or SIGINT."""
     default_host(settings)  # A wrong setting should stop the start, not each job.
     _allow_descriptors()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     closing = threading.Event()
     on_exit = [closing.set]
     with ExitStack() as stack:
@@ -73,8 +78,9 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
             async with Watcher(deployment, closing).running() as watcher:
                 yield state | {"watcher": watcher}
 
+        app = create_app(lifespan)
         config = uvicorn.Config(
-            create_app(lifespan),
+            app,
             log_config=None,
             access_log=False,
             server_header=False,
@@ -87,9 +93,15 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
             signal.signal(stop, lambda *_: None)
         # What is loaded by now lives to the end, and looking through it for garbage would stall a request.
         gc.freeze()
-        threading.Thread(target=prepare_pages, name="pages", daemon=True).start()
+        threading.Thread(target=_prepare, args=[app], name="preparing", daemon=True).start()
         _Server(config, on_exit).run([listener])
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _prepare(app: FastAPI) -> None:
+    """FastAPI builds each router's routes when a request first passes them, and holds up all others meanwhile."""
+    list(iter_route_contexts(app.routes))
+    prepare_pages()
 
 
 def _allow_descriptors() -> None:

@@ -9,10 +9,11 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from tensorkiln_workers.deployment import Deployment
 from tensorkiln_workers.jobs.queries import WHOLE_JOB
@@ -31,8 +32,10 @@ _Changes = dict[str, Job | Run | None]
 
 # News can be lost, so the states of all that is waited on are read this often too, in one query.
 _POLL_SECONDS = 1
-# Requests get their turn after this many waiters were woken.
-_WOKEN_AT_ONCE = 8
+# Built once, since each new waiter asks it.
+_STATES = {
+    table: select(table.id, table.state).where(table.id.in_(bindparam("ids", expanding=True))) for table in (Job, Run)
+}
 
 
 @dataclass(eq=False)
@@ -74,6 +77,13 @@ class Watcher:
                 yield updates
             if waiter.is_gone:
                 raise NotFoundError(f"{type(subject).__name__.lower()} {subject.id} was deleted")
+
+    def queued_job(self, project: str, id: str) -> Job | None:
+        """As another waiter knows it. Such a job can change only its state, of which a new waiter is told too."""
+        for waiter in islice(self._waiters.get(id, ()), 1):
+            if isinstance(job := waiter.subject, Job) and (job.project, job.state) == (project, JobState.QUEUED):
+                return job
+        return None
 
     async def wait(self, subject: Subject, seconds: float) -> Subject:
         """The job or the run when it ends, or as it stands when the time is up."""
@@ -138,10 +148,10 @@ class Watcher:
         while True:
             await self._stirred.wait()
             self._stirred.clear()
-            for count, waiter in enumerate(await self._gather_news(), start=1):
+            for waiter in await self._gather_news():
                 waiter.woken.set()
-                if count % _WOKEN_AT_ONCE == 0:
-                    await asyncio.sleep(0)
+                # A request needs a dozen turns of the loop, so each must be short.
+                await asyncio.sleep(0)
 
     async def _gather_news(self) -> list[_Waiter]:
         """Gives the waiters for which there is some."""
@@ -191,7 +201,7 @@ def _changes_in(database: Database, table: type[Subject], known: Sequence[Job | 
     believed = {(each.id, each.state) for each in known if isinstance(each, table)}
     with database.reading() as session:
         for batch in in_batches({id for id, _ in believed}):
-            rows = session.execute(select(table.id, table.state).where(table.id.in_(batch)))
+            rows = session.execute(_STATES[table], {"ids": batch})
             believed -= {(id, state) for id, state in rows}
     ids = {id for id, _ in believed}
     return {**dict.fromkeys(ids), **{each.id: each for each in _load(database, table, ids)}}
@@ -199,6 +209,8 @@ def _changes_in(database: Database, table: type[Subject], known: Sequence[Job | 
 
 def _load(database: Database, table: type[Subject], ids: Collection[str]) -> list[Subject]:
     """The waiters found them with their projects."""
+    if not ids:
+        return []
     whole = select(table).options(*(WHOLE_JOB if table is Job else ()))
     with database.reading() as session:
         return [each for batch in in_batches(ids) for each in session.scalars(whole.where(table.id.in_(batch)))]

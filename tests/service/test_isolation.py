@@ -20,6 +20,17 @@ def test_a_jobs_child_is_confined_and_holds_no_secret(server, api):
     assert "bucket-secret" not in environment.values()
 
 
+def test_a_job_gives_way_to_the_service(server, api):
+    job = api.submit(slow_model())
+    child = child_of(server)
+    niceness, autogroup = child.nice(), Path(f"/proc/{child.pid}/autogroup")
+    shown = autogroup.read_text() if autogroup.exists() else None
+    api.cancel(job)
+    wait_until(lambda: is_gone(child))
+    assert niceness == min(server.process.nice() + 10, 19)
+    assert shown is None or shown.endswith(f" nice {niceness}\n")
+
+
 @pytest.mark.parametrize("death", [signal.SIGSEGV, signal.SIGKILL])
 def test_a_child_that_dies_fails_its_own_job_and_nothing_else(server, api, death):
     doomed, next_in_line = api.submit(slow_model()), api.submit(adder(300 + death))

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
@@ -70,6 +70,22 @@ def test_signals_wake_all_waiters_at_the_cost_of_one(queue):
     whole = ["queued", "running", {"pass": "parse"}, {"pass": "link"}, "done"]
     assert histories in ([whole] * 200, [[each for each in whole if each != "running"]] * 200)
     assert len(seen) < 15
+
+
+def test_a_queued_job_is_shared_with_its_own_project_and_only_while_it_is_queued(queue):
+    job = queue.submit(b"model")
+
+    async def scenario(watcher):
+        assert watcher.queued_job(job.project, job.id) is None
+        async with aclosing(watcher.follow(job)) as following:
+            await anext(following)
+            assert watcher.queued_job(job.project, job.id) is job
+            assert watcher.queued_job("other", job.id) is None
+            queue.claim()
+            await anext(following)
+            assert watcher.queued_job(job.project, job.id) is None
+
+    watch(queue, scenario)
 
 
 def test_the_end_of_its_last_job_wakes_a_runs_waiters(queue, bot):

@@ -100,8 +100,9 @@ async def get_job(job: NamedJob, watcher: Watching, wait: WaitSeconds) -> Job:
 
 
 @router.get("/v1/jobs/{job_id}/events", response_class=Response, responses=EVENT_RESPONSES)
-async def follow_job(job: NamedJob, watcher: Watching) -> Response:
+async def follow_job(job_id: JobId, project: Reader, deployment: Deployed, watcher: Watching) -> Response:
     """A `job` event now and at each change of state, and a `progress` event as each pass starts."""
+    job = watcher.queued_job(project, job_id) or await run_in_threadpool(_named_job, job_id, project, deployment)
     return stream_events(watcher, job)
 
 

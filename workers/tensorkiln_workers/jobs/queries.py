@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Select, func, or_, select, union_all
+from sqlalchemy import ColumnElement, Select, bindparam, func, or_, select, union_all
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased, selectinload
+from sqlalchemy.orm.attributes import set_committed_value
 
 from tensorkiln_workers.refusals import NotFoundError
 from tensorkiln_workers.store.database import Database
@@ -18,6 +19,12 @@ WHOLE_JOB = (selectinload(Job.files), selectinload(Job.labels))
 # Fewer digits would be those of many ids, and of names too.
 _ID_START = re.compile("[0-9a-f]{8,24}", re.IGNORECASE)
 _SEARCHED_IN_TURN = 2000
+# Most requests read one job, and SQLAlchemy takes longer to build these than the database does to answer.
+_JOB = select(Job).filter_by(project=bindparam("project"), id=bindparam("id"))
+_PARTS_OF_JOB = {
+    "files": select(JobFile).filter_by(job_id=bindparam("id")).order_by(JobFile.position),
+    "labels": select(Label).filter_by(job_id=bindparam("id")).order_by(Label.key),
+}
 
 
 @dataclass(frozen=True)
@@ -38,9 +45,11 @@ class Page(NamedTuple):
 
 
 def load_job(session: Session, project: str, job_id: str) -> Job:
-    job = session.scalar(select(Job).filter_by(project=project, id=job_id).options(*WHOLE_JOB))
+    job = session.scalar(_JOB, {"project": project, "id": job_id})
     if job is None:
         raise NotFoundError(f"there is no job {job_id}")
+    for name, query in _PARTS_OF_JOB.items():
+        set_committed_value(job, name, session.scalars(query, {"id": job_id}).all())
     return job
 
 

@@ -15,14 +15,20 @@ import selectors
 import signal
 import socket
 import sys
+import time
 import traceback
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from tensorkiln import own_process
 from tensorkiln_workers.kinds import KINDS
 from tensorkiln_workers.sandbox.child import run_child
 from tensorkiln_workers.sandbox.confinement import missing_protections
+
+# Beside a process of the usual priority, a job gets a tenth of a core.
+_NICENESS = 10
+_AUTOGROUP_TRIES, _AUTOGROUP_PAUSE_SECONDS = 50, 0.1
 
 
 class ForkServer:
@@ -104,6 +110,21 @@ def _kill_group(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
+def _give_way() -> None:
+    """Jobs fill every core, and the API and the heartbeats must not queue behind them.
+
+    Linux may share the cores among sessions first, and ours is a new one, so that is made nice too: see sched(7).
+    """
+    niceness = os.nice(_NICENESS)
+    with suppress(OSError):
+        for _ in range(_AUTOGROUP_TRIES):
+            # Without privileges, the whole machine may do this only ten times a second.
+            with suppress(BlockingIOError):
+                Path("/proc/self/autogroup").write_text(str(niceness))
+                return
+            time.sleep(_AUTOGROUP_PAUSE_SECONDS)
+
+
 def main() -> None:
     own_process.claim()
     # A service manager signals every process at once, but it is for the worker to say when its jobs stop.
@@ -111,6 +132,7 @@ def main() -> None:
     missing_protections()  # For the libraries that it loads.
     for kind in KINDS.values():
         kind.preload()
+    _give_way()
     # A collection in the child would otherwise touch, and so copy, every preloaded object.
     gc.freeze()
     with suppress(ConnectionError):

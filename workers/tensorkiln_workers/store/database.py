@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -29,6 +29,7 @@ from sqlalchemy import (
     table,
     text,
 )
+from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session
 
@@ -40,6 +41,8 @@ _POSTGRES_DISK_FULL = "53100"
 _POSTGRES_READ_ONLY = "25006"
 # Both databases limit the parameters of a statement.
 _BATCH_SIZE = 500
+# Any further connection is closed after one use, and opening it costs several times what a request does.
+_KEPT_CONNECTIONS = 15
 # A process that froze inside a transaction must not keep its project locked. PgBouncer takes no start-up option.
 _LIMIT_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = '60s'")
 
@@ -115,9 +118,18 @@ def _url_of(settings: Settings) -> URL:
     raise BadRequestError("TENSORKILN_DATABASE_URL must be as in postgresql://USER:PASSWORD@HOST:PORT/NAME?OPTION=…")
 
 
+class _SqliteCompiler(SQLiteCompiler):
+    def visit_ilike_case_insensitive_operand(self, element: Any, **options: Any) -> str:
+        """SQLite's LIKE ignores the same cases that `lower` would fold, and is over twice as quick without it."""
+        return self.process(element.element, **options)
+
+
 def _sqlite_engine(url: URL) -> Engine:
     Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
-    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, max_overflow=-1)
+    engine = create_engine(
+        url, connect_args={"timeout": 30, "isolation_level": None}, pool_size=_KEPT_CONNECTIONS, max_overflow=-1
+    )
+    engine.dialect.statement_compiler = _SqliteCompiler
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
@@ -136,8 +148,9 @@ def _postgres_engine(url: URL, concurrency: int) -> Engine:
             drivername="postgresql+psycopg", query={"connect_timeout": "5", "client_encoding": "utf8", **url.query}
         ),
         pool_pre_ping=True,
+        pool_size=_KEPT_CONNECTIONS,
         # Every job's thread may wait for a project's lock, and the heartbeat must still get a connection.
-        max_overflow=10 + concurrency,
+        max_overflow=concurrency,
         # Whatever the server's default, a writer must see what was committed while it waited for its lock.
         isolation_level="READ COMMITTED",
         # Behind PgBouncer the next transaction may get another connection, which lacks what this one prepared.

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Sequence
 from enum import StrEnum
 
-from sqlalchemy import exists, select
+from sqlalchemy import bindparam, exists, select
 
 from tensorkiln_workers.refusals import BadRequestError, NotFoundError
 from tensorkiln_workers.store.database import Database
@@ -17,6 +17,9 @@ from tensorkiln_workers.store.tables import Project, Token, now
 DEFAULT_PROJECT = "default"
 # The name is part of every blob's path.
 _PROJECT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+# Built once, since every request asks one of them.
+_LIVE_TOKEN = select(Token).filter_by(digest=bindparam("digest"), revoked_at=None)
+_ANY_TOKEN = select(exists(Token))
 
 
 class Scope(StrEnum):
@@ -58,13 +61,13 @@ def list_tokens(database: Database) -> Sequence[Token]:
 
 def find_token(database: Database, secret: str) -> Token | None:
     with database.reading() as session:
-        return session.scalar(select(Token).filter_by(digest=digest_of(secret), revoked_at=None))
+        return session.scalar(_LIVE_TOKEN, {"digest": digest_of(secret)})
 
 
 def tokens_are_required(database: Database) -> bool:
     """Revoked tokens count, so that revoking the last one does not open the service."""
     with database.reading() as session:
-        return bool(session.scalar(select(exists(Token))))
+        return bool(session.scalar(_ANY_TOKEN))
 
 
 def digest_of(secret: str) -> str:
