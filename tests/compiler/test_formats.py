@@ -35,8 +35,8 @@ def tile_shapes(format, unit):
     lanes, found = unit.vector_bytes // format.sums.size, {}
     for rows in (OPEN, *range(1, 33)):
         for columns in range(lanes - 1, 9 * lanes, lanes):
-            vectors = register_shapes.panel_width(rows, columns, format, unit) // lanes
-            height = register_shapes.tile_rows(rows, vectors, format, unit)
+            tiling = register_shapes.Tiling(rows, format, unit)
+            height = tiling.height(vectors := tiling.width(columns) // lanes)
             is_ragged = rows == OPEN or (rows > height and rows % height > 0)
             if is_ragged > found.get((height, vectors), [-1])[0]:
                 found[height, vectors] = is_ragged, rows, columns

@@ -35,7 +35,7 @@ def reached_by(module, has_pool):
         is_shared = tasks > 1 and tasks * cost >= _SHARED_CYCLES and "tk.on_this_thread" not in launch.attributes
         cases = {
             "all": True,
-            "zeros skipped": any(operation.name == "tk.compress" for operation in operations),
+            "zeros skipped": any(operation.name == "tk.lane_bits" for operation in operations),
             "partial vector": is_masked,
             "partial vector on two threads": is_masked and is_shared and has_pool,
             "partial tile": len({len(loop.results) for loop in operations if _accumulates(loop)}) > 1,

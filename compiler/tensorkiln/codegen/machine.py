@@ -48,23 +48,27 @@ def _machine_for(target: Target, opt_level: int) -> Any:
 
 
 @contextmanager
-def _without_strength_reduction() -> Iterator[None]:
-    """It takes more time than the rest of the back end.
+def _options_for(target: Target) -> Iterator[None]:
+    """Strength reduction takes more time than the rest of the back end. The scheduler gathers a tile's loads until its
+    sums spill, and only AArch64 has cores that do not reorder for themselves.
 
-    The option is the whole process's, so other users of llvmlite wait until it is put back.
+    The options are the whole process's, so other users of llvmlite wait until they are put back.
     """
+    schedules = target.triple.startswith(("aarch64", "arm64"))
     with _LLVM_LOCK:
         llvm.set_option("tensorkiln", "-disable-lsr=true")
+        llvm.set_option("tensorkiln", f"-enable-misched={int(schedules)}")
         try:
             yield
         finally:
             llvm.set_option("tensorkiln", "-disable-lsr=false")
+            llvm.set_option("tensorkiln", "-enable-misched=true")
 
 
 def emit_object(translation: Translation, target: Target, opt_level: int, is_plain: bool = False) -> bytes:
     machine = target_machine(target, 0) if is_plain else _machine_for(target, opt_level)
     module = _prepare(translation, machine)
-    with _without_strength_reduction():
+    with _options_for(target):
         code: bytes = machine.emit_object(module)
     return code
 
@@ -72,6 +76,6 @@ def emit_object(translation: Translation, target: Target, opt_level: int, is_pla
 def emit_assembly(translation: Translation, target: Target, opt_level: int) -> str:
     machine = _machine_for(target, opt_level)
     module = _prepare(translation, machine)
-    with _without_strength_reduction():
+    with _options_for(target):
         text: str = machine.emit_assembly(module)
     return text

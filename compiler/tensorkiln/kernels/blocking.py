@@ -76,15 +76,16 @@ class Blocking:
         strides = [dims.stride_along(self.a.position, axis_name(run[-1])) for run in runs]
         is_scattered = len(runs) > 1 or not all(isinstance(stride, int) for stride in strides)
         limit = register_shapes.MAX_SCATTERED_ROWS if is_scattered else register_shapes.MAX_ROWS
+        tiling = register_shapes.Tiling(self.rows.count, format, target, limit)
         # Panels that were packed for wider vectors are taken in strips, each as if it were a panel.
         self.packed_width, self.packed_count = self.width, self.panel_count
         if target.borrows_panels:
-            self.width = register_shapes.panel_width(self.rows.count, self.columns, format, target, limit, self.width)
+            self.width = tiling.width(self.columns, dividing=self.width)
             self.panel_count = dims.ceildiv(self.columns, self.width)
         self.strips, self.panel_size = self.packed_width // self.width, self.depth.count * self.width
         # From one step's weights to the next.
         self.stride = self.packed_width if self.panels else self.width
-        self.height = register_shapes.tile_rows(self.rows.count, self.width // self.lanes, format, target, limit)
+        self.height = tiling.height(self.width // self.lanes)
         self.is_one_tile = dims.at_most(self.rows.count, self.height) == 1
         self.streams_weights = not self._stays_cached(self.batch.count * self.panel_count * self.panel_size)
         # As a granule of a session's cache is.

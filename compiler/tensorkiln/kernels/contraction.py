@@ -103,7 +103,12 @@ class _Task:
         for height in heights:
             with self.kernel.build.loop(left // height) as loop:
                 first = row + loop.index * height
-                sums = self._sums(self._register_tile(weights, first, height, loop.index, slab), first, slab, totals)
+                sums = self._sums(
+                    self._register_tile(weights, first, height, row // heights[0] + loop.index, slab),
+                    first,
+                    slab,
+                    totals,
+                )
                 self._deliver(sums, first, totals, self._waits if height == heights[0] else 1)
             row, left = self.kernel.named(row + left // height * height), left % height
 

@@ -16,6 +16,9 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import tk
 from tensorkiln.primitives.elementwise import ELEMENTWISE
 
+# Only AVX-512 stores under a mask as quickly as without. On a Zen, AVX2's takes a dozen cycles.
+_CHEAPLY_MASKED = 64
+
 
 class Point:
     """`at` gives the domain's symbols their values, and `given` holds the formulas that are already computed.
@@ -109,6 +112,8 @@ class Point:
         start, spread = self._split(place.position)
         if spread == 0:
             buffer.store(start, value.lane(0))
+        elif spread == lanes.symbol and lanes.used and self._kernel.target.vector_bytes < _CHEAPLY_MASKED:
+            buffer.store_first(start, value.splat(lanes.count), lanes.used)
         elif spread == lanes.symbol:
             buffer.store(start, value.splat(lanes.count), lanes.mask)
         else:

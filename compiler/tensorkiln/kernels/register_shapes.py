@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from tensorkiln.formats import Format
+from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.kernels.planning_sizes import lanes_of
 from tensorkiln.targets.target import Target
@@ -26,33 +29,51 @@ def _cycles(rows: int, vectors: int, target: Target) -> float:
     return max(rows * vectors / _PORTS, (rows + vectors) / _PORTS, _LATENCY, streaming) + (rows + vectors) / 16
 
 
-def _panel_cycles(row_count: Dim, rows: int, vectors: int, format: Format, target: Target) -> float:
-    full, rest = divmod(row_count if isinstance(row_count, int) else _TYPICAL_SIZE, rows)
-    rest += -rest % format.rows_at_once
-    return full * _cycles(rows, vectors, target) + (_cycles(rest, vectors, target) if rest else 0)
+def holds_rows(rows: int, vectors: int, format: Format) -> bool:
+    """Of a step's operands, a tile holds the fewer in registers while the others go by."""
+    return rows < vectors and not format.pairs
 
 
-def tile_rows(row_count: Dim, vectors: int, format: Format, target: Target, limit: int = MAX_ROWS) -> int:
-    """The accumulators share the registers with a row of weights, a broadcast, and what a step needs."""
-    at_once = format.rows_at_once
-    spare = target.vector_registers - vectors * at_once - at_once - format.spare_registers(target)
-    candidates = range(max(min(spare // vectors, limit) // at_once, 1) * at_once, 0, -at_once)
-    return min(candidates, key=lambda rows: _panel_cycles(row_count, rows, vectors, format, target))
+@dataclass(frozen=True)
+class Tiling:
+    """For a product of `row_count` rows, whose tiles may have `most_rows`."""
 
+    row_count: Dim
+    format: Format
+    target: Target
+    most_rows: int = MAX_ROWS
 
-def panel_width(
-    row_count: Dim, columns: Dim, format: Format, target: Target, limit: int = MAX_ROWS, dividing: int = 0
-) -> int:
-    """How many columns to pack together: a whole number of vectors, with little padding.
+    def height(self, vectors: int) -> int:
+        """The sums share the registers with the operands that are held, one that goes by, and what a step needs."""
+        format, at_once = self.format, self.format.rows_at_once
+        room = self.target.vector_registers - at_once - format.spare_registers(self.target)
+        fitting = [
+            rows
+            for rows in range(self.most_rows // at_once * at_once, 0, -at_once)
+            if rows * vectors + (rows if holds_rows(rows, vectors, format) else vectors * at_once) <= room
+        ]
+        return min(fitting, key=lambda rows: self._panel_cycles(rows, vectors), default=at_once)
 
-    With `dividing`, how many to take at a time of a panel that is so wide.
-    """
-    lanes = lanes_of(format.sums, target)
+    def width(self, columns: Dim, dividing: int = 0) -> int:
+        """How many columns to pack together: a whole number of vectors, with little padding.
 
-    def cycles(vectors: int) -> float:
-        panels = -(-columns // (vectors * lanes)) if isinstance(columns, int) else _TYPICAL_SIZE / (vectors * lanes) + 1
-        rows = tile_rows(row_count, vectors, format, target, limit)
-        return panels * _panel_cycles(row_count, rows, vectors, format, target)
+        With `dividing`, how many to take at a time of a panel that is so wide.
+        """
+        lanes = lanes_of(self.format.sums, self.target)
 
-    counts = range(1, min(_MAX_VECTORS, target.vector_registers // (3 * format.rows_at_once)) + 1)
-    return lanes * min((count for count in counts if dividing % (count * lanes) == 0), key=cycles)
+        def cycles(vectors: int) -> float:
+            width = vectors * lanes
+            panels = -(-columns // width) if isinstance(columns, int) else _TYPICAL_SIZE / width + 1
+            return panels * self._panel_cycles(self.height(vectors), vectors)
+
+        def fits(width: int) -> bool:
+            """Of a panel that is the only one, the padding may be left over."""
+            return dividing % width == 0 or dims.at_most(dims.ceildiv(columns, width) * width, dividing) == 1
+
+        counts = range(1, min(_MAX_VECTORS, self.target.vector_registers // (3 * self.format.rows_at_once)) + 1)
+        return lanes * min((count for count in counts if fits(count * lanes)), key=cycles)
+
+    def _panel_cycles(self, rows: int, vectors: int) -> float:
+        full, rest = divmod(self.row_count if isinstance(self.row_count, int) else _TYPICAL_SIZE, rows)
+        rest += -rest % self.format.rows_at_once
+        return full * _cycles(rows, vectors, self.target) + (_cycles(rest, vectors, self.target) if rest else 0)

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.types import INDEX, UINT32
 from tensorkiln.kernels.blocking import Blocking
 from tensorkiln.kernels.expansion import Coming
 from tensorkiln.kernels.kernel import along
 from tensorkiln.kernels.planning_sizes import CACHE_LINE
+from tensorkiln.kernels.register_shapes import holds_rows
 from tensorkiln.kernels.sparsity import StepLists
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 
 # A trip of the innermost loop has at most this many vector instructions. Longer ones only take longer to compile.
-_TRIP_INSTRUCTIONS, _MAX_UNROLL = 48, 4
+_TRIP_INSTRUCTIONS, _MAX_UNROLL = 64, 4
 # A tile that may be alone has no neighbours to share the prefetching with, and asks this far ahead.
 _LINES_AHEAD = 64
+# A block whose size is not known prefetches often enough for this many tiles. The processor fetches what fewer leave.
+_LIKELY_TILES = 6
 
 Symbols = dict[str, Dim]
 Sums = list[Register]
@@ -62,25 +68,46 @@ class RegisterTile:
         if inner or self.lists is None:
             return self._every_step(axes, at, origin, step, sums)
 
-        def multiply(position: Dim, sums: Sums) -> Sums:
-            return self._multiply(at | along(run, origin + position), step * extent + position, sums, is_skipping=True)
-
         lists = self.lists.after(step)
         return self.source.build.branch(
             lists.is_nearly_full(),
             lambda: self._every_step(axes, at, origin, step, sums),
-            lambda: lists.walk(multiply, sums),
+            lambda: self._listed_steps(lists, lambda position: at | along(run, origin + position), step * extent, sums),
         )
+
+    def _listed_steps(self, lists: StepLists, at: Callable[[Dim], Symbols], before: Dim, sums: Sums) -> Sums:
+        """However few they are, they prefetch as much as all the stretch's steps would."""
+        build, coming = self.source.build, None if self.plan.is_one_tile else self.coming
+        if coming is None:
+            with lists.walk(sums) as loop:
+                loop.carried = self._multiply(at(loop.index), before + loop.index, loop.carried)
+            return loop.carried
+        share, line = self._share(coming), CACHE_LINE // coming.memory.dtype.size
+        memory, total = coming.memory.offset(self._shared_at(coming, before)), share * lists.stretch
+        stride = build.register(total, UINT32).apply("arith.divui", lists.count().convert(UINT32))
+        stride = stride.minimum(line).convert(INDEX)
+        with lists.walk([build.index(0), *sums]) as loop:
+            done, *sums = loop.carried
+            memory.prefetch(done)
+            loop.carried = [done + stride, *self._multiply(at(loop.index), before + loop.index, sums)]
+        done, *sums = loop.carried
+        with build.each(total, start=done, step=line) as position:
+            memory.prefetch(position)
+        return sums
 
     def _every_step(self, axes: list[tuple[list[int], Dim]], at: Symbols, origin: Dim, step: Dim, sums: Sums) -> Sums:
         (run, extent), *inner = axes
         unroll = self._unroll(extent) if not inner and len(self.rows) == self.plan.height else 1
         while isinstance(extent, int) and extent % unroll:
             unroll -= 1
-        for start, trips, count in ((0, extent // unroll, unroll), (extent - extent % unroll, extent % unroll, 1)):
-            if trips != 0:
-                with self.source.build.loop(trips, sums, is_hot=not inner) as loop:
-                    for position in (start + loop.index * count + offset for offset in range(count)):
+        rest = extent % unroll
+        for start, length, count in ((0, extent - rest, unroll), (extent - rest, rest, 1)):
+            if length != 0:
+                # The index counts steps, not trips, so that an addressing mode can scale it.
+                with self.source.build.loop(length - count + 1, sums, step=count, is_hot=not inner) as loop:
+                    if self.coming is not None and not inner:
+                        self._prefetch(self.coming, step * extent + start + loop.index, count)
+                    for position in (start + loop.index + offset for offset in range(count)):
                         inside = at | along(run, origin + position)
                         loop.carried = self._loops(inner, inside, 0, step * extent + position, loop.carried)
                 sums = loop.carried
@@ -92,23 +119,28 @@ class RegisterTile:
         plan, registers = self.plan, self.plan.target.vector_registers
         vectors = plan.width // plan.lanes
         # Between two steps of a trip LLVM moves sums to other registers: all of them, where each row meets one vector.
-        moved = plan.height if vectors == 1 else registers // 16
-        if plan.format.pairs or (plan.height + 1) * vectors + 1 + moved > registers:
+        moved = plan.height if vectors == 1 else registers // 32 * 2
+        if plan.format.pairs or plan.height * vectors + min(plan.height, vectors) + 1 + moved > registers:
             return 1
         step = plan.height * vectors * (1 + plan.format.temporaries)
         return min(max(_TRIP_INSTRUCTIONS // step, 1), _MAX_UNROLL)
 
-    def _multiply(self, at: Symbols, step: Dim, sums: Sums, *, is_skipping: bool = False) -> Sums:
-        plan, at_once = self.plan, self.plan.format.rows_at_once
-        starts = range(0, plan.width, plan.lanes // at_once)
-        vectors = [self._weights_at(step * plan.stride + start) for start in starts]
-        if self.coming is not None:
-            self._prefetch(self.coming, step, is_skipping)
-        updated: Sums = []
-        for first in range(0, len(self.rows), at_once):
-            spread = self._spread([dims.substitute(row, at) for row in self.rows[first : first + at_once]])
-            for vector in vectors:
-                updated.append(plan.format.step(spread, vector, sums[len(updated)], plan.target))
+    def _multiply(self, at: Symbols, step: Dim, sums: Sums) -> Sums:
+        """The tile's shorter side is held in registers, while the other goes by."""
+        plan, at_once, updated = self.plan, self.plan.format.rows_at_once, list(sums)
+        positions = [dims.substitute(row, at) for row in self.rows]
+        firsts, starts = range(0, len(self.rows), at_once), range(0, plan.width, plan.lanes // at_once)
+        spread = cache(lambda row: self._spread(positions[firsts[row] : firsts[row] + at_once]))
+        vector = cache(lambda column: self._weights_at(step * plan.stride + starts[column]))
+        places = list(product(range(len(firsts)), range(len(starts))))
+        if holds_rows(len(firsts), len(starts), plan.format):
+            places.sort(key=lambda place: place[1])
+            list(map(spread, range(len(firsts))))
+        else:
+            list(map(vector, range(len(starts))))
+        for row, column in places:
+            at_sum = row * len(starts) + column
+            updated[at_sum] = plan.format.step(spread(row), vector(column), sums[at_sum], plan.target)
         return updated
 
     def _weights_at(self, position: Dim) -> Register:
@@ -126,18 +158,28 @@ class RegisterTile:
             return groups[0].splat(lanes)
         return groups[0].shuffle(groups[-1], tuple(lane % 4 for lane in range(lanes)))
 
-    def _prefetch(self, coming: Coming, step: Dim, is_skipping: bool) -> None:
+    def _share(self, coming: Coming) -> Dim:
+        share, build = dims.ceildiv(coming.per_step, self.block_tiles), self.source.build
+        return share if isinstance(share, int) else build.symbol(build.index(share), coming.per_step + 1)
+
+    def _shared_at(self, coming: Coming, step: Dim) -> Dim:
         """Between them, a block's tiles bring in the next slab, so that its first tile need not wait."""
+        return coming.first + (self.number * (self.plan.slab or self.plan.depth.count) + step) * self._share(coming)
+
+    def _prefetch(self, coming: Coming, step: Dim, count: int) -> None:
+        """For so many steps."""
         plan, memory, line = self.plan, coming.memory, CACHE_LINE // coming.memory.dtype.size
-        if len(self.rows) == plan.height and not plan.is_one_tile:
-            steps, share = plan.slab or plan.depth.count, dims.ceildiv(coming.per_step, self.block_tiles)
-            for offset in range(0, share if isinstance(share, int) else 1, line):
-                memory.prefetch(coming.first + (self.number * steps + step) * share + offset)
-        elif dims.at_most(plan.rows.count, plan.height) != 0 and not is_skipping:
-            is_dense = plan.panels and plan.strips == 1
+        may_be_alone = dims.at_most(plan.rows.count, plan.height)
+        if may_be_alone == 0 or (len(self.rows) == plan.height and not plan.is_one_tile):
+            share = self._share(coming)
+            likely = share if isinstance(share, int) else -(-coming.per_step // _LIKELY_TILES)
+            for offset in range(0, likely * count, line):
+                memory.prefetch(self._shared_at(coming, step) + offset)
+        else:
+            is_dense = plan.panels and plan.stride == plan.width
             first = step * coming.per_step + (_LINES_AHEAD * line if is_dense else coming.first)
-            for offset in range(0, coming.per_step, line):
-                memory.prefetch(first + offset, is_imminent=True)
+            for offset in range(0, coming.per_step * count, line):
+                memory.prefetch(first + offset, is_imminent=plan.strips == 1)
 
 
 def _as_squares(sums: Sums, across: int) -> Sums:

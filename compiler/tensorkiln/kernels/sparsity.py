@@ -6,17 +6,19 @@ lists its other steps, a stretch of the depth at a time. The lists then serve ev
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 
+import numpy as np
+
+from tensorkiln.ir.attributes import Elements
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import DTYPES, INT16, INT32
-from tensorkiln.loops.builder import Builder
+from tensorkiln.ir.types import DTYPES, INT16, TensorType
+from tensorkiln.loops.builder import Builder, Loop
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
-
-Sums = list[Register]
 
 # A stretch ends in a branch that cannot be predicted, so a short one does not pay.
 SHORTEST_STRETCH = 32
@@ -26,6 +28,12 @@ MAX_LISTED_STEPS = 80 << 10
 _WORTH_WALKING = 0.9
 # After a stretch that is not worth it, this many are taken to be alike, unseen.
 _UNSEEN = 5
+_BYTE = 8
+# For each byte, the places of its set bits first. Only AVX-512 has an instruction for this.
+_SET_BITS = Elements.of(
+    np.array([sorted(range(_BYTE), key=lambda bit: not byte >> bit & 1) for byte in range(1 << _BYTE)], np.int16),
+    TensorType(INT16, (1 << _BYTE, _BYTE)),
+)
 
 
 @dataclass(frozen=True)
@@ -60,22 +68,30 @@ class StepLists:
         """Step 0 is listed if no other is."""
         build, bits = source.build, DTYPES[f"i{source.dtype.bits}"]
         steps = self.steps.offset(self.first * self.stretch)
-        with build.loop(self.stretch // lanes, [build.index(0), build.vector(tuple(range(lanes)), INT32)]) as loop:
-            count, numbers = loop.carried
+        table, part = build.weights(_SET_BITS, INT16), min(lanes, _BYTE)
+        with build.loop(self.stretch // lanes, [build.index(0), build.constant(0, INT16, part)]) as loop:
+            count, first = loop.carried
             vectors = (source.load(row + loop.index * lanes, lanes).bitcast(bits) for row in rows)
-            is_needed = reduce(Register.__or__, vectors).unequal(0)
-            steps.store(count, numbers.compress(is_needed).convert(INT16))
-            loop.carried = [count + is_needed.count(), numbers + lanes]
+            needed = reduce(Register.__or__, vectors).unequal(0).lane_bits()
+            for lane in range(0, lanes, part):
+                byte = needed >> lane & 0xFF
+                steps.store(count, table.load(byte * _BYTE, part) + first)
+                count, first = count + byte.apply("math.ctpop"), first + part
+            loop.carried = [count, first]
         with build.when(loop.carried[0].equal(0)):
             steps[0] = 0
         self.counts[self.first] = loop.carried[0].maximum(1).convert(INT16)
 
-    def is_nearly_full(self) -> Register:
-        return self.counts[self.first] > int(self.stretch * _WORTH_WALKING)
+    def count(self) -> Register:
+        return self.counts[self.first]
 
-    def walk(self, body: Callable[[Dim, Sums], Sums], sums: Sums) -> Sums:
-        """Calls `body` for each listed step of the first stretch, in order."""
+    def is_nearly_full(self) -> Register:
+        return self.count() > int(self.stretch * _WORTH_WALKING)
+
+    @contextmanager
+    def walk(self, carry: Sequence[Register]) -> Iterator[Loop]:
+        """A loop whose index takes each listed step of the first stretch, in order."""
         build, steps = self.steps.build, self.steps.offset(self.first * self.stretch)
-        with build.loop(self.stretch, sums, stop=self.counts[self.first], always_runs=True, is_hot=True) as loop:
-            loop.carried = body(build.symbol(steps[loop.index], self.stretch), loop.carried)
-        return loop.carried
+        with build.loop(self.stretch, carry, stop=self.count(), always_runs=True, is_hot=True) as loop:
+            loop.index = build.symbol(steps[loop.index], self.stretch)
+            yield loop

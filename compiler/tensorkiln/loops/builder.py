@@ -256,6 +256,7 @@ class Builder:
         *,
         start: Position = 0,
         stop: Position | None = None,
+        step: int = 1,
         always_runs: bool = False,
         is_hot: bool = False,
     ) -> Iterator[Loop]:
@@ -268,7 +269,7 @@ class Builder:
             yield loop
             return
         notes = {name: Unit() for name, holds in (("tk.always_runs", always_runs), ("tk.hot", is_hot)) if holds}
-        with self._for(start, extent if stop is None else stop, 1, loop, **notes) as index:
+        with self._for(start, extent if stop is None else stop, step, loop, **notes) as index:
             loop.index = self.symbol(index, extent)
             yield loop
 

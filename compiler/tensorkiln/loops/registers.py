@@ -229,13 +229,9 @@ class Register:
     def any(self) -> Register:
         return self.build.pure("vector.reduction", [self], BOOL, 1, {"kind": OpaqueAttribute("#vector.kind<or>")})
 
-    def count(self) -> Register:
-        """How many lanes of a mask are on."""
-        return self.build.pure("tk.count_lanes", [self], INDEX, 1)
-
-    def compress(self, mask: Register) -> Register:
-        """The lanes that the mask picks, moved to the start. The others hold anything."""
-        return self.build.pure("tk.compress", [self, mask], self.dtype, self.lanes)
+    def lane_bits(self) -> Register:
+        """A mask as one number, whose lowest bit is the first lane."""
+        return self.build.pure("tk.lane_bits", [self], INDEX, 1)
 
     def across(self, combine: Callable[[Register, Register], Register]) -> Register:
         """All the lanes, of which there are a power of two, combined into a scalar."""

@@ -15,7 +15,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.expansion import SLAB_STEPS
-from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, panel_width
+from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, Tiling
 from tensorkiln.packing.banks import as_pick
 from tensorkiln.packing.halves import in_pairs, is_widened_half
 from tensorkiln.packing.narrow_weights import narrow_panels
@@ -98,7 +98,7 @@ class Packer:
         batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
         rows, format, group = a.shape[batch_rank : -len(depth)], self.format, self.format.group
         result = TensorType(format.sums, (*batch, *rows, columns))
-        width = panel_width(_ANY_ROWS if self.shares else dims.product(rows), columns, format, self.target, max_rows)
+        width = Tiling(_ANY_ROWS if self.shares else dims.product(rows), format, self.target, max_rows).width(columns)
         attributes: dict[str, object] = {"batch_rank": batch_rank}
         attributes |= {"format": format.name} if format.name else {}
         if self.seeks_zeros and group == 1 and a.dtype.is_float and _is_finite(b):

@@ -64,7 +64,7 @@ def stand_in_for(target: Target) -> Target:
 
 # One core's L1 data cache and L2, in KiB. They go by the CPU's name, so that equal flags give equal code anywhere.
 _CACHE_SIZES = (
-    (r"znver[123]", 32, 512),
+    (r"x86-64-v3|znver[123]", 32, 512),
     (r"x86-64-v4|skylake-avx512|skx|cascadelake|cooperlake|znver4", 32, 1024),
     (r"icelake-client|rocketlake", 48, 512),
     (r"znver\d+|icelake-server|(tiger|alder)lake", 48, 1024),

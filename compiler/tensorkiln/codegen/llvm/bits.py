@@ -16,19 +16,9 @@ def _count(out: FunctionWriter, operation: Operation) -> None:
     out.define(operation, out.call(type_text(type), f"llvm.{name}.{overload_suffix(type)}", arguments))
 
 
-@translates("tk.count_lanes")
-def _count_lanes(out: FunctionWriter, operation: Operation) -> None:
+@translates("tk.lane_bits")
+def _lane_bits(out: FunctionWriter, operation: Operation) -> None:
     (mask,) = operation.operands
     assert isinstance(mask.type, VectorType)
     packed = f"i{mask.type.shape[0]}"
-    bits = out.compute(f"zext {packed} {out.compute(f'bitcast {out.typed(mask)} to {packed}')} to i64")
-    out.define(operation, out.call("i64", "llvm.ctpop.i64", [f"i64 {bits}"]))
-
-
-@translates("tk.compress")
-def _compress(out: FunctionWriter, operation: Operation) -> None:
-    type = operation.result.type
-    arguments = [*map(out.typed, operation.operands), f"{type_text(type)} poison"]
-    out.define(
-        operation, out.call(type_text(type), f"llvm.experimental.vector.compress.{overload_suffix(type)}", arguments)
-    )
+    out.define(operation, f"zext {packed} {out.compute(f'bitcast {out.typed(mask)} to {packed}')} to i64")

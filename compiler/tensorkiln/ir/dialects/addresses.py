@@ -79,8 +79,7 @@ define("tk.assert", _signature((BOOL,), (), or_more=True, message=tuple))
 define("tk.checkpoint", _signature((), (), cycles=int))
 # A count of tasks, the cycles that one takes, and the arguments that follow a kernel's range of tasks and its worker.
 define("tk.launch", _signature((INDEX, INDEX), (), or_more=True, callee=SymbolRef))
-# The lanes of a vector that a mask picks, moved to its start. The other lanes hold anything.
-define("tk.compress", _of_vectors((I32, BOOL), I32))
-define("tk.count_lanes", _of_vectors((BOOL,), INDEX))
+# A mask as one number, whose lowest bit is the first lane.
+define("tk.lane_bits", _of_vectors((BOOL,), INDEX))
 # Extends the sign of each of the two bytes in a lane.
 define("tk.widen_bytes", _of_vectors((I16,), I32))
