@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from tests.support.kernels import VECTOR_UNITS, Compiled, compile_for
-from tests.support.models import graph_model, random_array
+from tests.support.models import graph_model, random_array, text_model
 from tests.support.programs import require
 
 from tensorkiln.driver.compilation import compile_model
@@ -177,3 +177,13 @@ def test_no_register_tile_spills_its_sums(triple, cpu, name, tmp_path, monkeypat
     loops = [x for x in innermost_loops(dumps.dumps["codegen"]) if sum(bool(re.search(step, line)) for line in x) >= 8]
     spills = [sum(bool(re.search(r"[xyz]mm.*%rsp|%rsp.*[xyz]mm|\bq\d+, \[sp", line)) for line in x) for x in loops]
     assert loops and not any(spills)
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "x86-64-v4"])
+def test_no_tile_that_skips_zeros_spills_though_its_rows_lie_apart(cpu, tmp_path):
+    text = "(float[1, 1024, 14, 14] x) => (y) { r = Relu(x) y = Conv<strides=[2, 2]>(r, w) }"
+    model = text_model(text, constants={"w": random_array(512, 1024, 1, 1)})
+    words = ["--target-triple=x86_64-linux-gnu", f"--target-cpu={cpu}", "--print-ir-after=codegen"]
+    compile_model(model, tmp_path / "model.so", parse_flags(words).flags, dumps := Compiled({}))
+    loops = [x for x in innermost_loops(dumps.dumps["codegen"]) if any("movswq" in line for line in x)]
+    assert loops and not any(re.search(r"[yz]mm.*%rsp|%rsp.*[yz]mm", line) for loop in loops for line in loop)

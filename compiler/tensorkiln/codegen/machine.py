@@ -54,7 +54,7 @@ def _options_for(target: Target) -> Iterator[None]:
 
     The options are the whole process's, so other users of llvmlite wait until they are put back.
     """
-    schedules = target.triple.startswith(("aarch64", "arm64"))
+    schedules = find_platform(target.triple).architecture == "aarch64"
     with _LLVM_LOCK:
         llvm.set_option("tensorkiln", "-disable-lsr=true")
         llvm.set_option("tensorkiln", f"-enable-misched={int(schedules)}")

@@ -59,6 +59,7 @@ class Cache:
     def width(self) -> int:
         lanes, columns = lanes_of(F32, self.target), GRANULE if self.holds_keys else self._room
         most = self.target.vector_registers // 5
+        most = CACHE_LINE // self.target.vector_bytes if self.target.shares_panels else most
         return next(lanes * vectors for vectors in range(most, 0, -1) if columns % (lanes * vectors) == 0)
 
     def split(self, index: Sequence[Dim]) -> tuple[Shape, Dim, Dim]:

@@ -43,15 +43,16 @@ def generate_variants(
     packings: dict[Target, tuple[Target, Operation]] = {}
     while waiting:
         leader = waiting[0]
+        packer = replace(leader, shares_panels=any(each.vector_bytes != leader.vector_bytes for each in waiting))
         with manager.repeating(bool(packings)):
-            packed = pack(_copy(module) if is_shared else module, packing, rest, replace(context, target=leader))
+            packed = pack(_copy(module) if is_shared else module, packing, rest, replace(context, target=packer))
         family = _family_of(leader, packed, waiting)
         waiting = [target for target in waiting if target not in family]
-        packings |= dict.fromkeys(_worth_having(family) if cpus.cpu == PORTABLE else family, (leader, packed))
+        packings |= dict.fromkeys(_worth_having(family) if cpus.cpu == PORTABLE else family, (packer, packed))
     generated: list[Operation] = []
     for member in filter(packings.__contains__, cpus.members):
-        leader, packed = packings[member]
-        target = replace(member, borrows_panels=member.vector_bytes != leader.vector_bytes)
+        packer, packed = packings[member]
+        target = replace(member, shares_panels=packer.shares_panels)
         with manager.repeating(bool(generated)):
             own = replace(context, target=target, on_kernel=listen(target))
             generated.append(manager.run(_copy(packed) if is_shared else packed, rest, own))

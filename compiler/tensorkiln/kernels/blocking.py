@@ -77,14 +77,12 @@ class Blocking:
         is_scattered = len(runs) > 1 or not all(isinstance(stride, int) for stride in strides)
         limit = register_shapes.MAX_SCATTERED_ROWS if is_scattered else register_shapes.MAX_ROWS
         tiling = register_shapes.Tiling(self.rows.count, format, target, limit)
-        # Panels that were packed for wider vectors are taken in strips, each as if it were a panel.
+        # A tile may take several packed panels side by side, as if they were one.
         self.packed_width, self.packed_count = self.width, self.panel_count
-        if target.borrows_panels:
-            self.width = tiling.width(self.columns, dividing=self.width)
+        if target.shares_panels:
+            self.width = tiling.width(self.columns, self.packed_width)
             self.panel_count = dims.ceildiv(self.columns, self.width)
-        self.strips, self.panel_size = self.packed_width // self.width, self.depth.count * self.width
-        # From one step's weights to the next.
-        self.stride = self.packed_width if self.panels else self.width
+        self.joined, self.panel_size = -(-self.width // self.packed_width), self.depth.count * self.width
         self.height = tiling.height(self.width // self.lanes)
         self.is_one_tile = dims.at_most(self.rows.count, self.height) == 1
         self.streams_weights = not self._stays_cached(self.batch.count * self.panel_count * self.panel_size)
@@ -109,7 +107,7 @@ class Blocking:
             return max(steps for steps in sizes if extent % steps == 0)
         if not isinstance(extent, int) or self._stays_cached(2 * self.panel_size):
             return None
-        if self.is_one_tile and self.strips == 1:
+        if self.is_one_tile:
             return None
         most = self.target.l2_bytes // 16 // step_bytes
         return next((steps for steps in range(min(most, extent), most // 4, -1) if extent % steps == 0), None)
@@ -124,7 +122,7 @@ class Blocking:
         row_bytes = max(min(shared, typical(self.depth.count) * self.dtype.size), 1)
         if self._stays_cached(self.panel_count * self.panel_size):
             room, least = self.target.l1_bytes // 2, 1
-            wanted = dims.ceildiv(_MIN_TASKS, dims.maximum(self.batch.count * self.packed_count, 1))
+            wanted = dims.ceildiv(_MIN_TASKS, dims.maximum(self.batch.count * self.panel_count, 1))
         else:
             room, least, wanted = self.target.l2_bytes // 2, _MIN_BLOCK_TILES, 1
         most = max(min(room // row_bytes, MAX_BLOCK_ROWS) // self.height, least)
@@ -155,21 +153,19 @@ class Blocking:
             return [rows for rows in (self.height * (count >= self.height), count % self.height) if rows]
         # The queries of one token that share a head of keys read it once.
         unit = next(rows for rows in range(self.height, 0, -1) if count % rows == 0)
-        middle = unit if unit > 1 else max(self.height // 3, 1)
+        middle = unit if unit > 1 else min(max(self.height // 3, 2), self.height)
         return list(dict.fromkeys([self.height, middle, unit if self.height % unit == 0 else 1]))
 
-    def as_packed(self, panel: Dim) -> tuple[Dim, Dim]:
-        """The packed panel that a strip lies in, and its first column there."""
-        return panel // self.strips, panel % self.strips * self.width
+    def may_be_alone(self, height: int) -> bool:
+        """Whether a tile of so many rows can be the only one of its block."""
+        return self.is_one_tile or (height < self.height and dims.at_most(self.rows.count, self.height) != 0)
 
-    def start_of(self, panel: Dim, slab: Dim) -> Dim:
-        packed, column = self.as_packed(panel)
-        return packed * self.panel_stride + slab * (self.slab or 0) * self.stride + column
-
-    def ahead(self, panel: Dim) -> Dim:
-        """From a slab to the next, or from a strip's to its share of the next."""
-        steps, column = self.slab or self.depth.count, self.as_packed(panel)[1]
-        return steps * (self.stride + column) - column
+    def packed(self, panel: Dim) -> list[Dim]:
+        """The packed panels that a tile joins. Past the last, that one stands again."""
+        parts = [panel * self.joined + part for part in range(self.joined)]
+        if self.packed_count % self.joined == 0:
+            return parts
+        return [parts[0], *(dims.minimum(part, self.packed_count - 1) for part in parts[1:])]
 
     def valid_columns(self, panel: Dim) -> Dim:
         if self.columns % self.width == 0:

@@ -6,19 +6,18 @@ time, so any view of them is free. A deep panel is taken in slabs that fit the c
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.kernels.blocking import MAX_BLOCK_ROWS, Blocking
-from tensorkiln.kernels.expansion import SLAB_STEPS, Coming, NarrowSlab
+from tensorkiln.kernels.expansion import SLAB_STEPS, NarrowSlab
 from tensorkiln.kernels.formulas import Load, Lookup
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
 from tensorkiln.kernels.planning_sizes import CACHE_LINE, typical
 from tensorkiln.kernels.point import Point
-from tensorkiln.kernels.register_tile import RegisterTile
+from tensorkiln.kernels.prefetching import Coming, Prefetcher
+from tensorkiln.kernels.register_tile import RegisterTile, Slab
 from tensorkiln.kernels.sparsity import StepLists
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
@@ -29,24 +28,26 @@ from tensorkiln.primitives.graph import tensor_type
 _INLINE_EPILOGUE = 12
 # Fewer rows than this take as long, since their weights come no faster from the second-level cache.
 _ROWS_TO_HIDE_LOADS = 4
+# A tile that may be alone has no neighbours to share the prefetching with, and asks this far ahead.
+_LINES_AHEAD = 64
 
 
 def generate(kernel: Kernel) -> Work:
     plan = Blocking(kernel.formulas, kernel.target)
-    counts = (plan.batch.count, dims.ceildiv(plan.rows.count, plan.block_tiles * plan.height), plan.packed_count)
+    counts = (plan.batch.count, dims.ceildiv(plan.rows.count, plan.block_tiles * plan.height), plan.panel_count)
     block_tiles, *extents = map(kernel.named, (plan.block_tiles, *counts))
     lists = StepLists.reserve(kernel.build, plan.listed_steps, plan.stretch) if plan.stretch else None
     with kernel.tasks(dims.product(extents)) as number:
         batch, block, panel = map(kernel.named, dims.unflatten_index(number, extents), extents)
         first_row = block * block_tiles * plan.height
         row_count = kernel.named(dims.minimum(plan.rows.count - first_row, block_tiles * plan.height))
-        task = _Task(kernel, plan, plan.batch.at(batch), panel * plan.strips, first_row, row_count, block_tiles, lists)
+        task = _Task(kernel, plan, plan.batch.at(batch), panel, first_row, row_count, block_tiles, lists)
         if lists is not None:
             with kernel.build.when(kernel.is_first_task(number) | kernel.build.index(panel).equal(0)):
                 task.list_steps(lists)
         task.write()
     rows = dims.maximum(dims.minimum(plan.block_tiles * plan.height, plan.rows.count), _ROWS_TO_HIDE_LOADS)
-    vectors = rows * (plan.packed_width // plan.lanes)
+    vectors = rows * (plan.width // plan.lanes)
     return Work(dims.product(counts), vectors * (plan.depth.count + kernel.formulas.cost) // 2)
 
 
@@ -62,28 +63,14 @@ class _Task:
     lists: StepLists | None
 
     def write(self) -> None:
-        """The strips of a panel take each slab in turn, so that memory is read in order."""
         plan, build = self.plan, self.kernel.build
         heights, room = plan.tile_heights(), min(MAX_BLOCK_ROWS, dims.bounds(plan.rows.count)[1]) * plan.width
-        is_direct = len(heights) < 2 and self._waits == 0 and (plan.strips == 1 or plan.columns % plan.width == 0)
-        totals = None if is_direct else build.stack(plan.dtype, room * plan.strips)
-        with build.loop(plan.slab_count) as slabs, self._strips() as strip:
-            strip._take_slab(slabs.index, totals and totals.offset((strip.panel - self.panel) * room))
+        totals = None if len(heights) < 2 and self._waits == 0 else build.stack(plan.dtype, room)
+        with build.loop(plan.slab_count) as slabs:
+            self._take_slab(slabs.index, totals)
         if totals is not None:
-            with self._strips() as strip:
-                first = dims.choose(strip._waits, 0, self.row_count // heights[0] * heights[0]) if heights else 0
-                strip._finish(totals.offset((strip.panel - self.panel) * room), first)
-
-    @contextmanager
-    def _strips(self) -> Iterator[_Task]:
-        plan = self.plan
-        count = (
-            plan.strips
-            if plan.panel_count % plan.strips == 0
-            else dims.minimum(plan.panel_count - self.panel, plan.strips)
-        )
-        with self.kernel.build.loop(plan.strips, stop=None if count == plan.strips else count) as loop:
-            yield replace(self, panel=self.panel + loop.index)
+            first = dims.choose(self._waits, 0, self.row_count // heights[0] * heights[0]) if heights else 0
+            self._finish(totals, first)
 
     @property
     def _waits(self) -> Dim:
@@ -128,40 +115,51 @@ class _Task:
         """Where a row of the block lies, in terms of the depth's symbols."""
         return dims.substitute(self.plan.a.position, self.batch | self.plan.rows_read.at(self.first_row + row))
 
-    def _weights(self, slab: Dim) -> Buffer:
-        """Where a slab of the panel starts."""
+    def _weights(self, slab: Dim) -> Slab:
         plan = self.plan
         if plan.panels is None:
-            return self._narrow(slab).expand(plan.width, plan.as_packed(self.panel)[1])
-        memory = self.kernel.buffers[plan.panels.tensor]
+            return Slab(self._narrow(slab).expand(plan.width, plan.packed_width), [0], plan.width)
+        memory, (first, *others) = self.kernel.buffers[plan.panels.tensor], plan.packed(self.panel)
         batch = memory.offset(dims.substitute(plan.panels.position, self.batch), plan.format.weight_lane)
-        return batch.offset(plan.start_of(self.panel, slab))
+        start = batch.offset(first * plan.panel_stride + slab * (plan.slab or 0) * plan.packed_width)
+        apart = [self.kernel.named((other - first) * plan.panel_stride) for other in others]
+        return Slab(start, [0, *apart], plan.packed_width)
 
     def _narrow(self, slab: Dim) -> NarrowSlab:
         assert self.plan.narrow is not None and self.plan.slab is not None
-        return NarrowSlab(self.kernel, self.plan.narrow, self.plan.as_packed(self.panel)[0], slab, self.plan.slab)
+        return NarrowSlab(self.kernel, self.plan.narrow, self.plan.packed(self.panel), slab, self.plan.slab)
 
     def _point(self, row: Dim, column: Dim, lanes: Lanes, total: Register | None = None) -> Point:
         at = self.batch | self.plan.rows.at(self.first_row + row)
         at |= {axis_name(self.plan.column_axis): self.panel * self.plan.width + column + lanes.symbol}
         return Point(self.kernel, at, lanes, {} if total is None else {self.kernel.formulas.anchor: total})
 
-    def _register_tile(self, weights: Buffer, first: Dim, height: int, number: Dim, slab: Dim) -> RegisterTile:
+    def _register_tile(self, weights: Slab, first: Dim, height: int, number: Dim, slab: Dim) -> RegisterTile:
         rows = [self._start_of(first + offset) for offset in range(height)]
         lists = None
         # The short tile at the end of a block is not worth the code.
         if self.lists is not None and height == self.plan.tile_heights()[0]:
             before = number * self.plan.depth.count + slab * (self.plan.slab or 0)
             lists = self.lists.after(before // self.lists.stretch)
-        source, coming = self.kernel.buffers[self.plan.a.tensor], self._coming(weights, height, slab)
-        return RegisterTile(self.plan, source, rows, weights, number, self.block_tiles, lists, coming)
+        plan, coming = self.plan, self._coming(weights.memory, height, slab)
+        steps = plan.slab or plan.depth.count
+        prefetcher = Prefetcher(coming, number, self.block_tiles, steps, plan.may_be_alone(height)) if coming else None
+        return RegisterTile(plan, self.kernel.buffers[plan.a.tensor], rows, weights, lists, prefetcher)
 
     def _coming(self, weights: Buffer, height: int, slab: Dim) -> Coming | None:
         plan = self.plan
         if plan.panels is None:
             return None if plan.slab == SLAB_STEPS else self._narrow(slab).next()
-        is_far = plan.streams_weights or (plan.is_part_of_stream and height < plan.height)
-        return Coming(weights, plan.ahead(self.panel), plan.width) if is_far else None
+        if not plan.streams_weights and not (plan.is_part_of_stream and height < plan.height):
+            return None
+        if plan.may_be_alone(height):
+            ahead: Dim = _LINES_AHEAD // plan.joined * CACHE_LINE // weights.dtype.size
+        elif plan.slab and plan.joined > 1:
+            size, is_last = plan.slab * plan.packed_width, dims.equal(slab, plan.slab_count - 1)
+            ahead = size + is_last * (plan.joined - 1) * plan.panel_stride
+        else:
+            return Coming(weights, (plan.slab or plan.depth.count) * plan.width, plan.width)
+        return Coming(weights, ahead, plan.packed_width, plan.joined, plan.panel_stride)
 
     def _places(self, first: Dim, count: int) -> list[tuple[Dim, int]]:
         """The row and the column of each of a tile's sums."""

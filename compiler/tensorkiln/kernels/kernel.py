@@ -29,15 +29,11 @@ class Work:
 
 @dataclass(frozen=True)
 class Lanes:
-    """The lanes of a vector. `symbol` is each lane's number. The first lane is never masked off.
-
-    `used` is how many the mask has on, where that is known.
-    """
+    """The lanes of a vector. `symbol` is each lane's number. The first lane is never masked off."""
 
     count: int = 1
     symbol: Dim = 0
     mask: Register | None = None
-    used: int | None = None
 
 
 class Runs:
@@ -122,7 +118,7 @@ class Kernel:
         if valid is None or dims.at_most(count, valid) == 1 or count == 1:
             return self._lanes[count]
         mask = self.build.vector(tuple(range(count)), INT32) < self.build.register(valid, INT32)
-        return Lanes(count, self._lanes[count].symbol, mask, valid if isinstance(valid, int) else None)
+        return Lanes(count, self._lanes[count].symbol, mask)
 
     def vector_loop(
         self,

@@ -16,9 +16,6 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import tk
 from tensorkiln.primitives.elementwise import ELEMENTWISE
 
-# Only AVX-512 stores under a mask as quickly as without. On a Zen, AVX2's takes a dozen cycles.
-_CHEAPLY_MASKED = 64
-
 
 class Point:
     """`at` gives the domain's symbols their values, and `given` holds the formulas that are already computed.
@@ -112,8 +109,6 @@ class Point:
         start, spread = self._split(place.position)
         if spread == 0:
             buffer.store(start, value.lane(0))
-        elif spread == lanes.symbol and lanes.used and self._kernel.target.vector_bytes < _CHEAPLY_MASKED:
-            buffer.store_first(start, value.splat(lanes.count), lanes.used)
         elif spread == lanes.symbol:
             buffer.store(start, value.splat(lanes.count), lanes.mask)
         else:
@@ -130,6 +125,26 @@ class Point:
             self.store(store.place, value)
 
     def _guard(self, guard: Guard) -> Register:
+        """Most vectors of a padded row lie wholly inside it, which their two ends show."""
+        lanes, inner, name = self._lanes, guard.operands[0], str(self._lanes.symbol)
+        coordinates = list(map(self.place, guard.coordinates))
+        strides = {dims.stride_along(coordinate, name) for coordinate in coordinates}
+        if self._irregular or not isinstance(inner, Load) or None in strides or strides <= {0}:
+            return self._guard_each_lane(guard)
+        tests = [
+            dims.at_most(0, end) * dims.less(end, size)
+            for coordinate, size in zip(coordinates, guard.sizes, strict=True)
+            for end in (dims.substitute(coordinate, {name: lane}) for lane in (0, lanes.count - 1))
+        ]
+        if 0 in tests or set(tests) == {1}:
+            return self._guard_each_lane(guard)
+        return self._build.branch(
+            reduce(Register.__and__, (self._build.index(test) for test in tests if test != 1)),
+            lambda: [Point(self._kernel, self._at, lanes).value(inner).splat(lanes.count)],
+            lambda: [Point(self._kernel, self._at, lanes, self._values)._guard_each_lane(guard).splat(lanes.count)],
+        )[0]
+
+    def _guard_each_lane(self, guard: Guard) -> Register:
         tests = []
         for coordinate, size in zip(map(self.place, guard.coordinates), guard.sizes, strict=True):
             inside = dims.at_most(0, coordinate) * dims.less(coordinate, size)

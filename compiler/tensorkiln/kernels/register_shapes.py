@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tensorkiln.formats import Format
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.kernels.planning_sizes import lanes_of
+from tensorkiln.kernels.planning_sizes import CACHE_LINE, lanes_of
 from tensorkiln.targets.target import Target
 
 # Two multiply-adds and two loads start each cycle, and a multiply-add takes four.
@@ -54,24 +54,21 @@ class Tiling:
         ]
         return min(fitting, key=lambda rows: self._panel_cycles(rows, vectors), default=at_once)
 
-    def width(self, columns: Dim, dividing: int = 0) -> int:
-        """How many columns to pack together: a whole number of vectors, with little padding.
+    def panel_width(self, columns: Dim) -> int:
+        """How many columns to pack together. Shared panels are a cache line wide, and a tile takes several."""
+        return CACHE_LINE // self.format.sums.size if self.target.shares_panels else self.width(columns)
 
-        With `dividing`, how many to take at a time of a panel that is so wide.
-        """
+    def width(self, columns: Dim, unit: int = 1) -> int:
+        """A whole number of vectors, with little padding. Unless it takes all the columns, a multiple of `unit`."""
         lanes = lanes_of(self.format.sums, self.target)
 
-        def cycles(vectors: int) -> float:
-            width = vectors * lanes
+        def cycles(width: int) -> float:
             panels = -(-columns // width) if isinstance(columns, int) else _TYPICAL_SIZE / width + 1
-            return panels * self._panel_cycles(self.height(vectors), vectors)
+            return panels * self._panel_cycles(self.height(width // lanes), width // lanes)
 
-        def fits(width: int) -> bool:
-            """Of a panel that is the only one, the padding may be left over."""
-            return dividing % width == 0 or dims.at_most(dims.ceildiv(columns, width) * width, dividing) == 1
-
-        counts = range(1, min(_MAX_VECTORS, self.target.vector_registers // (3 * self.format.rows_at_once)) + 1)
-        return lanes * min((count for count in counts if fits(count * lanes)), key=cycles)
+        most = min(_MAX_VECTORS, self.target.vector_registers // (3 * self.format.rows_at_once))
+        widths = range(lanes, most * lanes + 1, lanes)
+        return min((each for each in widths if each % unit == 0 or dims.at_most(columns, each) == 1), key=cycles)
 
     def _panel_cycles(self, rows: int, vectors: int) -> float:
         full, rest = divmod(self.row_count if isinstance(self.row_count, int) else _TYPICAL_SIZE, rows)

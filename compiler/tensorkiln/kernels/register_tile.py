@@ -9,11 +9,9 @@ from itertools import product
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import INDEX, UINT32
 from tensorkiln.kernels.blocking import Blocking
-from tensorkiln.kernels.expansion import Coming
 from tensorkiln.kernels.kernel import along
-from tensorkiln.kernels.planning_sizes import CACHE_LINE
+from tensorkiln.kernels.prefetching import Prefetcher
 from tensorkiln.kernels.register_shapes import holds_rows
 from tensorkiln.kernels.sparsity import StepLists
 from tensorkiln.loops.memory import Buffer
@@ -21,27 +19,30 @@ from tensorkiln.loops.registers import Register
 
 # A trip of the innermost loop has at most this many vector instructions. Longer ones only take longer to compile.
 _TRIP_INSTRUCTIONS, _MAX_UNROLL = 64, 4
-# A tile that may be alone has no neighbours to share the prefetching with, and asks this far ahead.
-_LINES_AHEAD = 64
-# A block whose size is not known prefetches often enough for this many tiles. The processor fetches what fewer leave.
-_LIKELY_TILES = 6
 
 Symbols = dict[str, Dim]
 Sums = list[Register]
 
 
 @dataclass(frozen=True)
+class Slab:
+    """Weights in `memory`, as panels of a `width` that lie at `starts`."""
+
+    memory: Buffer
+    starts: Sequence[Dim]
+    width: int
+
+
+@dataclass(frozen=True)
 class RegisterTile:
-    """Tile `number` of the `block_tiles` in its block. Its rows start at the positions `rows` of `source`."""
+    """Its rows start at the positions `rows` of `source`."""
 
     plan: Blocking
     source: Buffer
     rows: Sequence[Dim]
-    weights: Buffer
-    number: Dim
-    block_tiles: Dim
+    weights: Slab
     lists: StepLists | None
-    coming: Coming | None
+    prefetcher: Prefetcher | None
 
     def accumulate(self, slab: Dim, sums: Sums) -> Sums:
         """The sums come and go row by row."""
@@ -67,7 +68,6 @@ class RegisterTile:
         (run, extent), *inner = axes
         if inner or self.lists is None:
             return self._every_step(axes, at, origin, step, sums)
-
         lists = self.lists.after(step)
         return self.source.build.branch(
             lists.is_nearly_full(),
@@ -76,24 +76,10 @@ class RegisterTile:
         )
 
     def _listed_steps(self, lists: StepLists, at: Callable[[Dim], Symbols], before: Dim, sums: Sums) -> Sums:
-        """However few they are, they prefetch as much as all the stretch's steps would."""
-        build, coming = self.source.build, None if self.plan.is_one_tile else self.coming
-        if coming is None:
-            with lists.walk(sums) as loop:
-                loop.carried = self._multiply(at(loop.index), before + loop.index, loop.carried)
-            return loop.carried
-        share, line = self._share(coming), CACHE_LINE // coming.memory.dtype.size
-        memory, total = coming.memory.offset(self._shared_at(coming, before)), share * lists.stretch
-        stride = build.register(total, UINT32).apply("arith.divui", lists.count().convert(UINT32))
-        stride = stride.minimum(line).convert(INDEX)
-        with lists.walk([build.index(0), *sums]) as loop:
-            done, *sums = loop.carried
-            memory.prefetch(done)
-            loop.carried = [done + stride, *self._multiply(at(loop.index), before + loop.index, sums)]
-        done, *sums = loop.carried
-        with build.each(total, start=done, step=line) as position:
-            memory.prefetch(position)
-        return sums
+        prefetcher = None if self.plan.is_one_tile else self.prefetcher
+        with lists.walk(sums) if prefetcher is None else prefetcher.walk(lists, before, sums) as loop:
+            loop.carried = self._multiply(at(loop.index), before + loop.index, loop.carried)
+        return loop.carried
 
     def _every_step(self, axes: list[tuple[list[int], Dim]], at: Symbols, origin: Dim, step: Dim, sums: Sums) -> Sums:
         (run, extent), *inner = axes
@@ -105,8 +91,8 @@ class RegisterTile:
             if length != 0:
                 # The index counts steps, not trips, so that an addressing mode can scale it.
                 with self.source.build.loop(length - count + 1, sums, step=count, is_hot=not inner) as loop:
-                    if self.coming is not None and not inner:
-                        self._prefetch(self.coming, step * extent + start + loop.index, count)
+                    if self.prefetcher is not None and not inner:
+                        self.prefetcher.for_steps(step * extent + start + loop.index, count)
                     for position in (start + loop.index + offset for offset in range(count)):
                         inside = at | along(run, origin + position)
                         loop.carried = self._loops(inner, inside, 0, step * extent + position, loop.carried)
@@ -131,22 +117,22 @@ class RegisterTile:
         positions = [dims.substitute(row, at) for row in self.rows]
         firsts, starts = range(0, len(self.rows), at_once), range(0, plan.width, plan.lanes // at_once)
         spread = cache(lambda row: self._spread(positions[firsts[row] : firsts[row] + at_once]))
-        vector = cache(lambda column: self._weights_at(step * plan.stride + starts[column]))
-        places = list(product(range(len(firsts)), range(len(starts))))
-        if holds_rows(len(firsts), len(starts), plan.format):
-            places.sort(key=lambda place: place[1])
-            list(map(spread, range(len(firsts))))
-        else:
-            list(map(vector, range(len(starts))))
-        for row, column in places:
-            at_sum = row * len(starts) + column
-            updated[at_sum] = plan.format.step(spread(row), vector(column), sums[at_sum], plan.target)
+        vector = cache(lambda column: self._weights_at(step, starts[column]))
+        rows, columns = range(len(firsts)), range(len(starts))
+        is_by_column = holds_rows(len(rows), len(columns), plan.format)
+        for held in rows if is_by_column else columns:
+            (spread if is_by_column else vector)(held)
+        for row, column in sorted(product(rows, columns), key=lambda place: place[is_by_column]):
+            place = row * len(columns) + column
+            updated[place] = plan.format.step(spread(row), vector(column), sums[place], plan.target)
         return updated
 
-    def _weights_at(self, position: Dim) -> Register:
-        if self.plan.format.rows_at_once == 1:
-            return self.weights.load_in_order(position, self.plan.lanes)
-        return self.weights.load_as(position, self.plan.format.by_row.weight_lane, self.plan.lanes)
+    def _weights_at(self, step: Dim, column: int) -> Register:
+        slab, plan = self.weights, self.plan
+        position = slab.starts[column // slab.width] + step * slab.width + column % slab.width
+        if plan.format.rows_at_once == 1:
+            return slab.memory.load_in_order(position, plan.lanes)
+        return slab.memory.load_as(position, plan.format.by_row.weight_lane, plan.lanes)
 
     def _spread(self, positions: Sequence[Dim]) -> Register:
         """A step's groups, over and over. A row that has no partner stands twice."""
@@ -157,29 +143,6 @@ class RegisterTile:
         if format.rows_at_once == 1:
             return groups[0].splat(lanes)
         return groups[0].shuffle(groups[-1], tuple(lane % 4 for lane in range(lanes)))
-
-    def _share(self, coming: Coming) -> Dim:
-        share, build = dims.ceildiv(coming.per_step, self.block_tiles), self.source.build
-        return share if isinstance(share, int) else build.symbol(build.index(share), coming.per_step + 1)
-
-    def _shared_at(self, coming: Coming, step: Dim) -> Dim:
-        """Between them, a block's tiles bring in the next slab, so that its first tile need not wait."""
-        return coming.first + (self.number * (self.plan.slab or self.plan.depth.count) + step) * self._share(coming)
-
-    def _prefetch(self, coming: Coming, step: Dim, count: int) -> None:
-        """For so many steps."""
-        plan, memory, line = self.plan, coming.memory, CACHE_LINE // coming.memory.dtype.size
-        may_be_alone = dims.at_most(plan.rows.count, plan.height)
-        if may_be_alone == 0 or (len(self.rows) == plan.height and not plan.is_one_tile):
-            share = self._share(coming)
-            likely = share if isinstance(share, int) else -(-coming.per_step // _LIKELY_TILES)
-            for offset in range(0, likely * count, line):
-                memory.prefetch(self._shared_at(coming, step) + offset)
-        else:
-            is_dense = plan.panels and plan.stride == plan.width
-            first = step * coming.per_step + (_LINES_AHEAD * line if is_dense else coming.first)
-            for offset in range(0, coming.per_step * count, line):
-                memory.prefetch(first + offset, is_imminent=plan.strips == 1)
 
 
 def _as_squares(sums: Sums, across: int) -> Sums:

@@ -85,13 +85,6 @@ class Buffer:
         else:
             self.build.emit("vector.maskedstore", [*address, mask.value, stored])
 
-    def store_first(self, position: Position, value: Register, count: int) -> None:
-        """So many lanes, as pieces whose sizes are powers of two."""
-        for size in (1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1):
-            first = count & -2 * size
-            lanes = tuple(range(first, first + size))
-            self.store(position + first, value.shuffle(value, lanes) if size > 1 else value.lane(first))
-
     def scatter(self, position: Position, offsets: Register, value: Register, mask: Register | None = None) -> None:
         mask = self.build.constant(1, BOOL, offsets.lanes) if mask is None else mask
         operands = [self.build.index(position), offsets, mask, value.convert(self._stored)]

@@ -98,7 +98,8 @@ class Packer:
         batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
         rows, format, group = a.shape[batch_rank : -len(depth)], self.format, self.format.group
         result = TensorType(format.sums, (*batch, *rows, columns))
-        width = Tiling(_ANY_ROWS if self.shares else dims.product(rows), format, self.target, max_rows).width(columns)
+        tiling = Tiling(_ANY_ROWS if self.shares else dims.product(rows), format, self.target, max_rows)
+        width = tiling.panel_width(columns)
         attributes: dict[str, object] = {"batch_rank": batch_rank}
         attributes |= {"format": format.name} if format.name else {}
         if self.seeks_zeros and group == 1 and a.dtype.is_float and _is_finite(b):

@@ -73,7 +73,9 @@ class Context:
         if get_ident() != self._thread:
             self._move_here()
         # An output's strings may point into these, so they live until the outputs are collected.
-        _alive = list(map(InputTensor.bind, self._inputs, tensors))
+        alive = []
+        for index, tensor in enumerate(tensors):
+            alive.append(self._inputs[index].bind(tensor))
         status = (
             library.run(*self._arguments)
             if session is None
@@ -81,7 +83,11 @@ class Context:
         )
         if status:
             raise self._failure(status)
-        return [output.collect(library, handle) for output in self._outputs]
+        # Plain loops, since a comprehension's frame costs a tiny model 4% of its time.
+        results = []
+        for output in self._outputs:
+            results.append(output.collect(library, handle))
+        return results
 
     def _move_here(self) -> None:
         """Only the main thread handles signals."""

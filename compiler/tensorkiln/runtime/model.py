@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_void_p
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class Model:
         self._library, self._threads = library, threads
         self._inputs, self._outputs = library.signature["inputs"], library.signature["outputs"]
         self._input_names = tuple(port["name"] for port in self._inputs)
+        self._pick: Callable[[Any], Sequence[Any]] = itemgetter(*self._input_names or (0,))
         self._has_only_tensors = all(port["type"]["kind"] == "tensor" for port in self._inputs + self._outputs)
         # A list's pop and append are atomic. Unlike a lock, they cannot be left held in the child of a fork.
         self._idle_contexts = [Context(library, threads, cpu)]
@@ -79,7 +81,7 @@ class Model:
             return Context(self._library, self._threads, self._cpu)
 
     def _run(self, inputs: Inputs, cancellation: Cancellation | None, session: c_void_p | None = None) -> list[Any]:
-        values, context = self._in_order(inputs, keeps=session is not None), self._idle_context()
+        values, context = self._in_order(inputs, session is not None), self._idle_context()
         try:
             tensors = values if self._has_only_tensors else to_tensors(self._inputs, values)
             results = (
@@ -97,12 +99,12 @@ class Model:
         kernels = signature.get("fallback_kernels", {}).get(self._cpu, signature.get("kernels", []))
         return total_profile(kernels, [context.profile() for context in self._idle_contexts])
 
-    def _in_order(self, inputs: Inputs, *, keeps: bool) -> Sequence[Any]:
+    def _in_order(self, inputs: Inputs, keeps: bool) -> Sequence[Any]:
         """A session `keeps` the inputs that it was given before."""
         names = self._input_names
-        if type(inputs) is dict and len(inputs) == len(names):
+        if type(inputs) is dict and 0 < len(inputs) == len(names):
             try:
-                return list(map(inputs.__getitem__, names))
+                return self._pick(inputs) if len(names) > 1 else (inputs[names[0]],)
             except KeyError:
                 pass
         if isinstance(inputs, (list, tuple)):

@@ -27,8 +27,8 @@ class Target:
     has_f16_conversion: bool
     l1_bytes: int
     l2_bytes: int
-    # Whether its products find their panels packed for another CPU of the same library.
-    borrows_panels: bool = field(default=False, kw_only=True)
+    # Whether its products' panels also serve CPUs with vectors of another size, in the same library.
+    shares_panels: bool = field(default=False, kw_only=True)
 
     @cached_property
     def enabled_features(self) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
+import itertools
 import json
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -7,6 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs, rejection_of
 from tests.support.decoders import LanguageModel, assert_session
+from tests.support.kernels import VECTOR_UNITS
 from tests.support.models import random_array, text_model
 from tests.support.programs import require
 
@@ -14,7 +17,9 @@ import tensorkiln
 from tensorkiln.codegen.objects import Objects
 from tensorkiln.runtime.library_files import read_signature
 from tensorkiln.runtime.signature import cpu_names
+from tensorkiln.targets import cpus
 from tensorkiln.targets.cpus import resolve_cpus
+from tensorkiln.targets.target import resolve_target
 
 pytestmark = pytest.mark.skipif(not resolve_cpus().triple.startswith("x86_64"), reason="it runs code for x86-64")
 
@@ -72,6 +77,31 @@ def test_each_cpu_computes_the_model_from_one_copy_of_the_weights(tmp_path, weig
             assert_outputs(each.run(inputs), ONNX_RUNTIME.run(model, inputs), of_largest=1e-5)
 
 
+@pytest.mark.parametrize(("first", "second"), [("avx512", "avx2"), ("avx2", "sse")])
+@pytest.mark.parametrize("stored", [np.float32, np.float16, np.float64])
+def test_tiles_of_any_width_join_the_shared_panels(tmp_path, monkeypatch, first, second, stored):
+    """Two CPUs that any x86-64 runs stand in for those with these vectors."""
+    units = {LEVELS[2]: VECTOR_UNITS[first], "x86-64": VECTOR_UNITS[second]}
+
+    def resolve(triple, cpu, features):
+        tuning = {name: value for name, value in vars(units[cpu]).items() if name != "formats"}
+        return replace(resolve_target(triple, cpu, features), **tuning)
+
+    monkeypatch.setattr(cpus, "resolve_target", resolve)
+    type, dtype = (11, np.float64) if stored is np.float64 else (1, np.float32)
+    weights = {f"w{columns}": random_array(2112, columns).astype(stored) for columns in (20, 100, 208)}
+    products = " ".join(f"{w}c = Cast<to={type}>({w}) {w}y = MatMul(r, {w}c)" for w in weights)
+    name = "double" if type == 11 else "float"
+    text = f"({name}[N, 2112] x, {name}[2112, K] z) => (w20y, w100y, w208y, open) {{"
+    model = text_model(f"{text} r = Relu(x) {products} open = MatMul(x, z) }}", constants=weights)
+    tensorkiln.compile(model, tmp_path / "m.so", f"--target-cpu={','.join(units)}")
+    for cpu, (rows, columns) in itertools.product(units, [(1, 1), (2, 17), (47, 70)]):
+        x, z = random_array(rows, 2112).astype(dtype), random_array(2112, columns).astype(dtype)
+        x[:, ::3] = -1
+        expected = [*(np.maximum(x, 0) @ w.astype(dtype) for w in weights.values()), x @ z]
+        assert_outputs(tensorkiln.load(tmp_path / "m.so", 2, cpu=cpu).run([x, z]), expected, of_largest=1e-5)
+
+
 def test_a_group_of_channels_may_be_wider_than_a_lesser_cpus_vectors(tmp_path):
     text, x = "(float[1, 24, 4, 4] x) => (y) { y = Conv<group=3>(x, w) }", random_array(1, 24, 4, 4)
     model = text_model(text, constants={"w": random_array(24, 8, 2, 2)})
@@ -108,7 +138,7 @@ def test_a_bundle_is_portable_and_picks_by_the_cpu(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cpus"),
+    ("flags", "names"),
     [
         ("", [resolve_cpus().cpu]),
         ("--emit-wheel", LEVELS),
@@ -116,9 +146,9 @@ def test_a_bundle_is_portable_and_picks_by_the_cpu(tmp_path):
         ("--target-cpu='x86-64-v2, X86-64-V3,x86-64-v2'", LEVELS[1:]),
     ],
 )
-def test_the_flags_choose_the_cpus(tmp_path, flags, cpus):
+def test_the_flags_choose_the_cpus(tmp_path, flags, names):
     tensorkiln.compile(negation(), tmp_path / "m.so", flags)
-    assert cpu_names(read_signature(tmp_path / "m.so")) == cpus
+    assert cpu_names(read_signature(tmp_path / "m.so")) == names
     with pytest.raises(tensorkiln.RunError, match="no code for the CPU 'k8'"):
         tensorkiln.load(tmp_path / "m.so", cpu="k8")
 

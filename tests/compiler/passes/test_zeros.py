@@ -27,7 +27,7 @@ def with_silent_channels(x, share, axis=-1):
 def test_a_product_is_right_however_many_of_its_steps_are_skipped(unit, depth, columns):
     weights = random_array(depth, columns)
     compiled = compile_for(unit, rectified_product("N", weights))
-    assert "vector.compress" in compiled.dumps["llvm"]
+    assert "llvm.ctpop" in compiled.dumps["llvm"]
     for rows in (0, 1, 7, 50, 301):
         for share in (0, 0.1, 0.6, 1):
             x = with_silent_channels(random_array(rows, depth), share)
@@ -41,7 +41,7 @@ def test_zeros_are_skipped_beside_weights_that_are_widened_in_slabs(unit, rows):
     weights = random_array(1056, 100).astype(np.float16)
     text = f"(float[{rows}, 1056] x) => (y) {{ r = Relu(x) wide = Cast<to=1>(w) y = MatMul(r, wide) }}"
     compiled = compile_for(unit, text_model(text, constants={"w": weights}))
-    assert "vector.compress" in compiled.dumps["llvm"]
+    assert "llvm.ctpop" in compiled.dumps["llvm"]
     for count in (1, 7, 301) if rows == "N" else (rows,):
         x = with_silent_channels(random_array(count, 1056), 0.6)
         assert_outputs(compiled.run(x), [np.maximum(x, 0) @ np.float32(weights)], of_largest=1e-5)
@@ -81,7 +81,7 @@ def test_doubles_are_skipped_too():
     weights, x = random_array(64, 40).astype(np.float64), with_silent_channels(random_array(20, 64), 0.5)
     model = text_model("(double[20, 64] x) => (y) { r = Relu(x) y = MatMul(r, w) }", constants={"w": weights})
     compiled = compile_for(None, model)
-    assert "vector.compress" in compiled.dumps["llvm"]
+    assert "llvm.ctpop" in compiled.dumps["llvm"]
     assert_outputs(compiled.run(x.astype(np.float64)), [np.maximum(x, 0) @ weights], rtol=1e-12, atol=1e-12)
 
 
