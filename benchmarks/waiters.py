@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import json
 import random
 import statistics
@@ -98,6 +99,8 @@ def _measure(server: Server, processes: Sequence[Process]) -> str:
     model = slow_model(_LAYERS)
     ids = [server.api.submit(model, cache="false")["id"] for _ in range(100)]
     load = _Load(server.api.base_url.port, ids)
+    # A full collection in this process would count as 150 ms of every read under way.
+    gc.freeze()
     asyncio.run(load.run())
     jobs = server.api.get("/v1/jobs?limit=1000").json()["items"]
     expired = sum(len(process.records("lease expired")) for process in processes)

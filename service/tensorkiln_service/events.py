@@ -22,7 +22,6 @@ EVENT_RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 # A proxy ends a connection that is silent for long, by default after a minute.
 _PING_SECONDS = 15
-_OPENING_AT_ONCE = 2
 
 
 class StreamsInTurn:
@@ -30,7 +29,7 @@ class StreamsInTurn:
 
     def __init__(self, app: asgi.ASGIApp) -> None:
         self._app = app
-        self._turns = asyncio.Semaphore(_OPENING_AT_ONCE)
+        self._turns = asyncio.Lock()
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
         if scope["type"] != "http" or scope["method"] != "GET" or not scope["path"].endswith("/events"):

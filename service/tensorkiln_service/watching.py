@@ -112,11 +112,13 @@ class Watcher:
     @contextmanager
     def _waiting(self, subject: Job | Run) -> Iterator[_Waiter]:
         waiter = _Waiter(subject)
-        self._waiters.setdefault(subject.id, set()).add(waiter)
+        others = self._waiters.setdefault(subject.id, set())
+        # It may have changed since it was read, which is found out once for all who know the same.
+        if not any(other.subject is subject for other in others):
+            self._doubt([subject.id])
+        others.add(waiter)
         if isinstance(subject, Run):
             self._runs.add(subject.id)
-        # It may have changed since it was read.
-        self._doubt([subject.id])
         try:
             yield waiter
         finally:
@@ -157,8 +159,8 @@ class Watcher:
         """Gives the waiters for which there is some."""
         ids, self._in_doubt = self._in_doubt, set()
         progress, self._progress = self._progress, defaultdict(list)
-        doubting = {waiter for id in ids for waiter in self._waiters.get(id, ())}
-        changed = await self._find_changes([waiter.subject for waiter in doubting]) if doubting else {}
+        doubted = {waiter.subject for id in ids for waiter in self._waiters.get(id, ())}
+        changed = await self._find_changes(list(doubted)) if doubted else {}
         for id in changed or ():
             # The database can be ahead of the news.
             progress[id] += self._progress.pop(id, [])
@@ -166,7 +168,7 @@ class Watcher:
         for id in ids | progress.keys():
             for waiter in self._waiters.get(id, ()):
                 if not waiter.is_dismissed:
-                    self._tell(waiter, progress.get(id, []), changed if waiter in doubting else {})
+                    self._tell(waiter, progress.get(id, []), changed if waiter.subject in doubted else {})
                     told += [waiter] if waiter.updates or waiter.is_dismissed else []
         return told
 

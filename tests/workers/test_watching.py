@@ -88,6 +88,21 @@ def test_a_queued_job_is_shared_with_its_own_project_and_only_while_it_is_queued
     watch(queue, scenario)
 
 
+def test_one_who_joins_with_old_knowledge_is_told_the_news_at_any_moment(queue):
+    job = queue.submit(b"model")
+
+    async def scenario(watcher):
+        waits = await settled(watcher.wait(job, NEVER))
+        control.cancel_job(queue.deployment, job.project, job.id)
+        # Before the database is asked, while it is, and after the others were told.
+        while not waits[0].done():
+            waits.append(asyncio.ensure_future(watcher.wait(job, NEVER)))
+            await asyncio.sleep(0.001)
+        return await asyncio.gather(*waits, watcher.wait(job, NEVER))
+
+    assert {each.state for each in watch(queue, scenario)} == {"cancelled"}
+
+
 def test_the_end_of_its_last_job_wakes_a_runs_waiters(queue, bot):
     run = bot.start("a", "b")
 

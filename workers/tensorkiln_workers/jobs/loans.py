@@ -41,8 +41,12 @@ def lend_library(deployment: Deployment, job: Job, folder: JobFolder) -> None:
 
 def _find_lender(session: Session, job: Job) -> Job | None:
     alike = reusable_jobs(job.project).filter_by(library_key=job.library_key).options(selectinload(Job.files))
-    with session.scalars(alike.limit(_MAX_CANDIDATES).execution_options(yield_per=_CANDIDATES_AT_ONCE)) as candidates:
-        return next((candidate for candidate in candidates if _read_the_same(candidate, job)), None)
+    for offset in range(0, _MAX_CANDIDATES, _CANDIDATES_AT_ONCE):
+        candidates = session.scalars(alike.offset(offset).limit(_CANDIDATES_AT_ONCE)).all()
+        lender = next((candidate for candidate in candidates if _read_the_same(candidate, job)), None)
+        if lender is not None or len(candidates) < _CANDIDATES_AT_ONCE:
+            return lender
+    return None
 
 
 def _read_the_same(lender: Job, job: Job) -> bool:

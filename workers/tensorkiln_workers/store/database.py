@@ -56,13 +56,17 @@ class Database:
         url = _url_of(settings)
         self._is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = _sqlite_engine(url) if self._is_sqlite else _postgres_engine(url, settings.concurrency)
+        # In READ COMMITTED a transaction gives a reader nothing, and costs it two more exchanges with the server.
+        self._read_engine = self.engine.execution_options(
+            **{} if self._is_sqlite else {"isolation_level": "AUTOCOMMIT"}
+        )
         self._write_engine = self.engine.execution_options(sqlite_begin="BEGIN IMMEDIATE")
         # SQLite's own waiting sleeps for up to 100 ms between tries; threads take turns at once on this.
         self._write_turn: AbstractContextManager[object] = threading.Lock() if self._is_sqlite else nullcontext()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        with _explained_failures(), Session(self.engine) as session:
+        with _explained_failures(), Session(self._read_engine) as session:
             yield session
 
     @contextmanager
