@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -52,6 +53,8 @@ def pages(folder: Path) -> Iterator[str]:
         with database.writing(None) as session:
             group = _multiply(session, run["id"])
         database.engine.dispose()
+        # That wrote over a gigabyte, behind which a page would queue for the disk.
+        os.sync()
         addresses |= {
             "failures, searched": "/?q=operator+supported&sort=count&state=all&offset=1000",
             "failures, searched by id": f"/?q={run['id']}",
