@@ -23,6 +23,10 @@ _MAX_WIDENED_BYTES = 32 << 10
 _MIN_BLOCK_TILES = 12
 # Enough tasks for the threads to share evenly.
 _MIN_TASKS = 16
+# Each slab's list of steps ends in a branch that cannot be predicted.
+_MIN_LISTED_SLAB = 128
+# Among more tiles than this, a list for the short one at the end is not worth its code.
+_FEW_TILES = 20
 
 
 def _with_flat_depth(shape: Shape) -> Shape:
@@ -88,7 +92,7 @@ class Blocking:
         self.streams_weights = not self._stays_cached(self.batch.count * self.panel_count * self.panel_size)
         # As a granule of a session's cache is.
         self.is_part_of_stream = bool(self.panels and not self._stays_cached(tensor_type(self.panels.tensor).count))
-        self.slab = self._choose_slab()
+        self.slab = self._choose_slab(product.skips_zeros)
         self.slab_count = 1 if self.slab is None else self.depth.count // self.slab
         self.block_tiles, self.most_block_tiles = self._choose_block_tiles()
         self.stretch = self._choose_stretch() if product.skips_zeros else None
@@ -96,7 +100,7 @@ class Blocking:
     def _stays_cached(self, elements: Dim) -> bool:
         return typical(elements) * self.dtype.size <= self.target.l2_bytes // 4
 
-    def _choose_slab(self) -> int | None:
+    def _choose_slab(self, skips_zeros: bool) -> int | None:
         """How many steps of the innermost depth axis to take at a time, or None for the whole depth."""
         extent, step_bytes = (self.depth.extents or [1])[-1], self.width * self.dtype.size
         if self.narrow is not None:
@@ -105,12 +109,19 @@ class Blocking:
             room = 0 if is_few == 1 else _MAX_WIDENED_BYTES // (1 if is_few == 0 else 4)
             sizes = range(unit, max(room // step_bytes, unit) + 1, unit)
             return max(steps for steps in sizes if extent % steps == 0)
-        if not isinstance(extent, int) or self._stays_cached(2 * self.panel_size):
+        if not isinstance(extent, int) or self.is_one_tile:
             return None
-        if self.is_one_tile:
+        if skips_zeros and typical(self.depth.count) * step_bytes > self.target.l1_bytes:
+            # The processor cannot foresee listed steps, so their weights must stay in the nearest cache.
+            most = max(self.target.l1_bytes // 2 // step_bytes, _MIN_LISTED_SLAB)
+        elif self._stays_cached(2 * self.panel_size):
             return None
-        most = self.target.l2_bytes // 16 // step_bytes
-        return next((steps for steps in range(min(most, extent), most // 4, -1) if extent % steps == 0), None)
+        else:
+            most = self.target.l2_bytes // 16 // step_bytes
+        # Zeros are found a vector at a time.
+        unit = self.lanes if skips_zeros and extent % self.lanes == 0 else 1
+        sizes = range(min(most, extent) // unit * unit, most // 4, -unit)
+        return next((steps for steps in sizes if extent % steps == 0), None)
 
     def _choose_block_tiles(self) -> tuple[Dim, int]:
         """Small weights stay cached while a few rows go by. Large ones go by once for as many rows as stay cached.
@@ -145,6 +156,11 @@ class Blocking:
     def listed_steps(self) -> int:
         """The most steps that the tiles of one block can take."""
         return self.most_block_tiles * dims.bounds(self.depth.count)[1]
+
+    @property
+    def lists_short_tile(self) -> bool:
+        count, height = self.rows.count, self.height
+        return isinstance(count, int) and height < count < _FEW_TILES * height and count % height > 0
 
     def tile_heights(self) -> list[int]:
         """The full tile, and then what takes up the rows left over."""

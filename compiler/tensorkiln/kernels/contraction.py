@@ -65,7 +65,7 @@ class _Task:
     def write(self) -> None:
         plan, build = self.plan, self.kernel.build
         heights, room = plan.tile_heights(), min(MAX_BLOCK_ROWS, dims.bounds(plan.rows.count)[1]) * plan.width
-        totals = None if len(heights) < 2 and self._waits == 0 else build.stack(plan.dtype, room)
+        totals = None if len(heights) < 2 and self._waits == 0 and not plan.slab else build.stack(plan.dtype, room)
         with build.loop(plan.slab_count) as slabs:
             self._take_slab(slabs.index, totals)
         if totals is not None:
@@ -74,18 +74,19 @@ class _Task:
 
     @property
     def _waits(self) -> Dim:
-        """Sums go straight from the registers to a short epilogue. Otherwise they wait for a loop.
+        """The last slab's sums go straight from the registers to a short epilogue. Otherwise they wait for a loop.
 
         So do those of a ragged panel, and of the short tiles at the end, which are not worth their code.
         """
         plan = self.plan
-        if plan.slab or self.kernel.formulas.cost > _INLINE_EPILOGUE:
+        if self.kernel.formulas.cost > _INLINE_EPILOGUE:
             return 1
         valid = plan.valid_columns(self.panel)
         return 0 if isinstance(valid, int) else dims.less(valid, plan.width)
 
     def _take_slab(self, slab: Dim, totals: Buffer | None) -> None:
         weights, left, heights = self._weights(slab), self.row_count, self.plan.tile_heights()
+        waits = dims.maximum(self._waits, dims.less(slab, self.plan.slab_count - 1))
         row: Dim = 0
         for height in heights:
             with self.kernel.build.loop(left // height) as loop:
@@ -96,14 +97,17 @@ class _Task:
                     slab,
                     totals,
                 )
-                self._deliver(sums, first, totals, self._waits if height == heights[0] else 1)
+                self._deliver(sums, first, totals, waits if height == heights[0] else 1)
             row, left = self.kernel.named(row + left // height * height), left % height
 
     def list_steps(self, lists: StepLists) -> None:
         kernel, plan, stretches = self.kernel, self.plan, self.plan.depth.count // lists.stretch
         height = plan.tile_heights()[0]
-        with kernel.build.loop(self.row_count // height) as tiles:
-            starts = [self._start_of(tiles.index * height + offset) for offset in range(height)]
+        with kernel.build.loop((self.row_count + plan.lists_short_tile * (height - 1)) // height) as tiles:
+            rows = [tiles.index * height + offset for offset in range(height)]
+            if plan.lists_short_tile:
+                rows = [dims.minimum(row, self.row_count - 1) for row in rows]
+            starts = list(map(self._start_of, rows))
             with kernel.build.loop(stretches) as loop:
                 at = plan.depth.at(loop.index * lists.stretch)
                 positions = [dims.substitute(start, at) for start in starts]
@@ -137,8 +141,7 @@ class _Task:
     def _register_tile(self, weights: Slab, first: Dim, height: int, number: Dim, slab: Dim) -> RegisterTile:
         rows = [self._start_of(first + offset) for offset in range(height)]
         lists = None
-        # The short tile at the end of a block is not worth the code.
-        if self.lists is not None and height == self.plan.tile_heights()[0]:
+        if self.lists is not None and (height == self.plan.tile_heights()[0] or self.plan.lists_short_tile):
             before = number * self.plan.depth.count + slab * (self.plan.slab or 0)
             lists = self.lists.after(before // self.lists.stretch)
         plan, coming = self.plan, self._coming(weights.memory, height, slab)
@@ -180,7 +183,7 @@ class _Task:
 
     def _deliver(self, sums: list[Register], first: Dim, totals: Buffer | None, waits: Dim) -> None:
         plan, placed = self.plan, list(zip(self._places(first, len(sums)), sums, strict=True))
-        valid = plan.valid_columns(self.panel) if waits == 0 else plan.width
+        valid = plan.valid_columns(self.panel) if self._waits == 0 else plan.width
 
         def keep() -> list[Register]:
             assert totals is not None

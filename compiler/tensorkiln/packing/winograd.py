@@ -78,7 +78,7 @@ _WHOLE_FORMS = (
     ),
 )
 # In cycles a byte: weights stream from memory, and each transformed element is computed, written and read back.
-_PER_WEIGHT, _PER_TRANSFORMED = 0.2, 0.225
+_PER_WEIGHT, _PER_TRANSFORMED = 0.25, 0.225
 # The estimate is rough, and the direct form is the more exact, so it wins a close call.
 _WORTHWHILE = 0.85
 # Of an image whose size is not known.

@@ -36,6 +36,15 @@ def test_a_product_is_right_however_many_of_its_steps_are_skipped(unit, depth, c
 
 
 @on_every_vector_unit
+@pytest.mark.parametrize(("rows", "columns"), [(49, 5), (23, 29), (13, 128)])
+def test_the_short_last_tile_skips_only_its_own_zeros_slab_after_slab(unit, rows, columns):
+    weights, x = random_array(2560, columns), with_silent_channels(random_array(rows, 2560), 0.7)
+    x[-1, 1::7] = 1
+    compiled = compile_for(unit, rectified_product(rows, weights))
+    assert_outputs(compiled.run(x), [np.maximum(x, 0) @ weights], of_largest=1e-5)
+
+
+@on_every_vector_unit
 @pytest.mark.parametrize("rows", ["N", 2, 50])
 def test_zeros_are_skipped_beside_weights_that_are_widened_in_slabs(unit, rows):
     weights = random_array(1056, 100).astype(np.float16)
