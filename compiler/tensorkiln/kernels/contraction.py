@@ -208,8 +208,13 @@ class _Task:
                 return carried
 
             # Two vectors at a time, since the steps of a long epilogue each wait for the last.
-            is_long = self.kernel.formulas.cost > _INLINE_EPILOGUE and self.plan.width % (2 * self.plan.lanes) == 0
-            self.kernel.vector_loop(self.plan.valid_columns(self.panel), self.plan.lanes * (1 + is_long), vector)
+            valid, lanes = self.plan.valid_columns(self.panel), self.plan.lanes
+            is_long = self.kernel.formulas.cost > _INLINE_EPILOGUE
+            if is_long and valid == self.plan.width and valid % (2 * lanes) == lanes:
+                self.kernel.vector_loop(valid - lanes, 2 * lanes, vector)
+                vector(valid - lanes, self.kernel.lanes(lanes), [])
+            else:
+                self.kernel.vector_loop(valid, lanes * (1 + (is_long and self.plan.width % (2 * lanes) == 0)), vector)
 
     def _prefetch_epilogue(self, first: Dim, slab: Dim) -> None:
         """Large results and addends come from far away, and can be on their way while the tile is computed."""

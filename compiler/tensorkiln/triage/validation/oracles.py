@@ -69,9 +69,7 @@ class Oracle:
     def widened(self, wide: DType) -> Oracle:
         """This oracle, computing in `wide` wherever the model has a narrower float."""
 
-        def evaluate(model: Model, inputs: Sequence[Datum], rounding: Rounding | None) -> Sequence[Datum]:
-            if isinstance(model, Operation):
-                return _run_pytorch(model, inputs, rounding, wide)
+        def evaluate(model: Path | ModelProto, inputs: Sequence[Datum], rounding: Rounding | None) -> Sequence[Datum]:
             proto = onnx.load(model, format="protobuf") if isinstance(model, Path) else deepcopy(model)
             widen_model(proto, wide)
             return self.evaluate(proto, widen_value(list(inputs), wide), rounding)
@@ -144,9 +142,12 @@ def _run_tensor_reference(
     return evaluate_function(model, inputs, wide)
 
 
-class _TensorOracle(Oracle):
+class _ModuleOracle(Oracle):
+    """It evaluates our own IR, and widens as it goes."""
+
     def widened(self, wide: DType) -> Oracle:
-        return replace(self, name=f"{self.name} in {wide}", evaluate=partial(_run_tensor_reference, wide=wide))
+        evaluate: Callable[..., Sequence[Datum]] = self.evaluate
+        return replace(self, name=f"{self.name} in {wide}", evaluate=partial(evaluate, wide=wide))
 
 
 def _run_pytorch(
@@ -157,8 +158,8 @@ def _run_pytorch(
     return run_in_pytorch(module, inputs, wide)
 
 
-PYTORCH = Oracle("PyTorch", "torch", _run_pytorch)
-TENSOR_REFERENCE = _TensorOracle("the linalg reference", "numpy", _run_tensor_reference)
+PYTORCH = _ModuleOracle("PyTorch", "torch", _run_pytorch)
+TENSOR_REFERENCE = _ModuleOracle("the linalg reference", "numpy", _run_tensor_reference)
 ONNX_RUNTIME = Oracle("ONNX Runtime", "onnxruntime", _run_onnxruntime)
 REFERENCE = Oracle("onnx.reference", "onnx.reference", _run_reference)
 

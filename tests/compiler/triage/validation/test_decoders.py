@@ -1,3 +1,4 @@
+import re
 import subprocess
 from itertools import product
 from unittest import mock
@@ -51,8 +52,11 @@ def test_a_wrong_operator_is_blamed_and_reduced_to(tensorkiln, tmp_path):
 def test_ties_in_many_rounded_products_excuse_only_their_own_noise(tensorkiln, tmp_path):
     model = saved(LanguageModel(layers=3, in_blocks=True), tmp_path)
     assert tensorkiln("compile", model, "--validate", "--decoder").status == 0
-    with faults.in_operator("Tanh", lambda result: result * 1.05):
-        assert tensorkiln("test", model, "--validate", "--decoder", "--no-blame").status == 1
+    # The first fault is about three times the ties' own noise, and may be too near it to judge.
+    for factor, verdicts in ((1.05, "differs|too far from itself"), (1.15, "differs")):
+        with faults.in_operator("Tanh", lambda result, factor=factor: result * factor):
+            ended = tensorkiln("test", model, "--validate", "--decoder", "--no-blame")
+        assert ended.status == 1 and re.search(verdicts, ended.output)
 
 
 def save_data(folder, inputs, outputs):
