@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorkiln.analysis.exactness import Need, needs_of
 from tensorkiln.composites import attend, dequantise, quantise, softmax, standardise
 from tensorkiln.ir import dims
@@ -83,6 +85,16 @@ _IS_NUMBER = apply(tk.Equal, var("shares"), var("shares"))
 def _guarded_softmax(x: Tensor, axes: tuple[int, ...], **_: object) -> Tensor:
     """That is how PyTorch empties a row whose scores are all masked."""
     return softmax(x, axes, rescues="all")
+
+
+_IS_HIDDEN = apply(tk.Equal, _X, number(-math.inf))
+_ALL_HIDDEN = reduced("min", _IS_HIDDEN) | apply(tk.Not, reduced("max", apply(tk.Not, _IS_HIDDEN)))
+
+
+@recognises(apply(tk.Select, _ALL_HIDDEN, number(0), _SHARES))
+def _safe_softmax(x: Tensor, axes: tuple[int, ...], plain: tk.Softmax) -> Tensor | None:
+    """That is how PyTorch and torch-mlir decompose `_safe_softmax`."""
+    return softmax(x, axes, rescues="hidden") if plain.rescues == "none" else None
 
 
 @recognises(product(_SHARES, var("values")))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorkiln.ir import dims
-from tensorkiln.ir.attributes import Array
+from tensorkiln.ir.attributes import Array, Elements
 from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.types import STRING
 from tensorkiln.primitives import evaluator, symbols, tk, views
@@ -69,6 +69,15 @@ def known_elements(value: Value) -> Array | None:
     if isinstance(source.producer, tk.Constant):
         return source.producer.value.read().ravel()
     return np.concatenate([array.ravel() for array in contents(source)]) if is_constant(source) else None
+
+
+def splat_number(value: Value) -> float | None:
+    """As `known_number`, and also for a constant that was written as one number. That takes reading it."""
+    producer = views.beneath(value)[0].producer
+    if not isinstance(producer, tk.Constant) or type(producer.value) is not Elements:
+        return known_number(value)
+    array = producer.value.read()
+    return array.item(0) if array.size == 1 or (array.size and not any(array.strides)) else None
 
 
 def known_number(value: Value) -> float | None:

@@ -16,7 +16,7 @@ from tensorkiln.ir.dims import Shape
 from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.types import DType
 from tensorkiln.primitives import Tensor, tk, views
-from tensorkiln.primitives.constants import known_number
+from tensorkiln.primitives.constants import splat_number
 from tensorkiln.primitives.definitions import apply_map, axis_symbols
 from tensorkiln.primitives.graph import tensor_type
 
@@ -139,7 +139,7 @@ def number(wanted: float | str) -> Pattern:
     """A constant that is this number everywhere. Given a name, any number."""
 
     def follow(elements: _Elements, match: Match) -> Iterator[Match]:
-        if (found := known_number(elements.value)) is not None:
+        if (found := splat_number(elements.value)) is not None:
             yield from match.naming(wanted, found) if isinstance(wanted, str) else [match] * (found == wanted)
 
     return Pattern(follow)

@@ -4,9 +4,9 @@
 // CHECK-NOT: tk.conv
 // CHECK: "tk.tiles"
 // CHECK: "tk.transform"
-// CHECK: "tk.contract"{{.*}} -> tensor<6x6x1x1x11x32xf32>
+// CHECK: "tk.contract"{{.*}} -> tensor<6x6x1x1x16x32xf32>
 // CHECK: "tk.insert"
-// CHECK: tasks = 96
+// CHECK: tasks = 64
 module attributes {tk.entry = "main", tk.signature = "{}", tk.stage = "zeros"} {
   func.func @main(%x: tensor<1x128x128x32xf32>) -> tensor<1x126x126x32xf32> {
     %count = "tk.iota"() {value = #tk.dim<"3072*d0 + 1024*d1 + 32*d2 + d3">} : () -> tensor<3x3x32x32xsi64>

@@ -1,11 +1,12 @@
-// RUN: tensorkiln opt %s --decoder --passes=recognise,session | FileCheck %s
+// RUN: tensorkiln opt %s --decoder --passes=recognise,session,slices | FileCheck %s
 
-// Both caches have one past, and the result is the last token's alone.
+// Both caches have one past, and the logits are computed for the last token alone.
 // CHECK: tk.session
 // CHECK: func.func @step({{.*}}%arg1: tensor<?x?x16xf32, #tk.dims<"n0", "[[PAST:past[0-9]*]]", 16>>
 // CHECK-SAME: %arg2: tensor<?x?x16xf32, #tk.dims<"n0", "[[PAST]]", 16>>
 // CHECK: "tk.attention"
-// CHECK: return {{.*}} : tensor<?x1x16xf32
+// CHECK: "tk.tanh"{{.*}} -> tensor<?x1x16xf32
+// CHECK: "tk.matmul"{{.*}} -> tensor<?x1x16xf32
 !ids = !torch.vtensor<[?,?],si64>
 !rows = !torch.vtensor<[?,?,16],f32>
 !scores = !torch.vtensor<[?,?,?],f32>
@@ -19,6 +20,8 @@ func.func @step(%ids: !ids, %keys: !rows, %values: !rows) -> (!rows, !rows, !row
   %s = torch.operator "onnx.MatMul"(%x, %columns) : (!rows, !torch.vtensor<[?,16,?],f32>) -> !scores
   %w = torch.operator "onnx.Softmax"(%s) : (!scores) -> !scores
   %mixed = torch.operator "onnx.MatMul"(%w, %all_values) : (!scores, !rows) -> !rows
-  %y = torch.operator "onnx.Tanh"(%mixed) : (!rows) -> !rows
+  %hidden = torch.operator "onnx.Tanh"(%mixed) : (!rows) -> !rows
+  %head = torch.operator "onnx.Constant"() {torch.onnx.value = dense<0.25> : tensor<16x16xf32>} : () -> !torch.vtensor<[16,16],f32>
+  %y = torch.operator "onnx.MatMul"(%hidden, %head) : (!rows, !torch.vtensor<[16,16],f32>) -> !rows
   return %y, %all_keys, %all_values : !rows, !rows, !rows
 }

@@ -8,12 +8,15 @@ SPELLINGS = {
     "whole": "p = Softmax(s)",
     "guarded": "raw = Softmax(s) bad = IsNaN(raw) p = Where(bad, zero, raw)",
     "in pieces": "m = ReduceMax(s, last) d = Sub(s, m) e = Exp(d) t = ReduceSum(e, last) p = Div(e, t)",
+    "safe": "raw = Softmax(s) off = Equal(s, hidden) all = ReduceMin(off, last) p = Where(all, zero, raw)",
+    "safe by negation": "raw = Softmax(s) off = Equal(s, hidden) on = Not(off) any = ReduceMax(on, last)"
+    " all = Not(any) p = Where(all, zero, raw)",
 }
 
 
 def attention(softmax, outputs="y"):
     text = f"(float[2, 9, T] s, float[2, T, 20] v) => ({outputs}) {{ {softmax} y = MatMul(p, v) }}"
-    return text_model(text, constants={"zero": np.float32(0), "last": [-1]})
+    return text_model(text, constants={"zero": np.float32(0), "hidden": np.float32(-np.inf), "last": [-1]})
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
