@@ -129,13 +129,16 @@ def _batch_rank(heavy: Operation) -> int:
 
 
 def _choose_rows(region: list[Operation], axis: int, cache: int, *, is_image: bool) -> Dim:
-    """As many rows along `axis` as keep a tile's tensors in half the cache, shared out evenly."""
+    """As many rows along `axis` as keep a tile's tensors in the cache, shared out evenly.
+
+    Strips of an image may fill it, since each kernel needs only two of the tensors, and shared rows are computed twice.
+    """
     shape, heavy = (
         views.shape_of(region[-1].result),
         [operation for operation in region if isinstance(operation, tk.Product)],
     )
     row_bytes = sum(tensor_type(operation.result).bytes for operation in heavy) // dims.product(shape[: axis + 1])
-    most = dims.maximum(cache // (2 if is_image else 4) // dims.maximum(row_bytes, 1), 2 if is_image else _MIN_ROWS)
+    most = dims.maximum(cache // (1 if is_image else 4) // dims.maximum(row_bytes, 1), 2 if is_image else _MIN_ROWS)
     count = dims.maximum(dims.ceildiv(shape[axis], most), _MIN_STRIPS if is_image else 1)
     rows = dims.maximum(dims.ceildiv(shape[axis], count), 0)
     if is_image and isinstance(rows, int) and isinstance(shape[axis], int):
