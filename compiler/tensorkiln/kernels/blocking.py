@@ -6,7 +6,7 @@ from tensorkiln.formats import format_named
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT16
-from tensorkiln.kernels import expansion, register_shapes, sparsity
+from tensorkiln.kernels import expansion, register_shapes, sparsity, step_pairs
 from tensorkiln.kernels.formulas import Formulas, Load
 from tensorkiln.kernels.kernel import Runs
 from tensorkiln.kernels.planning_sizes import lanes_of, typical
@@ -96,6 +96,7 @@ class Blocking:
         self.slab_count = 1 if self.slab is None else self.depth.count // self.slab
         self.block_tiles, self.most_block_tiles = self._choose_block_tiles()
         self.stretch = self._choose_stretch() if product.skips_zeros else None
+        self.paired_stretch = self._choose_paired_stretch() if product.has_small_weights else None
 
     def _stays_cached(self, elements: Dim) -> bool:
         return typical(elements) * self.dtype.size <= self.target.l2_bytes // 4
@@ -151,6 +152,14 @@ class Blocking:
         if not is_contiguous or not isinstance(stretch, int) or stretch % self.lanes:
             return None
         return stretch if sparsity.SHORTEST_STRETCH <= stretch <= INT16.highest else None
+
+    def _choose_paired_stretch(self) -> int | None:
+        stretch, steps = self.slab or (self.depth.extents or [1])[-1], self.slab or self.depth.count
+        most_rows = min(self.most_block_tiles * self.height, dims.bounds(self.rows.count)[1])
+        if not (isinstance(stretch, int) and isinstance(steps, int) and self.format.has_short_sums(self.target)):
+            return None
+        suits = most_rows >= step_pairs.LEAST_ROWS and 0 < steps <= step_pairs.MAX_STEPS and stretch % 2 == 0
+        return stretch if suits else None
 
     @property
     def listed_steps(self) -> int:

@@ -6,7 +6,7 @@ time, so any view of them is free. A deep panel is taken in slabs that fit the c
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
@@ -19,6 +19,7 @@ from tensorkiln.kernels.point import Point
 from tensorkiln.kernels.prefetching import Coming, Prefetcher
 from tensorkiln.kernels.register_tile import RegisterTile, Slab
 from tensorkiln.kernels.sparsity import StepLists
+from tensorkiln.kernels.step_pairs import LEAST_ROWS, StepPairs
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.definitions import axis_name
@@ -87,18 +88,30 @@ class _Task:
     def _take_slab(self, slab: Dim, totals: Buffer | None) -> None:
         weights, left, heights = self._weights(slab), self.row_count, self.plan.tile_heights()
         waits = dims.maximum(self._waits, dims.less(slab, self.plan.slab_count - 1))
+        pairs = self._sorted_pairs(weights)
         row: Dim = 0
         for height in heights:
             with self.kernel.build.loop(left // height) as loop:
                 first = row + loop.index * height
-                sums = self._sums(
-                    self._register_tile(weights, first, height, row // heights[0] + loop.index, slab),
-                    first,
-                    slab,
-                    totals,
-                )
+                tile = self._register_tile(weights, first, height, row // heights[0] + loop.index, slab)
+                sums = self._sums(replace(tile, pairs=pairs) if height == heights[0] else tile, first, slab, totals)
                 self._deliver(sums, first, totals, waits if height == heights[0] else 1)
             row, left = self.kernel.named(row + left // height * height), left % height
+
+    def _sorted_pairs(self, weights: Slab) -> StepPairs | None:
+        plan, build, stretch = self.plan, self.kernel.build, self.plan.paired_stretch
+        if stretch is None:
+            return None
+        steps, columns = dims.bounds(plan.slab or plan.depth.count)[0], range(0, plan.width, plan.lanes)
+        pairs = StepPairs.reserve(build, steps, stretch)
+        with build.when(dims.at_most(plan.height, self.row_count)), build.loop(steps // stretch) as loop:
+            pairs.after(loop.index).sort(
+                lambda step: [weights.vector(loop.index * stretch + step, x, plan) for x in columns],
+                plan.format,
+                plan.target,
+                is_worth_it=dims.at_most(LEAST_ROWS, self.row_count),
+            )
+        return pairs
 
     def list_steps(self, lists: StepLists) -> None:
         kernel, plan, stretches = self.kernel, self.plan, self.plan.depth.count // lists.stretch

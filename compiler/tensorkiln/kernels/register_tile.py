@@ -14,11 +14,14 @@ from tensorkiln.kernels.kernel import along
 from tensorkiln.kernels.prefetching import Prefetcher
 from tensorkiln.kernels.register_shapes import holds_rows
 from tensorkiln.kernels.sparsity import StepLists
+from tensorkiln.kernels.step_pairs import StepPairs
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 
 # A trip of the innermost loop has at most this many vector instructions. Longer ones only take longer to compile.
 _TRIP_INSTRUCTIONS, _MAX_UNROLL = 64, 4
+# Two broadcasts, two products, and the ones that lengthen their sum.
+_REGISTERS_FOR_A_PAIR = 5
 
 Symbols = dict[str, Dim]
 Sums = list[Register]
@@ -32,6 +35,12 @@ class Slab:
     starts: Sequence[Dim]
     width: int
 
+    def vector(self, step: Dim, column: int, plan: Blocking) -> Register:
+        position = self.starts[column // self.width] + step * self.width + column % self.width
+        if plan.format.rows_at_once == 1:
+            return self.memory.load_in_order(position, plan.lanes)
+        return self.memory.load_as(position, plan.format.by_row.weight_lane, plan.lanes)
+
 
 @dataclass(frozen=True)
 class RegisterTile:
@@ -43,6 +52,7 @@ class RegisterTile:
     weights: Slab
     lists: StepLists | None
     prefetcher: Prefetcher | None
+    pairs: StepPairs | None = None
 
     def accumulate(self, slab: Dim, sums: Sums) -> Sums:
         """The sums come and go row by row."""
@@ -66,14 +76,33 @@ class RegisterTile:
         if not axes:
             return self._multiply(at, step, sums)
         (run, extent), *inner = axes
+
+        def place(position: Dim) -> Symbols:
+            return at | along(run, origin + position)
+
+        if self.pairs is not None and not inner:
+            return self._paired_steps(self.pairs.after(step), place, step * extent, sums)
         if inner or self.lists is None:
             return self._every_step(axes, at, origin, step, sums)
         lists = self.lists.after(step)
         return self.source.build.branch(
             lists.is_nearly_full(),
             lambda: self._every_step(axes, at, origin, step, sums),
-            lambda: self._listed_steps(lists, lambda position: at | along(run, origin + position), step * extent, sums),
+            lambda: self._listed_steps(lists, place, step * extent, sums),
         )
+
+    def _paired_steps(self, pairs: StepPairs, at: Callable[[Dim], Symbols], before: Dim, sums: Sums) -> Sums:
+        for small in (True, False):
+            with pairs.walk(sums, small=small) as (loop, first):
+                if self.prefetcher is not None:
+                    self.prefetcher.for_steps(before + 2 * loop.index, 2)
+                if small:
+                    loop.carried = self._multiply_pair(at(first), at(first + 1), before + first, loop.carried)
+                else:
+                    for step in (first, first + 1):
+                        loop.carried = self._multiply(at(step), before + step, loop.carried)
+            sums = loop.carried
+        return sums
 
     def _listed_steps(self, lists: StepLists, at: Callable[[Dim], Symbols], before: Dim, sums: Sums) -> Sums:
         prefetcher = None if self.plan.is_one_tile else self.prefetcher
@@ -117,7 +146,7 @@ class RegisterTile:
         positions = [dims.substitute(row, at) for row in self.rows]
         firsts, starts = range(0, len(self.rows), at_once), range(0, plan.width, plan.lanes // at_once)
         spread = cache(lambda row: self._spread(positions[firsts[row] : firsts[row] + at_once]))
-        vector = cache(lambda column: self._weights_at(step, starts[column]))
+        vector = cache(lambda column: self.weights.vector(step, starts[column], plan))
         rows, columns = range(len(firsts)), range(len(starts))
         is_by_column = holds_rows(len(rows), len(columns), plan.format)
         for held in rows if is_by_column else columns:
@@ -127,12 +156,22 @@ class RegisterTile:
             updated[place] = plan.format.step(spread(row), vector(column), sums[place], plan.target)
         return updated
 
-    def _weights_at(self, step: Dim, column: int) -> Register:
-        slab, plan = self.weights, self.plan
-        position = slab.starts[column // slab.width] + step * slab.width + column % slab.width
-        if plan.format.rows_at_once == 1:
-            return slab.memory.load_in_order(position, plan.lanes)
-        return slab.memory.load_as(position, plan.format.by_row.weight_lane, plan.lanes)
+    def _multiply_pair(self, first: Symbols, second: Symbols, step: Dim, sums: Sums) -> Sums:
+        """Weights that no register is left for are read again for each row."""
+        plan, format, columns = self.plan, self.plan.format, range(0, self.plan.width, self.plan.lanes)
+        room = max(plan.target.vector_registers - len(sums) - _REGISTERS_FOR_A_PAIR, 0)
+        places = [(step + offset, column) for column in columns for offset in (0, 1)]
+        held, updated = {place: self.weights.vector(*place, plan) for place in places[:room]}, list[Register]()
+        for row in self.rows:
+            spreads = [self._spread([dims.substitute(row, at)]) for at in (first, second)]
+            for column in columns:
+                short = self.source.build.constant(0, plan.dtype, plan.lanes)
+                for offset, spread in enumerate(spreads):
+                    place = (step + offset, column)
+                    vector = held[place] if place in held else self.weights.vector(*place, plan)
+                    short = format.short_step(spread, vector, short, plan.target)
+                updated.append(format.lengthened(short, sums[len(updated)]))
+        return updated
 
     def _spread(self, positions: Sequence[Dim]) -> Register:
         """A step's groups, over and over. A row that has no partner stands twice."""

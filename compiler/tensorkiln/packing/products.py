@@ -16,6 +16,7 @@ from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.expansion import SLAB_STEPS
 from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, Tiling
+from tensorkiln.kernels.step_pairs import MAX_SPREAD
 from tensorkiln.packing.banks import as_pick
 from tensorkiln.packing.halves import in_pairs, is_widened_half
 from tensorkiln.packing.narrow_weights import narrow_panels
@@ -73,6 +74,14 @@ def _is_finite(weights: Tensor) -> bool:
         return is_constant(weights.value) and all(np.isfinite(array.sum()) for array in contents(source))
 
 
+def _are_small(weights: Tensor) -> bool:
+    """Only a guess at what pays. The kernel looks at each weight."""
+    if not is_constant(weights.value):
+        return False
+    arrays = contents(views.beneath(weights.value)[0])
+    return all(np.square(array, dtype=np.int16).sum(dtype=np.int64) <= MAX_SPREAD**2 * array.size for array in arrays)
+
+
 @dataclass(frozen=True)
 class Packer:
     """The operands have the `format`'s types, but for floats that a run makes to be paired as halves.
@@ -85,6 +94,7 @@ class Packer:
     format: Format
     seeks_zeros: bool = False
     shares: bool = False
+    seeks_small_weights: bool = False
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = pad_axis(a, -1, self.format.group), pad_axis(b, -2, self.format.group)
@@ -104,6 +114,8 @@ class Packer:
         attributes |= {"format": format.name} if format.name else {}
         if self.seeks_zeros and group == 1 and a.dtype.is_float and _is_finite(b):
             attributes["skips_zeros"] = True
+        if self.seeks_small_weights and format.has_short_sums(self.target) and _are_small(b):
+            attributes["has_small_weights"] = True
         shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)
         members = (group,) if group > 1 else ()
         a = a.reshape((*a.shape[:-1], depth[-1] // group, group)) if members else a

@@ -80,7 +80,8 @@ class _Choice:
             is_grouped = isinstance(product, tk.Conv) and product.groups > 1
             if format is None or (is_grouped and w.shape[-2] % format.by_row.group != 0):
                 return None
-            total = integer_product(product, rows, weights, Packer(self.target, format, shares=product in self.sharing))
+            packer = Packer(self.target, format, shares=product in self.sharing, seeks_small_weights=True)
+            total = integer_product(product, rows, weights, packer)
             if not x.dtype.is_float:
                 return total
             real = emit(tk.Cast, [total], TensorType(F32, total.shape), was_float=True)

@@ -278,13 +278,14 @@ def _contract(
     batch_rank: int,
     format: str | None = None,
     skips_zeros: bool = False,
+    has_small_weights: bool = False,
     result: TensorType,
 ) -> TensorType:
     """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width).
 
     A `format` whose step takes a group of elements has one more axis of depth last, a group long. In the
     panels each group may instead be one word. With `skips_zeros`, much of `a` is likely to be zero and the panels are
-    finite, so those products need not be taken.
+    finite, so those products need not be taken. If it `has_small_weights`, most steps can be taken in pairs.
     """
     record = format_named(format, a.dtype)
     if record is not None and record.group > 1 and panels.dtype is record.weight_lane:

@@ -260,6 +260,7 @@ def _contract(
     batch_rank: int,
     format: str | None = None,
     skips_zeros: bool = False,
+    has_small_weights: bool = False,
     result: TensorType,
 ) -> Any:
     record = format_named(format, result.dtype)

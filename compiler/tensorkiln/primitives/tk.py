@@ -280,7 +280,7 @@ class Transform(Primitive):
 @_defined
 class Contract(Product):
     batch_rank, format = Attribute[int](), Attribute[str | None](default=None)
-    skips_zeros = Attribute[bool](default=False)
+    skips_zeros, has_small_weights = Attribute[bool](default=False), Attribute[bool](default=False)
 
 
 @_defined
