@@ -27,6 +27,8 @@ from tensorkiln.triage.validation.emulators import CannotRunError, find_emulator
 
 _SOURCE, _RUNNER = Path(__file__).with_name("emulated_run.c"), "run.exe"
 _RUN_FAILED, _CANNOT_RUN = 10, 11
+# Now and then Wine ends before it has started the program, and then starts it at the next try.
+_STARTS = 3
 
 
 class EmulatedModel:
@@ -44,7 +46,7 @@ class EmulatedModel:
         reply = self._call(b"".join([path, _numbers(len(tensors), len(sizes), *sizes), *map(_encode, tensors)]))
         return from_tensors(outputs, [_decode(reply) for _ in sizes])
 
-    def _call(self, request: bytes) -> io.BytesIO:
+    def _call(self, request: bytes, starts: int = _STARTS) -> io.BytesIO:
         # Wine's server would keep a pipe open for seconds after the program has ended.
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             environment = self._emulator.environment
@@ -53,6 +55,8 @@ class EmulatedModel:
             errors.seek(0)
             reply, message = io.BytesIO(output.read()), errors.read().decode(errors="replace").strip()
         has_started, status = reply.read(8), ended.returncode
+        if not has_started and starts > 1:
+            return self._call(request, starts - 1)
         if not has_started or status == _CANNOT_RUN:
             raise CannotRunError(message or f"{self._command[0]} ended with status {status}")
         if status:
