@@ -83,7 +83,7 @@ class Context:
         )
         if status:
             raise self._failure(status)
-        # Plain loops, since a comprehension's frame costs a tiny model 4% of its time.
+        # Plain loops, since a tiny model would feel a comprehension's frame.
         results = []
         for output in self._outputs:
             results.append(output.collect(library, handle))

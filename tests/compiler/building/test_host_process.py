@@ -80,12 +80,12 @@ def test_a_child_that_is_forked_while_llvm_works_can_compile(tmp_path):
     has_begun = threading.Event()
 
     def stay_in_llvm():
-        with machine._without_strength_reduction():
+        with machine._options_for(resolve_target()):
             has_begun.set()
             time.sleep(0.3)
 
     threading.Thread(target=stay_in_llvm).start()
-    has_begun.wait()
+    assert has_begun.wait(60)
     assert call_in_child(lambda: compile_model(SMALL, tmp_path / "m.so", Flags()).outcome, timeout=60) == "ok"
 
 
@@ -102,7 +102,7 @@ def test_another_user_of_llvm_never_sees_our_options():
         seen.append(backend.emit_assembly(llvm.parse_assembly(text)))
 
     emit()
-    with machine._without_strength_reduction():
+    with machine._options_for(resolve_target()):
         emit()
         other = threading.Thread(target=emit)
         other.start()
