@@ -118,6 +118,8 @@ def test_one_failure_among_5000_nodes_is_seen_zoomed_to_and_kept_in_the_address(
     assert pixels_like(tab, "failed") > 20
     tab.emulate_media(color_scheme="dark")
     tab.wait_for_function("matchMedia('(prefers-color-scheme: dark)').matches")
+    # The page hears of the change at its next frame, and may paint in the one after.
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     assert pixels_like(tab, "failed") > 20
     press(tab, "Next finding")
     expect(canvas).to_have_attribute("data-seen", re.compile(r"^\d\d?$"))
