@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
@@ -144,16 +142,24 @@ class RegisterTile:
         """The tile's shorter side is held in registers, while the other goes by."""
         plan, at_once, updated = self.plan, self.plan.format.rows_at_once, list(sums)
         positions = [dims.substitute(row, at) for row in self.rows]
-        firsts, starts = range(0, len(self.rows), at_once), range(0, plan.width, plan.lanes // at_once)
-        spread = cache(lambda row: self._spread(positions[firsts[row] : firsts[row] + at_once]))
-        vector = cache(lambda column: self.weights.vector(step, starts[column], plan))
-        rows, columns = range(len(firsts)), range(len(starts))
-        is_by_column = holds_rows(len(rows), len(columns), plan.format)
-        for held in rows if is_by_column else columns:
-            (spread if is_by_column else vector)(held)
-        for row, column in sorted(product(rows, columns), key=lambda place: place[is_by_column]):
+        rows = [positions[first : first + at_once] for first in range(0, len(positions), at_once)]
+        columns = range(0, plan.width, plan.lanes // at_once)
+        spreads, vectors = map(self._spread, rows), (self.weights.vector(step, column, plan) for column in columns)
+
+        def add(row: int, spread: Register, column: int, vector: Register) -> None:
             place = row * len(columns) + column
-            updated[place] = plan.format.step(spread(row), vector(column), sums[place], plan.target)
+            updated[place] = plan.format.step(spread, vector, sums[place], plan.target)
+
+        if holds_rows(len(rows), len(columns), plan.format):
+            held = list(spreads)
+            for column, vector in enumerate(vectors):
+                for row, spread in enumerate(held):
+                    add(row, spread, column, vector)
+        else:
+            held = list(vectors)
+            for row, spread in enumerate(spreads):
+                for column, vector in enumerate(held):
+                    add(row, spread, column, vector)
         return updated
 
     def _multiply_pair(self, first: Symbols, second: Symbols, step: Dim, sums: Sums) -> Sums:

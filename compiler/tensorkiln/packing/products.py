@@ -6,12 +6,14 @@ through a view of the padded input, so nothing like im2col is ever stored.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorkiln.formats import Format
 from tensorkiln.ir import dims
+from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import TensorType
 from tensorkiln.kernels.expansion import SLAB_STEPS
@@ -67,19 +69,21 @@ def _are_halved_filters(weights: Tensor) -> bool:
     return is_widened_half(weights.value) and weights.shape[-2] % SLAB_STEPS == 0
 
 
+def _is_known_to_be(weights: Tensor, test: Callable[[Array], object]) -> bool:
+    return is_constant(weights.value) and all(map(test, contents(views.beneath(weights.value)[0])))
+
+
 def _is_finite(weights: Tensor) -> bool:
     """Zero times an infinity is NaN, so zeros can be skipped only beside weights that are known not to be."""
     with np.errstate(all="ignore"):
-        source = views.beneath(weights.value)[0]
-        return is_constant(weights.value) and all(np.isfinite(array.sum()) for array in contents(source))
+        return _is_known_to_be(weights, lambda array: np.isfinite(array.sum()))
 
 
 def _are_small(weights: Tensor) -> bool:
     """Only a guess at what pays. The kernel looks at each weight."""
-    if not is_constant(weights.value):
-        return False
-    arrays = contents(views.beneath(weights.value)[0])
-    return all(np.square(array, dtype=np.int16).sum(dtype=np.int64) <= MAX_SPREAD**2 * array.size for array in arrays)
+    return _is_known_to_be(
+        weights, lambda array: np.square(array, dtype=np.int16).sum(dtype=np.int64) <= MAX_SPREAD**2 * array.size
+    )
 
 
 @dataclass(frozen=True)
