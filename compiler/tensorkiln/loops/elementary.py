@@ -50,6 +50,17 @@ _HUGE = 1e9
 _ERF_NUMERATOR = (2.05004843e-06, 0.000284883366, 0.00376571176, 0.0527490081, 0.190408871, 1.12837915)  # in x²
 _ERF_DENOMINATOR = (3.80913482e-05, 0.00116255579, 0.0149694067, 0.114110076, 0.502078209, 1.0)
 _ERF_IS_ONE = 3.92
+# Fractions for erf(x) / x and tanh(x) / x, in x², up to the third number. A leading 1 saves a multiplication.
+_QUICK_ERF = (
+    (0.0539970547, 7.44873285, 97.6843872, 1376.22607, 4956.03809, 29484.6777),
+    (1, 30.2426147, 389.713715, 2974.11182, 13102.1982, 26130.1152),
+    3.9,
+)
+_QUICK_TANH = (
+    (0.0175886918, 26.0096054, 4308.56738, 163256.484, 1216554.5),
+    (1, 408.935425, 31692.9844, 568774.562, 1216554.5),
+    8.4,
+)
 # For what is about to be rounded to 8 bits.
 _ROUGH_EXP = (0.165179506, 0.50413101, 1.0001959, 1.0)
 _ROUGH_ERF = (6.4530162e-06, -0.000201750583, 0.00271413106, -0.0209538747, 0.105174588, -0.371587475, 1.12758933)
@@ -127,6 +138,21 @@ def quick_exp(x: Register) -> Register:
 def lifted_exp(x: Register) -> Register:
     """`exp(x) * 2**LIFT` for numbers up to 0, as quick as `quick_exp`. Never subnormal, and 0 only where exp is."""
     return _normal_exp(x, VANISHING, LIFT)
+
+
+def one_plus_erf(x: Register) -> Register:
+    """A Gelu's gate. Within 5e-7, and exactly 0 or 2 in its tails."""
+    return _gate(x, *_QUICK_ERF) if x.dtype is F32 else erf(x) + 1.0
+
+
+def one_plus_tanh(x: Register) -> Register:
+    """Within 5e-7, and exactly 0 or 2 in its tails."""
+    return _gate(x, *_QUICK_TANH) if x.dtype is F32 else tanh(x) + 1.0
+
+
+def _gate(x: Register, numerator: Sequence[float], denominator: Sequence[float], end: float) -> Register:
+    square = (x * x).minimum(end * end)
+    return x.fma(_polynomial(square, numerator) / _polynomial(square, denominator), 1.0).maximum(0.0).minimum(2.0)
 
 
 def rough_lifted_exp(x: Register) -> Register:

@@ -94,17 +94,21 @@ class _Reassociation:
     def _simplify(self, operation: Operation, operands: list[Tensor]) -> Tensor | None:
         if isinstance(operation, tk.Erfc) and operands[0].value in self._approximate:
             # Its far tail is subnormal, and would slow the product that follows a Gelu.
-            return 1 - operands[0].apply("erf")
+            return (-operands[0]).apply("one_plus_erf")
         if isinstance(operation, tk.Add):
             return self._merge_sum(*operands)
         is_scaled = isinstance(operation, (tk.Mul, tk.Div)) and operands[0].value in self._approximate
         return self._merge_scale(operands[0], operands[1], divides=isinstance(operation, tk.Div)) if is_scaled else None
 
     def _merge_sum(self, x: Tensor, y: Tensor) -> Tensor | None:
-        for power, one in ((x, y), (y, x)):
-            # Beside 1, as in a sigmoid, the smallest exponentials are lost anyway.
-            if known_number(one.value) == 1 and (exponent := self._parts(power, tk.Exp)):
-                return minimum(exponent[0], _OVERFLOWING).apply("quick_exp") + one
+        for function in (function for function, one in ((x, y), (y, x)) if known_number(one.value) == 1):
+            # Beside 1, as in a sigmoid or a Gelu, the last digits of the smallest results are lost anyway.
+            if exponent := self._parts(function, tk.Exp):
+                return minimum(exponent[0], _OVERFLOWING).apply("quick_exp") + 1
+            if operand := self._parts(function, tk.Erf):
+                return operand[0].apply("one_plus_erf")
+            if operand := self._parts(function, tk.Tanh):
+                return operand[0].apply("one_plus_tanh")
         # The sum joins the kernel of its later operand. The earlier one is stored, so it should stay narrow.
         later, earlier = sorted((x, y), key=lambda operand: -self._source.get(operand.value, -1))
         for product, addend in ((later, earlier), (earlier, later)):

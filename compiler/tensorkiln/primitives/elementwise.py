@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.operations import CLASSES
-from tensorkiln.ir.types import Kind
+from tensorkiln.ir.types import DTYPES, Kind
 from tensorkiln.loops import elementary
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import tk
@@ -24,6 +24,7 @@ BITS = WHOLE | {Kind.BOOL}
 ORDERED = NUMBER | BITS
 
 LIBRARY_CALL = 40
+_erf = np.vectorize(math.erf, otypes=[float])
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,12 @@ def _shift(x: Register, amount: Register, shifted: Callable[[Register, Register]
     return in_range.select(step, shifted(step, x.like(1)))
 
 
+def _larger_size(total: Register, x: Register) -> Register:
+    """Sizes are in the order of their bits, with NaN last."""
+    bits = DTYPES[f"si{x.dtype.bits}"]
+    return total.bitcast(bits).maximum(abs(x).bitcast(bits)).bitcast(x.dtype)
+
+
 def _maths(name: str, evaluate: Callable[..., Any], cost: int) -> Elementwise:
     return Elementwise(1, REAL, evaluate, lambda x: x.apply(f"math.{name}"), cost)
 
@@ -90,12 +97,14 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.exp": Elementwise(1, REAL, np.exp, elementary.exp, cost=20),
     "tk.quick_exp": Elementwise(1, REAL, _quick_exp, elementary.quick_exp, cost=14),
     "tk.lifted_exp": Elementwise(1, REAL, _lifted_exp, elementary.lifted_exp, cost=14),
+    "tk.one_plus_erf": Elementwise(1, REAL, lambda x: 1 + _erf(x), elementary.one_plus_erf, cost=20),
+    "tk.one_plus_tanh": Elementwise(1, REAL, lambda x: 1 + np.tanh(x), elementary.one_plus_tanh, cost=18),
     "tk.log": Elementwise(1, REAL, np.log, elementary.log, cost=28),
     "tk.rough_lifted_exp": Elementwise(1, REAL, _lifted_exp, elementary.rough_lifted_exp, cost=11),
-    "tk.rough_erf": Elementwise(1, REAL, np.vectorize(math.erf, otypes=[float]), elementary.rough_erf, cost=11),
+    "tk.rough_erf": Elementwise(1, REAL, _erf, elementary.rough_erf, cost=11),
     "tk.rough_tanh": Elementwise(1, REAL, np.tanh, elementary.rough_tanh, cost=16),
     "tk.tanh": Elementwise(1, REAL, np.tanh, elementary.tanh, cost=40),
-    "tk.erf": Elementwise(1, REAL, np.vectorize(math.erf, otypes=[float]), elementary.erf, cost=24),
+    "tk.erf": Elementwise(1, REAL, _erf, elementary.erf, cost=24),
     "tk.erfc": Elementwise(1, REAL, np.vectorize(math.erfc, otypes=[float]), elementary.erfc, cost=30),
     "tk.sqrt": _maths("sqrt", np.sqrt, cost=12),
     "tk.floor": _maths("floor", np.floor, cost=1),
@@ -123,7 +132,10 @@ ELEMENTWISE: dict[str, Elementwise] = {
 
 # What a reduction or a scatter can combine with. A maximum that passes over NaN is one instruction.
 COMBINERS = {name: ELEMENTWISE[f"tk.{name}"] for name in ("add", "mul", "max", "min")}
-REDUCERS = COMBINERS | {"max_of_numbers": Elementwise(2, REAL, np.fmax, lambda total, x: (total < x).select(x, total))}
+REDUCERS = COMBINERS | {
+    "max_of_numbers": Elementwise(2, REAL, np.fmax, lambda total, x: (total < x).select(x, total)),
+    "max_size": Elementwise(2, REAL, np.maximum, _larger_size),
+}
 
 for _name in ELEMENTWISE:
     CLASSES.setdefault(_name, tk.Elementwise)

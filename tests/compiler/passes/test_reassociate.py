@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from tests.support.compiling import assert_matches_oracle
@@ -49,6 +51,23 @@ def test_a_sigmoid_after_a_product_keeps_its_digits_and_its_ends():
         np.testing.assert_allclose(
             compiled.run(x[:, None], FIRST)[0][:, 0], 1 / (1 + np.exp(-np.float64(x))), rtol=1e-5
         )
+
+
+@pytest.mark.parametrize("cpu", ["host", "generic"])
+@pytest.mark.parametrize(("name", "function"), [("Erf", np.vectorize(math.erf)), ("Tanh", np.tanh)])
+def test_a_gelu_s_gate_keeps_its_bound_and_its_ends(name, function, cpu):
+    text = (
+        f"(float[N, 1] x, float[2, 1] v) => (y) {{ h = MatMul(x, w) f = {name}(h) g = Add(one, f) y = MatMul(g, v) }}"
+    )
+    model = text_model(text, constants={"w": np.ones((1, 2), np.float32), "one": np.float32(1)})
+    compiled = compile_for(None, model, f"--target-cpu={cpu}")
+    assert compiled.count(f'"tk.one_plus_{name.lower()}"') == 1
+    x, ends = (
+        np.linspace(-10, 10, 200001, dtype=np.float32),
+        np.float32([[-np.inf], [-1e30], [-9], [9], [1e30], [np.nan]]),
+    )
+    np.testing.assert_allclose(compiled.run(x[:, None], FIRST)[0][:, 0], 1 + function(np.float64(x)), rtol=0, atol=5e-7)
+    np.testing.assert_array_equal(compiled.run(ends, FIRST)[0][:, 0], [0, 0, 0, 2, 2, np.nan])
 
 
 def test_one_plus_an_exponential_overflows_no_sooner_than_it_should():
