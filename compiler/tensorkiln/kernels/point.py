@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.types import INDEX, INT64, DType
 from tensorkiln.kernels.formulas import Apply, Formula, Guard, Index, Literal, Load, Lookup, Store
 from tensorkiln.kernels.kernel import Kernel, Lanes
-from tensorkiln.kernels.shuffles import load_nearby
+from tensorkiln.kernels.shuffles import concatenated, load_nearby, store_in_runs
 from tensorkiln.loops import conversions
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import tk
@@ -111,7 +111,7 @@ class Point:
             buffer.store(start, value.lane(0))
         elif spread == lanes.symbol:
             buffer.store(start, value.splat(lanes.count), lanes.mask)
-        else:
+        elif not store_in_runs(buffer, start, spread, lanes, value.splat(lanes.count)):
             buffer.scatter(start, self._build.index(spread), value.splat(lanes.count), lanes.mask)
 
     def prefetch(self, place: Load, ahead: int = 0) -> None:
@@ -123,6 +123,24 @@ class Point:
             (x, self.value(x.formula)) for x in (self._kernel.formulas.stores if stores is None else stores)
         ]:
             self.store(store.place, value)
+
+    @staticmethod
+    def store_together(points: Sequence[Point]) -> None:
+        """As `store_all`, on one long vector. The steps of a function, which each wait for the last, then overlap."""
+        first, count = points[0], points[0]._lanes.count
+
+        @cache
+        def joined(formula: Formula) -> Register:
+            if isinstance(formula, Apply):
+                return first._apply(formula.primitive, formula.dtype, *map(joined, formula.operands))
+            parts = [point.value(formula) for point in points]
+            is_one_scalar = all(part.lanes == 1 and part.value is parts[0].value for part in parts)
+            return parts[0] if is_one_scalar else concatenated([part.splat(count) for part in parts])
+
+        for place, whole in [(store.place, joined(store.formula)) for store in first._kernel.formulas.stores]:
+            for at, point in enumerate(points):
+                picks = tuple(range(at * count, (at + 1) * count))
+                point.store(place, whole.shuffle(whole, picks) if whole.lanes > count else whole)
 
     def _guard(self, guard: Guard) -> Register:
         """Most vectors of a padded row lie wholly inside it, which their two ends show."""

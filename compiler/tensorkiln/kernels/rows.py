@@ -25,6 +25,8 @@ _TASK_VECTORS = 256
 # Short rows go through each pass together, up to this many rows or elements. One row's sum across its lanes then
 # overlaps the next row's work, and they are all still in the nearest cache for the next pass.
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 8, 2048
+# So many instructions wait for one another long enough to need four vectors at a time, even in a short row.
+_LONG_CHAIN = 20
 _LONG_RUN = 4 * _BLOCK_ROWS
 
 Symbols = dict[str, Dim]
@@ -57,7 +59,7 @@ class _Rows:
         formulas, extent = self.kernel.formulas, self.extent
         width = self.kernel.target.vector_bytes // min(max(formula.dtype.size for formula in formulas.all), 4)
         if not isinstance(extent, int):
-            return width * (1 + self.reduces_lanes)
+            return width * (1 if not self.reduces_lanes else 4 if formulas.cost > _LONG_CHAIN else 2)
         for unroll in (4, 2) if formulas.domain.reduced else ():
             if extent % (unroll * width) == 0 or extent >= 8 * unroll * width:
                 return unroll * width

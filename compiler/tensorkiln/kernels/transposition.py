@@ -34,7 +34,7 @@ def contiguous_axis(kernel: Kernel) -> int | None:
     def strides(axis: int) -> set[Dim | None]:
         return {dims.stride_along(position, axis_name(axis)) for position in positions} - {0}
 
-    if strides(axes[-1]) <= {1} or None in strides(axes[-1]):
+    if strides(axes[-1]) <= {1}:
         return None
     return next((axis for axis in axes[:-1] if strides(axis) == {1} and typical(shape[axis]) >= _MIN_EXTENT), None)
 

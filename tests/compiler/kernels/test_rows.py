@@ -65,3 +65,13 @@ def test_a_small_norm_follows_the_product_that_it_measures(size):
     text = f"(float[4, 32] x) => (y) {{ z = MatMul(x, w) s = {size} n = ReduceSum(s) y = Div(z, n) }}"
     model, x = text_model(text, constants={"w": random_array(32, 32)}), random_array(4, 32)
     assert_outputs(compile_for(None, model).run(x), ONNX_RUNTIME.run(model, [x]))
+
+
+@on_every_vector_unit
+def test_values_are_packed_beside_their_reduction_without_a_scatter(unit):
+    text = """(float[1, 4, 40, 40] s, float[1, 40, 4, 64] v) => (y) {
+        p = Softmax(s) values = Transpose<perm=[0, 2, 1, 3]>(v) y = MatMul(p, values) }"""
+    compiled = compile_for(unit, model := text_model(text))
+    assert "vector.scatter" not in {operation.name for operation in compiled.loops.walk()}
+    inputs = [random_array(1, 4, 40, 40), random_array(1, 40, 4, 64)]
+    np.testing.assert_allclose(compiled.run(*inputs), ONNX_RUNTIME.run(model, inputs), atol=1e-5)
