@@ -6,6 +6,7 @@ errors says. The weights are rounded so as to cut the error of the result, whose
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,8 @@ _LEAST_SHARE = 0.25
 _DEAD = 1e-6
 # What is left of the weights' squared error after rounding with care.
 _AFTER_ROUNDING = 0.5
+# Over the most that a channel held, where it has a range of its own.
+_HEADROOM = 1.25
 _COLUMNS_JUDGED = 256
 # Rows whose least is no further below zero than this share of their greatest come from an activation function.
 _ONE_SIDED = 0.1
@@ -115,3 +118,18 @@ def prepare(weights: Array, observed: Observed, scaling: Scaling, top: int, *, i
     bias = observed.mean @ matrix - ((observed.mean - offset) * spread) @ rounded.in_scales() * rounded.scales
     is_scaled = zero is not None or shifts is not None
     return Prepared(values, rounded.scales, rounded.steps, gains if is_scaled else None, shifts, bias, zero)
+
+
+def prepare_depthwise(weights: Array, observed: Observed, tops: tuple[int, int]) -> Prepared:
+    """No sum mixes channels, so each takes all the steps for its own range."""
+    top, weight_top = tops
+    below, above = np.maximum(-np.min(observed.lows, 0), 0), np.maximum(np.max(observed.highs, 0), 0)
+    below, above = (np.minimum(_floored(ends) * _HEADROOM, ends.max()) for ends in (below, above))
+    # Padding is the zero, so that is a whole step, and the same for all.
+    zero = min(math.ceil(top * float(np.median(below / (below + above)))), top - 1)
+    gains = (1 / np.maximum(above / (top - zero), below / max(zero, 1))).astype(np.float32)
+    matrix = weights.reshape(-1, len(gains))
+    rounded = round_weights(matrix / gains, weight_top, covariances=[observed.likeness_of_taps])
+    lost = matrix - rounded.values * rounded.scales * gains
+    bias = (observed.mean.reshape(len(gains), -1).T * lost).sum(0)
+    return Prepared.of(rounded, weights.shape, gains=gains, bias=bias, zero=np.array(zero))

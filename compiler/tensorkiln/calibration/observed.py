@@ -8,6 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from tensorkiln.ir.attributes import Array
+from tensorkiln.precision.choice import is_depthwise
 from tensorkiln.primitives import tk
 from tensorkiln.primitives.graph import tensor_type
 
@@ -60,7 +61,11 @@ class Observed:
         self._pivot = self._pivot if self._count else rows.mean(0)
         rows = rows - self._pivot
         self._count, self._sum = self._count + len(rows), self._sum + rows.sum(0, dtype=np.float64)
-        squares = (part.T @ part for part in np.array_split(rows, math.ceil(rows.shape[1] / _MAX_STRETCH), axis=1))
+        if is_depthwise(self._product):
+            parts = [rows.reshape(len(rows) * x.shape[-1], -1)]
+        else:
+            parts = np.array_split(rows, math.ceil(rows.shape[1] / _MAX_STRETCH), axis=1)
+        squares = (part.T @ part for part in parts)
         self._squares = list(map(np.add, self._squares, squares) if self._squares else squares)
 
     @property
@@ -71,6 +76,11 @@ class Observed:
     def mean(self) -> Array:
         mean: Array = (self._pivot + self._sum / self._count).astype(np.float32)
         return mean
+
+    @property
+    def likeness_of_taps(self) -> Array:
+        """Of a depthwise convolution: in proportion to the covariance of a window's taps, over all channels."""
+        return self._squares[0]
 
     def covariances(self, gains: Array) -> list[Array]:
         """Of successive stretches of the rows, once those are scaled."""

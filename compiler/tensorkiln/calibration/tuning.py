@@ -18,12 +18,20 @@ from tensorkiln.flags import Flags, Precision
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.operations import Operation, Value, entry_function
-from tensorkiln.precision.choice import byte_format, cycles_at, narrowable, precisions_for, products_taken
+from tensorkiln.ir.operations import Operation, entry_function
+from tensorkiln.precision.choice import (
+    byte_format,
+    cycles_at,
+    is_depthwise,
+    narrowable,
+    needs_fixed_steps,
+    precisions_for,
+    products_taken,
+)
 from tensorkiln.precision.prepared import levels
 from tensorkiln.precision.report import ERROR_SHARE, note_measurement
 from tensorkiln.primitives import tk, views
-from tensorkiln.primitives.constants import contents
+from tensorkiln.primitives.constants import contents, is_constant
 from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.targets.target import Target
 
@@ -36,6 +44,8 @@ _AIM = 0.95
 _MAX_CHECKS = 5
 # A narrower format must be this much quicker to be worth any error.
 _WORTHWHILE = 0.95
+# Attention gains little from bytes, so they may raise an output's error only by this factor, or only to this much.
+_TOLERATED_FACTOR, _TOLERATED_ERROR = 1.25, 0.02
 _IN_BYTES: frozenset[Precision] = frozenset(("int8", "int4"))
 
 
@@ -68,17 +78,12 @@ class _Tuning:
         self._expected: list[Outputs] = []
 
     def run(self, narrowest: Precision, budget: float | None) -> None:
-        ladders = {each: precisions_for(each, narrowest, self._target) for each in narrowable(self._module)}
-        if budget is None:
-            ladders = {product: ladder[-1:] for product, ladder in ladders.items()}
-        else:
+        ladders = {x: precisions_for(x, narrowest, self._target, self._sizes) for x in narrowable(self._module)}
+        if budget is not None:
             ladders = {product: self._quickening(product, ladder) for product, ladder in ladders.items()}
-        self._observe_and_prepare(ladders)
-        if budget is None:
-            chosen = {product: ladder[-1] for product, ladder in ladders.items()}
-            errors = self._check(chosen)
-        else:
-            chosen, errors = self._search(ladders, budget)
+        self._observe_and_prepare(ladders if budget is not None else {x: ladder[-1:] for x, ladder in ladders.items()})
+        ladders |= {x: ["f32"] for x in ladders if needs_fixed_steps(x) and (x, "int8") not in self._choices}
+        chosen, errors = self._narrowest(ladders) if budget is None else self._search(ladders, budget)
         for product, precision in chosen.items():
             self._choice(product, precision).note_on(product)
         note_measurement(self._module, np.sqrt(errors).tolist(), len(self._samples), len(self._aside))
@@ -111,15 +116,21 @@ class _Tuning:
     def _observe_and_prepare(self, ladders: Mapping[tk.Product, Sequence[Precision]]) -> None:
         """A product in a branch or a loop does without data, as do all where only the weights become bytes."""
         format, outermost = byte_format(self._target), set(entry_function(self._module).body.operations)
-        sharing: dict[tuple[Value, bool], list[tk.Product]] = defaultdict(list)
+        sharing: dict[object, list[tk.Product]] = defaultdict(list)
         for product, ladder in ladders.items():
-            if format is not None and product in outermost and not _IN_BYTES.isdisjoint(ladder):
-                sharing[product.rows, isinstance(product, tk.Conv)].append(product)
+            is_fitted = product in outermost and is_constant(product.weights) and not _IN_BYTES.isdisjoint(ladder)
+            if format is not None and is_fitted:
+                sharing[product if is_depthwise(product) else (product.rows, type(product))].append(product)
         observed = self._observe([product for products in sharing.values() for product in products])
         groups, tops = list(sharing.values()), levels(format)
         for products in (groups[at] for at in self._counted("rounding the weights of layer", groups)):
             seen, weights = [observed[view_of(x)] for x in products], [next(contents(x.weights)) for x in products]
             if not seen[0].is_usable or not all(np.isfinite(each.sum()) for each in weights):
+                continue
+            if is_depthwise(products[0]):
+                self._choices[products[0], "int8"] = Choice(
+                    "int8", fitting.prepare_depthwise(weights[0], seen[0], tops)
+                )
                 continue
             scaling = (fitting.scale_image if isinstance(products[0], tk.Conv) else fitting.scale_rows)(
                 seen[0], weights, tops
@@ -147,6 +158,18 @@ class _Tuning:
         self._tell("checking the result")
         model = self._build(trials.with_choices(self._module, {x: self._choice(x, at) for x, at in chosen.items()}))
         return squared_errors(zip((x.run_on(model) for x in self._aside or self._samples), self._expected, strict=True))
+
+    def _narrowest(
+        self, ladders: Mapping[tk.Product, Sequence[Precision]]
+    ) -> tuple[dict[tk.Product, Precision], Array]:
+        chosen = {product: ladder[-1] for product, ladder in ladders.items()}
+        wider = chosen | {x: ladders[x][-2] for x, at in chosen.items() if at == "int8" and not is_constant(x.weights)}
+        errors = self._check(chosen)
+        if wider == chosen or (errors <= _TOLERATED_ERROR**2).all():
+            return chosen, errors
+        wider_errors = self._check(wider)
+        is_tolerated = (errors <= np.maximum(_TOLERATED_FACTOR**2 * wider_errors, _TOLERATED_ERROR**2)).all()
+        return (chosen, errors) if is_tolerated else (wider, wider_errors)
 
     def _search(
         self, ladders: Mapping[tk.Product, Sequence[Precision]], budget: float

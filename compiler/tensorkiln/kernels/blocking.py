@@ -46,14 +46,14 @@ class Blocking:
         grouped, batch_rank = int(format.group > 1), product.batch_rank
         a_shape, panels_shape = (
             views.shape_of(x)[: tensor_type(x).rank - grouped * (tensor_type(x).dtype is not lane)]
-            for x, lane in ((a, None), (panels, format.weight_lane))
+            for x, lane in ((a, format.row_lane), (panels, format.weight_lane))
         )
         self.panel_count, self.width = panels_shape[batch_rank], dims.bounds(panels_shape[-1])[0]
         self.column_axis, self.columns = len(shape) - 1, shape[-1]
         self.lanes = lanes_of(self.dtype, target)
 
         # The axes of `a` are the result's, but for the depth in place of the columns.
-        self.a = formulas.in_memory(a, (*axis_symbols(a_shape), *[0] * grouped))
+        self.a = formulas.in_memory(a, (*axis_symbols(a_shape), *[0] * (tensor_type(a).rank - len(a_shape))))
         origin = (*formulas.domain.index[:batch_rank], *[0] * (tensor_type(panels).rank - batch_rank))
         first = formulas.read(panels, origin)
         self.panels = first if isinstance(first, Load) else None
@@ -96,7 +96,8 @@ class Blocking:
         self.slab_count = 1 if self.slab is None else self.depth.count // self.slab
         self.block_tiles, self.most_block_tiles = self._choose_block_tiles()
         self.stretch = self._choose_stretch() if product.skips_zeros else None
-        self.paired_stretch = self._choose_paired_stretch() if product.has_small_weights else None
+        self.pairs_up_to = product.pairs_up_to
+        self.paired_stretch = self._choose_paired_stretch() if self.pairs_up_to else None
 
     def _stays_cached(self, elements: Dim) -> bool:
         return typical(elements) * self.dtype.size <= self.target.l2_bytes // 4

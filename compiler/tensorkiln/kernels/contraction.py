@@ -6,6 +6,7 @@ time, so any view of them is free. A deep panel is taken in slabs that fit the c
 
 from __future__ import annotations
 
+# An epilogue of more instructions than this runs in a loop of its own, rather than once for each accumulator.
 from dataclasses import dataclass, replace
 
 from tensorkiln.ir import dims
@@ -25,8 +26,9 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.definitions import axis_name
 from tensorkiln.primitives.graph import tensor_type
 
-# An epilogue of more instructions than this runs in a loop of its own, rather than once for each accumulator.
-_INLINE_EPILOGUE = 12
+_INLINE_EPILOGUE = 18
+# That loop takes so many vectors at a time.
+_MOST_TOGETHER = 4
 # Fewer rows than this take as long, since their weights come no faster from the second-level cache.
 _ROWS_TO_HIDE_LOADS = 4
 # A tile that may be alone has no neighbours to share the prefetching with, and asks this far ahead.
@@ -103,7 +105,7 @@ class _Task:
         if stretch is None:
             return None
         steps, columns = dims.bounds(plan.slab or plan.depth.count)[0], range(0, plan.width, plan.lanes)
-        pairs = StepPairs.reserve(build, steps, stretch)
+        pairs = StepPairs.reserve(build, steps, stretch, plan.pairs_up_to)
         with build.when(dims.at_most(plan.height, self.row_count)), build.loop(steps // stretch) as loop:
             pairs.after(loop.index).sort(
                 lambda step: [weights.vector(loop.index * stretch + step, x, plan) for x in columns],
@@ -213,21 +215,24 @@ class _Task:
         self.kernel.build.branch(waits, keep, finish)
 
     def _finish(self, totals: Buffer, first: Dim) -> None:
+        plan = self.plan
         with self.kernel.build.loop(self.row_count, start=first, stop=self.row_count) as loop:
 
+            def point(start: Dim, lanes: Lanes) -> Point:
+                return self._point(loop.index, start, lanes, totals.load(loop.index * plan.width + start, lanes.count))
+
             def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
-                total = totals.load(loop.index * self.plan.width + start, lanes.count)
-                self._point(loop.index, start, lanes, total).store_all()
+                point(start, lanes).store_all()
                 return carried
 
-            # Two vectors at a time, since the steps of a long epilogue each wait for the last.
-            valid, lanes = self.plan.valid_columns(self.panel), self.plan.lanes
+            # Several vectors at a time, since the steps of a long epilogue each wait for the last.
+            valid, across = plan.valid_columns(self.panel), plan.width // plan.lanes
             is_long = self.kernel.formulas.cost > _INLINE_EPILOGUE
-            if is_long and valid == self.plan.width and valid % (2 * lanes) == lanes:
-                self.kernel.vector_loop(valid - lanes, 2 * lanes, vector)
-                vector(valid - lanes, self.kernel.lanes(lanes), [])
+            if is_long and valid == plan.width and across <= _MOST_TOGETHER:
+                lanes = self.kernel.lanes(plan.lanes)
+                Point.store_together([point(start, lanes) for start in range(0, plan.width, plan.lanes)])
             else:
-                self.kernel.vector_loop(valid, lanes * (1 + (is_long and self.plan.width % (2 * lanes) == 0)), vector)
+                self.kernel.vector_loop(valid, plan.lanes * (1 + (is_long and across % 2 == 0)), vector)
 
     def _prefetch_epilogue(self, first: Dim, slab: Dim) -> None:
         """Large results and addends come from far away, and can be on their way while the tile is computed."""

@@ -23,25 +23,27 @@ from tensorkiln.targets.target import Target
 LEAST_ROWS = 40
 # The order lies on the stack.
 MAX_STEPS = 4096
-# With a larger root mean square, few pairs are small in every column of a panel.
-MAX_SPREAD = 22
-# 255 times this is the most that 16 bits hold.
-_MAX_TOTAL = 128
+# With a root mean square above this share of a pair's most, few pairs are small in every column of a panel.
+MAX_SPREAD = 0.172
 _EACH_BYTE, _EACH_HALF = 0x01010101, 0x00010001
 
 
 @dataclass(frozen=True)
 class StepPairs:
-    """For each stretch, from number `first` on, the first step of each pair, the small pairs first, and their count."""
+    """For each stretch, from number `first` on, the first step of each pair, the small pairs first, and their count.
+
+    In a small pair, the weights of each sign total at `most` so much in every 16-bit sum.
+    """
 
     order: Buffer
     counts: Buffer
     stretch: int
+    most: int
     first: Dim = 0
 
     @staticmethod
-    def reserve(build: Builder, steps: int, stretch: int) -> StepPairs:
-        return StepPairs(build.stack(INT16, steps // 2), build.stack(INT16, steps // stretch), stretch)
+    def reserve(build: Builder, steps: int, stretch: int, most: int) -> StepPairs:
+        return StepPairs(build.stack(INT16, steps // 2), build.stack(INT16, steps // stretch), stretch, most)
 
     def after(self, stretches: Dim) -> StepPairs:
         return replace(self, first=self.first + stretches)
@@ -56,7 +58,7 @@ class StepPairs:
             (count,), step = loop.carried, 2 * loop.index
             (is_small,) = build.branch(
                 is_worth_it,
-                lambda: [_are_small(weights_at(step), weights_at(step + 1), format, target)],
+                lambda: [_are_small(weights_at(step), weights_at(step + 1), self.most, format, target)],
                 lambda: [build.constant(0, BOOL)],
             )
             order[is_small.select(count, count + (pairs - 1 - loop.index))] = step
@@ -72,12 +74,13 @@ class StepPairs:
             yield loop, build.symbol(order[loop.index], self.stretch - 1)
 
 
-def _are_small(first: Sequence[Register], second: Sequence[Register], format: Format, target: Target) -> Register:
-    """Whether, in every 16-bit sum, the positive weights total at most 128, and the negative ones at least -128."""
+def _are_small(
+    first: Sequence[Register], second: Sequence[Register], most: int, format: Format, target: Target
+) -> Register:
     totals = []
     for pair in zip(first, second, strict=True):
         # From these starts, a total that is within its bound leaves the high byte 0.
-        positive, negative = (pair[0].like(x * _EACH_HALF).splat(pair[0].lanes) for x in (255 - _MAX_TOTAL, _MAX_TOTAL))
+        positive, negative = (pair[0].like(x * _EACH_HALF).splat(pair[0].lanes) for x in (255 - most, most))
         for weights in pair:
             signs = weights >> 7 & _EACH_BYTE
             positive = format.short_step(signs ^ _EACH_BYTE, weights, positive, target)

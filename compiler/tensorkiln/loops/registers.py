@@ -185,6 +185,10 @@ class Register:
             return Register(self.build, self.value, dtype, self.lanes)
         return self.apply("arith.bitcast", result=dtype)
 
+    def regrouped(self, dtype: DType) -> Register:
+        """A vector's bits as one of other integers."""
+        return self.build.pure("tk.regroup", [self], dtype, self.lanes * self.dtype.size // dtype.size)
+
     def convert(self, dtype: DType) -> Register:
         """As C converts between the types that have arithmetic. `conversions.cast` covers the rest."""
         source = self.dtype

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tensorkiln.formats import Format
 from tensorkiln.ir.types import INT16, INT32, UINT8, DType
+from tensorkiln.kernels import depthwise_dots
 from tensorkiln.packing.products import Packer
 from tensorkiln.packing.winograd import convolve_bytes
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import known_number
 from tensorkiln.primitives.graph import tensor_type
+from tensorkiln.primitives.tensor import emit_like
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,17 @@ def depth_axes(product: tk.Product) -> Sequence[int]:
     return range(rank - 1) if isinstance(product, tk.Conv) else [rank - 2]
 
 
+def takes_depthwise_dots(product: tk.Product, rows: Centred, format: Format) -> bool:
+    is_suited = isinstance(product, tk.Conv) and depthwise_dots.suits(product, format.by_row)
+    return is_suited and known_number(rows.zero.value) is not None
+
+
 def integer_product(product: tk.Product, rows: Centred, weights: Centred, packer: Packer) -> Tensor:
     format = packer.format
+    if takes_depthwise_dots(product, rows, format):
+        counted_from = int((known_number(rows.zero.value) or 0) + format.rows.lowest - rows.values.dtype.lowest)
+        operands = [_as_bytes(rows, format.rows)[0], weights.as_type(format.weights)]
+        return emit_like(product, operands, zero=counted_from, format=format.by_row.name)
     if isinstance(product, tk.Conv):
         if product.groups > 1 and weights.values.shape[-2] % format.group != 0:
             packer = replace(packer, format=format.by_row)

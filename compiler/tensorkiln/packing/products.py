@@ -15,7 +15,7 @@ from tensorkiln.formats import Format
 from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.dims import Dim, Shape
-from tensorkiln.ir.types import TensorType
+from tensorkiln.ir.types import INT16, UINT8, TensorType
 from tensorkiln.kernels.expansion import SLAB_STEPS
 from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, Tiling
 from tensorkiln.kernels.step_pairs import MAX_SPREAD
@@ -79,11 +79,27 @@ def _is_finite(weights: Tensor) -> bool:
         return _is_known_to_be(weights, lambda array: np.isfinite(array.sum()))
 
 
-def _are_small(weights: Tensor) -> bool:
+def _are_small(weights: Tensor, total: int) -> bool:
     """Only a guess at what pays. The kernel looks at each weight."""
+    most = (MAX_SPREAD * total) ** 2
     return _is_known_to_be(
-        weights, lambda array: np.square(array, dtype=np.int16).sum(dtype=np.int64) <= MAX_SPREAD**2 * array.size
+        weights, lambda array: np.square(array, dtype=np.int16).sum(dtype=np.int64) <= most * array.size
     )
+
+
+def _in_whole_panels(b: Tensor, width: int) -> Tensor:
+    """No one reads the results of the extra columns. Repeating the last one costs a transposition less than padding."""
+    if is_constant(views.beneath(b.value)[0]) or (stride_of(b, -2) != 1) or b.shape[-1] % width == 0:
+        return pad_axis(b, -1, width)
+    *leading, columns = b.shape
+    return b.at(
+        (*leading, dims.ceildiv(columns, width) * width), lambda at: (*at[:-1], dims.minimum(at[-1], columns - 1))
+    )
+
+
+def _in_panels(words: Tensor, width: int, batch_rank: int) -> Tensor:
+    count = dims.ceildiv(words.shape[-1], width)
+    return stored(_in_whole_panels(words, width).reshape((*words.shape[:-1], count, width)).move_axis(-2, batch_rank))
 
 
 @dataclass(frozen=True)
@@ -91,14 +107,14 @@ class Packer:
     """The operands have the `format`'s types, but for floats that a run makes to be paired as halves.
 
     If it `seeks_zeros`, the rows are likely to hold many. If it `shares` the weights with other products, they are
-    packed for any number of rows, and so stored once.
+    packed for any number of rows, and so stored once. No byte of the rows is above `largest_row`.
     """
 
     target: Target
     format: Format
     seeks_zeros: bool = False
     shares: bool = False
-    seeks_small_weights: bool = False
+    largest_row: int = int(UINT8.highest)
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = pad_axis(a, -1, self.format.group), pad_axis(b, -2, self.format.group)
@@ -106,6 +122,14 @@ class Packer:
         is_readable = (stride := stride_of(a, -1)) is not None and (self.format.group == 1 or stride == 1)
         max_rows = MAX_ROWS if isinstance(a.shape[-1], int) else MAX_SCATTERED_ROWS
         return self.contract(a if is_readable else stored(a), b, b.rank - 2, max_rows)
+
+    def multiply_words(self, a: Tensor, b: Tensor) -> Tensor:
+        """Each element of both holds a step's group."""
+        batch_rank, columns = b.rank - 2, b.shape[-1]
+        max_rows = MAX_ROWS if isinstance(a.shape[-1], int) else MAX_SCATTERED_ROWS
+        width = Tiling(dims.product(a.shape[batch_rank:-1]), self.format, self.target, max_rows).panel_width(columns)
+        operands, result = [a, _in_panels(b, width, batch_rank)], TensorType(self.format.sums, (*a.shape[:-1], columns))
+        return emit(tk.Contract, operands, result, batch_rank=batch_rank, format=self.format.name)
 
     def contract(self, a: Tensor, b: Tensor, batch_rank: int, max_rows: int = MAX_ROWS) -> Tensor:
         """(*batch, *rows, *depth) by (*batch, *depth, columns)."""
@@ -118,8 +142,8 @@ class Packer:
         attributes |= {"format": format.name} if format.name else {}
         if self.seeks_zeros and group == 1 and a.dtype.is_float and _is_finite(b):
             attributes["skips_zeros"] = True
-        if self.seeks_small_weights and format.has_short_sums(self.target) and _are_small(b):
-            attributes["has_small_weights"] = True
+        if format.has_short_sums(self.target) and _are_small(b, most := int(INT16.highest) // self.largest_row):
+            attributes["pairs_up_to"] = most
         shape = (*batch, dims.ceildiv(columns, width), *depth[:-1], depth[-1] // group, width)
         members = (group,) if group > 1 else ()
         a = a.reshape((*a.shape[:-1], depth[-1] // group, group)) if members else a
@@ -137,10 +161,9 @@ class Packer:
             every = pad_axis(bank, -1, width).at((bank.shape[0], *shape), lambda at: (at[0], *source((*at[1:], 0))))
             return emit(tk.Contract, [a, stored(every).pick(0, place)], result, **attributes)
         if b.dtype is not format.weights:
-            words = pad_axis(in_pairs(b, along_depth=stride_of(b, -2) == 1), -1, width)
-            panels = words.reshape((*words.shape[:-1], shape[batch_rank], width)).move_axis(-2, batch_rank)
-            return emit(tk.Contract, [a, stored(panels)], result, **attributes)
-        panels = pad_axis(b, -1, width).at((*shape, group), source).reshape((*shape, *members))
+            panels = _in_panels(in_pairs(b, along_depth=stride_of(b, -2) == 1), width, batch_rank)
+            return emit(tk.Contract, [a, panels], result, **attributes)
+        panels = _in_whole_panels(b, width).at((*shape, group), source).reshape((*shape, *members))
         return emit(tk.Contract, [a, stored(panels)], result, **attributes)
 
     def convolve(self, conv: tk.Conv, x: Tensor, weights: Tensor, fill: Operand = 0) -> Tensor:

@@ -17,7 +17,7 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import F32, INT8, INT32, UINT8, DType, TensorType
 from tensorkiln.kernels import depthwise
-from tensorkiln.packing.integer_products import Centred, depth_axes, integer_product, range_of
+from tensorkiln.packing.integer_products import Centred, depth_axes, integer_product, range_of, takes_depthwise_dots
 from tensorkiln.packing.products import Packer
 from tensorkiln.primitives import Tensor, constant, tk
 from tensorkiln.primitives.constants import known_number
@@ -73,14 +73,15 @@ class _Choice:
         if x.dtype.is_float and largest > INT32.highest:
             return None
         zero, is_depthwise = known_number(rows.zero.value), isinstance(product, tk.Conv) and depthwise.suits(product)
-        if is_depthwise and x.dtype is F32 and zero is not None and largest <= _EXACT_IN_F32:
+        format = self._format(product, low, high)
+        takes_dots = format is not None and takes_depthwise_dots(product, rows, format)
+        if is_depthwise and not takes_dots and x.dtype is F32 and zero is not None and largest <= _EXACT_IN_F32:
             real = emit_like(product, [rows.values, weights.as_type(INT32).cast(F32)], zero=int(zero))
         else:
-            format = self._format(product, low, high)
-            is_grouped = isinstance(product, tk.Conv) and product.groups > 1
+            is_grouped = isinstance(product, tk.Conv) and product.groups > 1 and not takes_dots
             if format is None or (is_grouped and w.shape[-2] % format.by_row.group != 0):
                 return None
-            packer = Packer(self.target, format, shares=product in self.sharing, seeks_small_weights=True)
+            packer = Packer(self.target, format, shares=product in self.sharing)
             total = integer_product(product, rows, weights, packer)
             if not x.dtype.is_float:
                 return total

@@ -14,6 +14,7 @@ from tensorkiln.analysis.dataflow import POOLED_RANK, Dataflow
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, entry_function
+from tensorkiln.ir.types import F32
 from tensorkiln.kernels.planning_sizes import typical
 from tensorkiln.packing.products import stored
 from tensorkiln.primitives import Tensor, tk, views
@@ -121,7 +122,8 @@ class _Chains:
         rows = typical(views.shape_of(conv.result)[1]) // _MIN_STRIPS * conv.strides[0]
         shared = typical(views.shape_of(conv.operands[1])[0] - 1) * conv.dilations[0] + 1 - conv.strides[0]
         is_image = all(tensor_type(x.result).rank == 4 for x in region if isinstance(x, tk.Product))
-        return bool(is_image and shared <= _MAX_RECOMPUTED * rows)
+        # An image of bytes costs less to pass through memory.
+        return bool(is_image and shared * (F32.size if conv.format else 1) <= _MAX_RECOMPUTED * rows)
 
 
 def _batch_rank(heavy: Operation) -> int:
@@ -138,6 +140,9 @@ def _choose_rows(region: list[Operation], axis: int, cache: int, *, is_image: bo
         [operation for operation in region if isinstance(operation, tk.Product)],
     )
     row_bytes = sum(tensor_type(operation.result).bytes for operation in heavy) // dims.product(shape[: axis + 1])
+    if any(isinstance(operation, tk.Conv) and operation.format for operation in heavy):
+        # Their sums are stored as bytes.
+        row_bytes //= F32.size
     most = dims.maximum(cache // (1 if is_image else 4) // dims.maximum(row_bytes, 1), 2 if is_image else _MIN_ROWS)
     count = dims.maximum(dims.ceildiv(shape[axis], most), _MIN_STRIPS if is_image else 1)
     rows = dims.maximum(dims.ceildiv(shape[axis], count), 0)

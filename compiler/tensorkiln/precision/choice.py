@@ -13,10 +13,12 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.typed import Attribute
 from tensorkiln.ir.types import BF16, F32, INT8
-from tensorkiln.kernels import depthwise
-from tensorkiln.kernels.planning_sizes import typical
+from tensorkiln.kernels import depthwise, depthwise_dots
+from tensorkiln.kernels.planning_sizes import lanes_of, typical
 from tensorkiln.packing.banks import comes_from_banks
 from tensorkiln.packing.products import is_taken_in_place
+from tensorkiln.precision.computed_bytes import is_softmax_weights
+from tensorkiln.precision.rounding import BLOCK
 from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.constants import is_constant, steps_to
 from tensorkiln.primitives.graph import tensor_type
@@ -29,12 +31,18 @@ PRECISIONS: Sequence[Precision] = ("f32", "bf16", "int8", "int4")
 _BITS = {"f32": 32, "bf16": 16, "int8": 8, "int4": 4}
 # A shallower product takes less time than its operands' conversion, and one with fewer weights takes next to none.
 _LEAST_DEPTH, _LEAST_WEIGHTS = 16, 1024
+# Unless a large image passes through it in bytes: so many multiplications.
+_LEAST_WORK = 1 << 20
 # A deeper sum of bytes might not fit 32 bits.
 _MOST_DEPTH = 1 << 16
-# So many weights of a column share a step in int4.
-BLOCK = 32
 # In cycles, for each byte of the weights that must come from memory.
 _PER_BYTE = 0.2
+# The cycles that making bytes adds, for a vector of attention's scores, and for one of its queries, keys or values.
+_PER_SCORE, _PER_OPERAND = 1, 4
+# Of a depthwise convolution in bytes over one in f32, with the conversions around it.
+_DEPTHWISE_SPEED = 1.1
+
+Sizes = Mapping[str, dims.Dim]
 
 
 def half_format(target: Target) -> Format | None:
@@ -48,9 +56,19 @@ def byte_format(target: Target) -> Format | None:
 
 def narrowable(module: Operation) -> list[tk.Product]:
     """The numerical contract holds at every precision. So do weights that were written down, such as frequencies."""
-    products = [each for each in module.walk() if isinstance(each, (tk.Matmul, tk.Conv)) and _is_large(each)]
+    products = [each for each in module.walk() if isinstance(each, (tk.Matmul, tk.Conv))]
+    products = [x for x in products if tensor_type(x.result).dtype is F32 and (_is_large(x) or _passes_bytes_on(x))]
     needs = needs_of(module) if products else {}
     return [each for each in products if needs[each.result] < Need.EXACT and not has_plain_weights(each)]
+
+
+def is_depthwise(product: tk.Product) -> bool:
+    return isinstance(product, tk.Conv) and depthwise.suits(product)
+
+
+def needs_fixed_steps(product: tk.Product) -> bool:
+    """It gains too little from bytes to pay for finding an image's range in each run."""
+    return isinstance(product, tk.Conv) and not _is_large(product)
 
 
 def depth_of(product: tk.Product) -> dims.Dim:
@@ -60,44 +78,79 @@ def depth_of(product: tk.Product) -> dims.Dim:
     return dims.product(shape[:-1]) if isinstance(product, tk.Conv) else shape[-2]
 
 
-def products_taken(product: tk.Product, sizes: Mapping[str, dims.Dim]) -> int:
+def products_taken(product: tk.Product, sizes: Sizes) -> int:
     """Its multiplications, with these values for open sizes and typical ones for the rest."""
     return typical(dims.substitute(tensor_type(product.result).count * depth_of(product), sizes))
 
 
-def cycles_at(product: tk.Product, precision: Precision, target: Target, sizes: Mapping[str, dims.Dim]) -> float:
+def cycles_at(product: tk.Product, precision: Precision, target: Target, sizes: Sizes) -> float:
     """An estimate. Arithmetic hides the wait for the weights, but not all of it where the two are alike."""
     format = None if precision == "f32" else half_format(target) if precision == "bf16" else byte_format(target)
-    arithmetic = products_taken(product, sizes) * 2 / target.vector_bytes / (format.speed if format else 1)
-    weights = typical(dims.substitute(tensor_type(product.weights).count, sizes))
-    return math.hypot(arithmetic, weights * _BITS[precision] / 8 * _PER_BYTE)
+    speed = 1 if format is None else _DEPTHWISE_SPEED if is_depthwise(product) else format.speed
+    arithmetic = products_taken(product, sizes) * 2 / target.vector_bytes / speed
+    rows, weights, results = (
+        typical(dims.substitute(tensor_type(x).count, sizes)) for x in (*product.operands, product.result)
+    )
+    if is_constant(product.weights):
+        return math.hypot(arithmetic, weights * _BITS[precision] / 8 * _PER_BYTE)
+    scores, operands = (rows, weights) if is_softmax_weights(product.rows) else (results, rows + weights)
+    making_bytes = (scores * _PER_SCORE + operands * _PER_OPERAND) / lanes_of(F32, target)
+    return arithmetic + making_bytes * (precision == "int8")
 
 
 def _is_large(product: tk.Product) -> bool:
-    weights = tensor_type(product.weights)
-    if weights.dtype is not F32 or (isinstance(product, tk.Conv) and depthwise.suits(product)):
+    count = tensor_type(product.weights).count
+    is_small = dims.less(depth_of(product), _LEAST_DEPTH) == 1 or dims.less(count, _LEAST_WEIGHTS) == 1
+    return not is_small and not is_depthwise(product)
+
+
+def _passes_bytes_on(product: tk.Product) -> bool:
+    """Whether it is a convolution that is worth bytes between others that take them."""
+    if not isinstance(product, tk.Conv) or not is_constant(product.weights):
         return False
-    return dims.less(depth_of(product), _LEAST_DEPTH) != 1 and dims.less(weights.count, _LEAST_WEIGHTS) != 1
+    has_channels = dims.at_most(_LEAST_DEPTH, views.shape_of(product.weights)[-2]) == 1
+    return is_depthwise(product) or (has_channels and products_taken(product, {}) >= _LEAST_WORK)
 
 
-def precisions_for(product: tk.Product, narrowest: Precision, target: Target) -> list[Precision]:
-    """Those that a narrowable product may take and would gain by, the widest first."""
-    weights, is_conv = tensor_type(product.weights), isinstance(product, tk.Conv)
+def precisions_for(
+    product: tk.Product, narrowest: Precision, target: Target, sampled: Sizes | None = None
+) -> list[Precision]:
+    """Those that a narrowable product may take and would gain by, the widest first.
+
+    With calibration data, `sampled` has the values of the open sizes.
+    """
+    weights, is_conv, bytes_ = tensor_type(product.weights), isinstance(product, tk.Conv), byte_format(target)
     is_stored = is_constant(product.weights) and (is_conv or weights.rank == 2)
-    group_depth = weights.shape[-2] if isinstance(product, tk.Conv) and product.groups > 1 else 0
-    has_halves, has_bytes = half_format(target) is not None, byte_format(target) is not None
     is_packed = not comes_from_banks(product.weights) and not is_taken_in_place(product)
     fits_bytes = is_stored and dims.at_most(depth_of(product), _MOST_DEPTH) == 1
     # Weights that the model already keeps narrower would only grow.
     held = _stored_bits(product.weights) if is_stored else _BITS["f32"]
     suits: dict[Precision, bool] = {
-        "bf16": (is_stored or (is_packed and not is_conv)) if has_halves else is_stored and held > _BITS["bf16"],
-        "int8": fits_bytes and (has_bytes or not is_conv),
-        "int4": fits_bytes and has_bytes and not is_conv and depth_of(product) % BLOCK == 0,
+        "bf16": (is_stored or (is_packed and not is_conv))
+        if half_format(target)
+        else is_stored and held > _BITS["bf16"],
+        "int8": fits_bytes and (bytes_ is not None or not is_conv),
+        "int4": fits_bytes and bytes_ is not None and not is_conv and depth_of(product) % BLOCK == 0,
     }
+    group_depth = weights.shape[-2] if isinstance(product, tk.Conv) and product.groups > 1 else 0
+    if isinstance(product, tk.Conv) and is_depthwise(product):
+        suits["int8"] &= bytes_ is not None and depthwise_dots.suits(product, bytes_.by_row)
+        group_depth = 0
+    if needs_fixed_steps(product):
+        suits |= {"bf16": False, "int8": suits["int8"] and sampled is not None}
+    if not is_constant(product.weights) and is_packed and not is_conv:
+        suits["int8"] = _gains_by_computed_bytes(product, target, sampled)
     allowed = [each for each in PRECISIONS[1 : PRECISIONS.index(narrowest) + 1] if suits[each] and _BITS[each] <= held]
     # A step's elements must lie in one group of filters.
     return ["f32", *(each for each in allowed if group_depth * _BITS[each] % _BITS["f32"] == 0)]
+
+
+def _gains_by_computed_bytes(product: tk.Product, target: Target, sampled: Sizes | None) -> bool:
+    """Keys may share an offset that dwarfs their differences, so scores are bytes only where data can check them."""
+    is_checked = sampled is not None and dims.at_most(depth_of(product), _MOST_DEPTH) == 1
+    if byte_format(target) is None or not (is_checked or is_softmax_weights(product.rows)):
+        return False
+    return cycles_at(product, "int8", target, sampled or {}) < cycles_at(product, "bf16", target, sampled or {})
 
 
 def _stored_bits(weights: Value) -> float:

@@ -15,17 +15,15 @@ from tensorkiln.ir.types import F32, INT32, INT64, UINT8, TensorType
 from tensorkiln.packing.blocks import ROW_BLOCK, BlockWeights, as_codes, multiply_blocks
 from tensorkiln.packing.integer_products import Centred, integer_product
 from tensorkiln.packing.products import Packer
-from tensorkiln.precision.choice import BLOCK
-from tensorkiln.precision.prepared import Prepared, levels
+from tensorkiln.precision.prepared import LEAST_RANGE, Prepared, levels
+from tensorkiln.precision.rounding import BLOCK
 from tensorkiln.primitives import Tensor, constant, maximum, minimum, tk, views, where
 from tensorkiln.primitives.constants import is_constant, known_number
-from tensorkiln.primitives.functions import compact
+from tensorkiln.primitives.functions import clip, compact
 from tensorkiln.primitives.graph import active_graph
 from tensorkiln.primitives.tensor import emit
 from tensorkiln.rewriting.walk import operands_of
 
-# Its reciprocal, times a byte, is finite.
-_LEAST_RANGE = 1e-30
 _KEEP_SIGN = (tk.Alias, tk.Copy, tk.Min, tk.Concat)
 _MAX_STEPS = 8
 
@@ -61,19 +59,23 @@ def in_bytes(
 
     def summed(rows: Tensor, zero: int) -> Tensor:
         weights = Centred(prepared.always(lambda each: each.values), constant(0, INT32))
-        return integer_product(product, Centred(rows, constant(zero, INT32)), weights, packer).cast(F32)
+        return integer_product(product, Centred(rows, constant(zero, INT32)), weights, packer)
 
     if first.zero is not None and gains is not None and bias is not None:
         rows = _in_fixed_steps(x, gains, zero := int(first.zero), top, uses)
         held = rows.cast(F32) - zero if zero else rows.cast(F32)
-        return summed(rows, zero).apply("fma", scales, bias), held * (1 / gains)
+        total = summed(rows, zero)
+        if parts := operands_of(total, tk.Sub):
+            # What the zero adds to every sum joins the bias.
+            total, bias = parts[0], bias - compact(parts[1]).cast(F32) * scales
+        return total.cast(F32).apply("fma", scales, bias), held * (1 / gains)
     if isinstance(product, tk.Conv):
         zero = 0 if is_rectified(x.value) else (top + 1) // 2
-        step = maximum(abs(x).max(range(1, x.rank), keepdims=True), _LEAST_RANGE) / (top - zero)
-        return summed(x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), zero) * step * scales, None
+        step = maximum(abs(x).max(range(1, x.rank), keepdims=True), LEAST_RANGE) / (top - zero)
+        return summed(x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), zero).cast(F32) * step * scales, None
     rows, step, lowest = _in_own_steps(_evened(x, prepared), top)
     column_sums = prepared.always(lambda each: each.values.sum(0, dtype=np.int32).astype(np.float32))
-    total = lowest.apply("fma", column_sums, summed(rows, 0) * step)
+    total = lowest.apply("fma", column_sums, summed(rows, 0).cast(F32) * step)
     return total.apply("fma", scales, 0 if bias is None else bias), None
 
 
@@ -124,7 +126,7 @@ def _in_own_steps(x: Tensor, top: int) -> tuple[Tensor, Tensor, Tensor]:
     # A NaN is the least, and so reaches the whole row.
     least = minimum(x.min(-1, keepdims=True), 0)
     span = (x - least).reduce("max_of_numbers", -1, keepdims=True)
-    step = maximum(maximum(span, _LEAST_RANGE), -least) * (1 / (top - 1))
+    step = maximum(maximum(span, LEAST_RANGE), -least) * (1 / (top - 1))
     zero = (-least / step).apply("ceil")
     return x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), step, -zero * step
 
@@ -155,19 +157,29 @@ def _is_never_largest(pad: tk.Pad) -> bool:
 
 
 def _in_fixed_steps(x: Tensor, gains: Tensor, zero: int, top: int, uses: Counter[Value]) -> Tensor:
-    """What lies beyond the calibrated range saturates."""
-    rectified = operands_of(x, tk.Max) if zero == 0 and uses[x.value] == 1 else None
-    x = rectified[0] if rectified and known_number(rectified[1].value) == 0 else x
-    if (parts := affine_parts(x, uses)) is not None:
-        steps = parts[0].apply("fma", parts[1] * gains, parts[2] * gains + (zero + 0.5))
-    else:
-        steps = x.apply("fma", gains, zero + 0.5)
-    steps = steps if zero == 0 and isinstance(x.value.producer, tk.Max) and is_rectified(x.value) else _floored(steps)
-    return minimum(steps, top).cast(UINT8)
+    """What lies beyond the calibrated range saturates. The bias and the clamp that make `x` become part of that."""
+    offset, ceiling = zero + 0.5, x.like(top)
+    if (capped := _bounded(x, tk.Min, uses)) is not None and capped[1] > 0:
+        x, caps = capped[0], minimum(gains * capped[1] + offset, top)
+        ceiling = ceiling if (known := caps.array()) is not None and (known == top).all() else caps
+    if (floored := _bounded(x, tk.Max, uses)) is not None and floored[1] == zero == 0:
+        x = floored[0]
+    source, scale, addend = affine_parts(x, uses) or _biased(x, uses) or (x, None, None)
+    steps = source.apply(
+        "fma", gains if scale is None else scale * gains, offset if addend is None else addend * gains + offset
+    )
+    # Every target makes NaN, or a number below any integer, zero or less. Narrowing then clamps it for nothing.
+    return clip(where(steps > ceiling, ceiling, steps).cast(INT32), 0, int(UINT8.highest)).cast(UINT8)
 
 
-def _floored(steps: Tensor) -> Tensor:
-    return where(steps > 0, steps, 0)
+def _bounded(x: Tensor, kind: type[tk.Min | tk.Max], uses: Counter[Value]) -> tuple[Tensor, float] | None:
+    parts = operands_of(x, kind) if uses[x.value] == 1 else None
+    return None if parts is None or (bound := known_number(parts[1].value)) is None else (parts[0], bound)
+
+
+def _biased(x: Tensor, uses: Counter[Value]) -> tuple[Tensor, None, Tensor] | None:
+    parts = operands_of(x, tk.Add) if uses[x.value] == 1 else None
+    return (parts[0], None, compact(parts[1])) if parts and is_constant(views.beneath(parts[1].value)[0]) else None
 
 
 def affine_parts(x: Tensor, uses: Counter[Value]) -> tuple[Tensor, Tensor, Tensor] | None:

@@ -14,6 +14,7 @@ from tensorkiln.kernels.planning_sizes import typical
 from tensorkiln.packing.halves import halved
 from tensorkiln.packing.products import Packer
 from tensorkiln.precision.choice import byte_format
+from tensorkiln.precision.computed_bytes import computed_in_bytes
 from tensorkiln.precision.in_bytes import Layered, affine_parts, in_blocks, in_bytes, looked_up
 from tensorkiln.precision.prepared import Prepared, levels
 from tensorkiln.primitives import Tensor, tk, views
@@ -50,7 +51,7 @@ class Narrowing:
             _key(product.weights): product
             for product, precision in chosen.items()
             if self._is_decoder and (precision == "bf16" or byte_format(target)) and isinstance(product, tk.Matmul)
-            if Prepared.noted_on(product) is None
+            if is_constant(product.weights) and Prepared.noted_on(product) is None
         }
 
     def __call__(self, operation: Operation, operands: list[Tensor]) -> Tensor | None:
@@ -83,11 +84,14 @@ class Narrowing:
         return self._rounded[key]
 
     def _in_bytes(self, product: tk.Product, x: Tensor, *, in_nibbles: bool) -> Tensor:
-        format, prepared = byte_format(self._target), self._prepared(product)
+        format = byte_format(self._target)
+        if format is not None and not is_constant(product.weights):
+            return computed_in_bytes(x, Tensor(product.weights), Packer(self._target, format.by_row))
+        prepared = self._prepared(product)
         if format is None:
             narrow = prepared.always(lambda each: each.values).cast(F32) * prepared.always(lambda each: each.scales)
             return emit_like(product, [x, narrow])
-        packer = Packer(self._target, format, shares=product in self._sharing)
+        packer = Packer(self._target, format, shares=product in self._sharing, largest_row=levels(format)[0])
         # A decoder's few huge channels would take the digits of a whole row.
         by_block = in_nibbles or (self._is_decoder and isinstance(product, tk.Matmul))
         result, held = (

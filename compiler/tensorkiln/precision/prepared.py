@@ -15,6 +15,8 @@ from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import INT8, UINT8
 from tensorkiln.precision.rounding import Rounded, round_weights
 
+# Its reciprocal, times a byte, is finite.
+LEAST_RANGE = 1e-30
 _PREFIX = "tk.prepared."
 
 

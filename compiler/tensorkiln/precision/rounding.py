@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorkiln.ir.attributes import Array
-from tensorkiln.precision.choice import BLOCK
 
+# So many weights of a column share a step in int4.
+BLOCK = 32
 _LEAST_CODE, _MOST_CODE = -8, 7
 # Of the mean of a covariance's diagonal. It keeps the rounding from fitting what a few samples happened to hold.
 _DAMPING = 0.05

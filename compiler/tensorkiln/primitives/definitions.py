@@ -240,15 +240,21 @@ def _conv(
     before: Shape,
     groups: int,
     zero: int = 0,
+    format: str | None = None,
     result: TensorType,
 ) -> TensorType:
     """Channels last: `x` is (batch, *space, in) and `weights` is (*window, in / groups, out). Outside `x` is zero.
 
-    A depthwise one of floats may take an image of bytes, which count from `zero`.
+    A depthwise one of floats may take an image of bytes, which count from `zero`. So may one of bytes, in a `format`.
     """
-    is_of_bytes = x.dtype in (INT8, UINT8) and weights.dtype is F32 and groups == weights.shape[-1] == x.shape[-1] != 1
-    expect(is_of_bytes or not zero, "only bytes have a zero point")
-    x = TensorType(F32, x.shape) if is_of_bytes else x
+    if format is not None:
+        record = format_named(format, x.dtype)
+        expect(record and (x.dtype, weights.dtype) == (record.rows, record.weights), "must be in a known format")
+        weights = TensorType(INT32, weights.shape)
+    is_of_bytes = x.dtype in (INT8, UINT8) and (weights.dtype is F32 or format is not None)
+    expect(not is_of_bytes or groups == weights.shape[-1] == x.shape[-1] != 1, "only a depthwise one takes bytes")
+    expect(is_of_bytes or not (zero or format), "only bytes have a zero point or a format")
+    x = TensorType(weights.dtype, x.shape) if is_of_bytes else x
     _computes(x, NUMBER)
     expect(x.rank - 2 == weights.rank - 2 == len(strides) == len(dilations) == len(before), "the ranks must agree")
     expect(x.dtype is weights.dtype and x.shape[-1] == weights.shape[-2] * groups, "the channels must agree")
@@ -278,20 +284,24 @@ def _contract(
     batch_rank: int,
     format: str | None = None,
     skips_zeros: bool = False,
-    has_small_weights: bool = False,
+    pairs_up_to: int = 0,
     result: TensorType,
 ) -> TensorType:
     """A product with packed columns: (*batch, *rows, *depth) by (*batch, panel, *depth, width).
 
-    A `format` whose step takes a group of elements has one more axis of depth last, a group long. In the
-    panels each group may instead be one word. With `skips_zeros`, much of `a` is likely to be zero and the panels are
-    finite, so those products need not be taken. If it `has_small_weights`, most steps can be taken in pairs.
+    A `format` whose step takes a group of elements has one more axis of depth last, a group long. In either
+    operand each group may instead be one word. With `skips_zeros`, much of `a` is likely to be zero and the panels are
+    finite, so those products need not be taken. With `pairs_up_to`, any of its bytes times that number fits 16 bits,
+    and most pairs of steps have weights that total no more.
     """
     record = format_named(format, a.dtype)
     if record is not None and record.group > 1 and panels.dtype is record.weight_lane:
         panels = TensorType(record.weights, (*panels.shape, record.group))
+    if record is not None and record.by_row is record and record.group > 1 and a.dtype is record.row_lane:
+        a = TensorType(record.rows, (*a.shape, record.group))
     if record is None or (a.dtype, panels.dtype) != (record.rows, record.weights):
         raise InvalidError("invalid-primitive", "the element types must be those of a known format")
+    expect(0 <= pairs_up_to <= UINT8.highest, "the total of a pair of steps must fit a byte")
     grouped = int(record.group > 1)
     depth = (*panels.shape[batch_rank + 1 : -1 - grouped], *panels.shape[panels.rank - grouped :])
     expect(depth and a.shape[-len(depth) :] == depth, "the depths must agree")

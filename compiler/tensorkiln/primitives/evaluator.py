@@ -195,12 +195,14 @@ def _concat(*parts: Array, axis: int, ends: Shape = (), result: TensorType) -> A
 
 def identity_of(combine: str, dtype: DType) -> float:
     """The result of reducing nothing."""
-    return {"add": 0, "mul": 1, "max": dtype.lowest, "max_of_numbers": dtype.lowest, "min": dtype.highest}[combine]
+    ends = {"max": dtype.lowest, "max_of_numbers": dtype.lowest, "min": dtype.highest}
+    return ({"add": 0, "mul": 1, "max_size": 0} | ends)[combine]
 
 
 @evaluates("tk.reduce")
 def _reduce(x: Array, *, combine: str, axes: Sequence[int], result: TensorType) -> Any:
     combiner: Any = REDUCERS[combine].evaluate
+    x = np.abs(x) if combine == "max_size" else x
     return combiner.reduce(x, tuple(axes), x.dtype, keepdims=True, initial=identity_of(combine, result.dtype))
 
 
@@ -219,8 +221,10 @@ def _conv(
     before: Sequence[int],
     groups: int,
     zero: int = 0,
+    format: str | None = None,
     result: TensorType,
 ) -> Array:
+    weights = weights if format is None else weights.astype(np.int32)
     x = x if x.dtype == weights.dtype else x.astype(weights.dtype) - zero
     *window, depth, width = weights.shape
     batch, *places, _ = result.static_shape
@@ -260,12 +264,15 @@ def _contract(
     batch_rank: int,
     format: str | None = None,
     skips_zeros: bool = False,
-    has_small_weights: bool = False,
+    pairs_up_to: int = 0,
     result: TensorType,
 ) -> Any:
     record = format_named(format, result.dtype)
     if record is not None and record.group > 1:
-        panels = panels if panels.dtype == record.weights.numpy else panels[..., None].view(record.weights.numpy)
+        a, panels = (
+            x if x.dtype == member.numpy else x[..., None].view(member.numpy)
+            for x, member in ((a, record.rows), (panels, record.weights))
+        )
         a, panels = a.astype(record.sums.numpy), panels.astype(record.sums.numpy).swapaxes(-1, -2)
     if result.count == 0:
         return np.zeros(result.static_shape, a.dtype)

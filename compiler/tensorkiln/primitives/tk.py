@@ -270,6 +270,7 @@ class Matmul(Product):
 class Conv(Product):
     strides, dilations = Attribute[tuple[int, ...]](), Attribute[tuple[int, ...]]()
     before, groups, zero = Attribute[Shape](), Attribute[int](), Attribute[int](default=0)
+    format = Attribute[str | None](default=None)
 
 
 @_defined
@@ -280,7 +281,7 @@ class Transform(Primitive):
 @_defined
 class Contract(Product):
     batch_rank, format = Attribute[int](), Attribute[str | None](default=None)
-    skips_zeros, has_small_weights = Attribute[bool](default=False), Attribute[bool](default=False)
+    skips_zeros, pairs_up_to = Attribute[bool](default=False), Attribute[int](default=0)
 
 
 @_defined

@@ -147,6 +147,10 @@ def _view(cut: Slicer, operation: Operation, box: Box) -> Tensor | None:
     source = tuple((start, reach - first + 1) for start, reach, first in zip(starts, reaches, origin, strict=True))
     if not all(dims.never_negative(size) for _, size in source):
         return None
+    extents = views.shape_of(operation.operands[0])
+    if map and shape and box[-1] == (0, shape[-1]) and map[-1] - origin[-1] == axis_symbols(shape)[-1]:
+        # Slices of the same rows are all taken from one computation of those rows.
+        source, origin = (*source[:-1], (0, extents[-1])), (*origin[:-1], 0)
     piece = cut(operation.operands[0], source)
     return piece.at(
         _sizes(box), lambda index: [at - first for at, first in zip(apply_map(map, index), origin, strict=True)]

@@ -1,5 +1,7 @@
 """Calibration cuts the error of bytes, and `--max-error` keeps its budget."""
 
+import re
+
 import numpy as np
 import pytest
 from tests.support.compiling import ONNX_RUNTIME
@@ -77,6 +79,58 @@ def test_an_image_stays_in_bytes_and_saturates_far_outside_its_range(tmp_path):
     model = tensorkiln.load(tmp_path / "model.so")
     large, huge = (model.run([np.sign(image(0)) * np.float32(scale)])[0] for scale in (1e3, 1e30))
     np.testing.assert_array_equal(large, huge)
+
+
+def bottleneck(activation):
+    text = f"""(float[1, 8, 64, 64] x) => (y) {{ a = Conv(x, widen, b) r = {activation.format("a")}
+        d = Conv<group=144, pads=[1, 1, 1, 1]>(r, mix, b) s = {activation.format("d")} y = Conv(s, narrow) }}"""
+    # The channels differ widely in size, as they do once a batch normalisation has been folded in.
+    sizes = np.float32(2) ** np.linspace(-2, 1, 144, dtype=np.float32)[:, None, None, None]
+    constants = {"widen": random_array(144, 8, 1, 1) * sizes / 3, "mix": random_array(144, 1, 3, 3) / sizes / 3}
+    constants |= {"narrow": random_array(7, 144, 1, 1), "b": random_array(144) / 8}
+    return text_model(text, constants=constants | {"low": np.float32(0), "high": np.float32(6)})
+
+
+def formats_in(report):
+    return [layer["format"] for layer in report.precision["layers"]]
+
+
+@pytest.mark.parametrize("activation", ["Clip({}, low, high)", "HardSwish({})"])
+def test_an_image_passes_through_a_depthwise_convolution_in_bytes(activation, tmp_path):
+    model, dumps = bottleneck(activation), Compiled({})
+    report = calibrated(model, tmp_path, "--precision=int8", "--print-ir-after=fuse", sample=image, observer=dumps)
+    assert formats_in(report)[1:] == ["int8", "int8"]
+    assert errors_on_unseen(model, report, in_folder(tmp_path), image) < 0.04
+    stored = re.findall(r"^ *}\) : .* -> tensor<[\dx]*x144x(\w+)>", dumps.dumps["fuse"], re.MULTILINE)
+    assert len(stored) == 2 and {dtype[1:] for dtype in stored} == {"i8"}
+    large, huge = (in_folder(tmp_path)().run([image(0) * np.float32(scale)])[0] for scale in (1e15, 1e30))
+    np.testing.assert_array_equal(large, huge)
+
+
+def test_a_depthwise_convolution_stays_in_f32_without_a_range_from_data(tmp_path):
+    model = bottleneck("Relu({})")
+    for count, sample in ((0, image), (4, lambda seed: image(seed) * np.float32(1e20))):
+        assert formats_in(calibrated(model, tmp_path, "--precision=int8", sample=sample, count=count))[1] == "f32"
+
+
+@pytest.mark.parametrize(("offset", "is_in_bytes"), [(0, True), (200, False)])
+def test_scores_are_bytes_unless_the_data_shows_that_they_cannot_be(offset, is_in_bytes, tmp_path):
+    model = text_model(
+        """(float[2, T, 64] x) => (y) { q = MatMul(x, first) p = MatMul(x, second) k = Add(p, offset)
+        keys = Transpose<perm=[0, 2, 1]>(k) s = MatMul(q, keys) w = Softmax(s) y = MatMul(w, x) }""",
+        constants={
+            "first": random_array(64, 64, seed=1) / 64,
+            "second": random_array(64, 64, seed=2) / 8,
+            "offset": np.float32([offset] + [0] * 63),
+        },
+    )
+
+    def tokens(seed):
+        return random_array(2, 300, 64, seed=seed) + 0.25
+
+    report = calibrated(model, tmp_path, "--precision=int8", sample=tokens)
+    assert (formats_in(report)[2:] == ["int8", "int8"]) == is_in_bytes
+    assert errors_on_unseen(model, report, in_folder(tmp_path), tokens) < 0.05
 
 
 def most_error(folder):

@@ -33,7 +33,7 @@ def test_sums_are_exact_whichever_pairs_of_steps_would_overflow(unit, rows, dept
     weights = trained_weights(depth, columns, edges=24)
     text = f"(uint8[{rows}, {depth}] x) => (y) {{ y = MatMulInteger(x, w) }}"
     compiled = compile_for(unit, text_model(text, constants={"w": weights}))
-    assert compiled.count("has_small_weights") == 1
+    assert compiled.count("pairs_up_to") == 1
     for count in (1, 7, 39, 40, 301) if rows == "N" else (rows,):
         x = random_array(count, depth, dtype=np.uint8)
         x[::5], x[1::5], x[2::5] = 255, 255 * (np.arange(depth) % 8 != 5), 255 * (np.arange(depth) % 2)
@@ -56,4 +56,4 @@ def test_a_convolution_pairs_the_steps_within_each_row_of_its_window(unit, attri
 def test_weights_that_fill_their_range_are_not_sorted(unit):
     weights = np.random.default_rng(0).integers(-64, 65, (64, 64), np.int8)
     model = text_model("(uint8[N, 64] x) => (y) { y = MatMulInteger(x, w) }", constants={"w": weights})
-    assert compile_for(unit, model).count("has_small_weights") == 0
+    assert compile_for(unit, model).count("pairs_up_to") == 0

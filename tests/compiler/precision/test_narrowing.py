@@ -89,7 +89,9 @@ def test_attention_s_products_are_narrowed_too(unit, length):
     model = text_model(f"""({heads} q, {heads} k, {heads} v) => (y) {{
         queries = Transpose<perm=[0, 2, 1, 3]>(q) keys = Transpose<perm=[0, 2, 3, 1]>(k)
         values = Transpose<perm=[0, 2, 1, 3]>(v) s = MatMul(queries, keys) p = Softmax(s) y = MatMul(p, values) }}""")
-    compiled = narrowed(unit, "int8", model)
+    # Without data, nothing shows that the scores can bear bytes.
+    assert formats_in(narrowed(unit, "int8", model)) == ["bf16", "int8"]
+    compiled = narrowed(unit, "bf16", model)
     assert formats_in(compiled) == ["bf16", "bf16"] and compiled.count('"tk.tiles"') == (length == 197)
     for size in (1, 33, 64) if length == "T" else [length]:
         assert error_of(compiled, model, *random_array(3, 1, size, 8, 32) / 2) < 0.01
@@ -142,6 +144,17 @@ def test_the_zeros_of_an_activation_do_not_all_err_one_way():
     x[:, :8] = random_array(4, 8) * 10
     model = dense(2048, 64, weights=weights)
     assert error_of(narrowed("avx512", "int8", model), model, x) < ERRORS["int8"]
+
+
+def test_rows_at_their_top_do_not_overflow_a_pair_of_steps():
+    """The four weights that meet in a 16-bit sum total the most that it holds, and one more."""
+    weights = (random_array(256, 64) * 9).round()
+    weights[100], weights[[0, 1, 4, 5], :2] = 90, [[90, -90], [90, -90], [1, -1], [0, 0]]
+    weights[[8, 9, 12, 13], 2:4] = [[90, -90], [90, -90], [1, -1], [1, -1]]
+    model, x = dense(256, 64, 48, weights=weights / 97), np.ones((48, 256), np.float32)
+    x[:, 200] = -0.001
+    compiled = narrowed("avx2", "int8", model)
+    assert compiled.count("pairs_up_to = 181") == 1 and error_of(compiled, model, x) < 0.003
 
 
 @pytest.mark.parametrize("function", ["Erf", "Tanh"])

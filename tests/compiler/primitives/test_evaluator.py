@@ -61,7 +61,7 @@ def test_movement_reductions_and_products(dynamic):
             concat([x, x * 2, x.slice(2, 1, 2)], 2),
             take(x, indices, 3) + take(x.move_axis(1, 3).reshape((2, 5, 7, 6)), indices, 2).sum(),
             scatter(x, x * 3, lambda at: (at[0], at[1], at[2] - 1, arange(x.shape[3]) / 2), "add"),
-            *(x.reduce(combine, axes) for combine in ("add", "max") for axes in (0, (1, 3), (2, 3), None)),
+            *(x.reduce(combine, axes) for combine in ("add", "max", "max_size") for axes in (0, (1, 3), (2, 3), None)),
             where(x < 0, x, x.max(1, keepdims=True)),
             windows(image, (2, 3), (2, 1), (1, 2)).min((3, 4)),
             matmul(x, x.move_axis(-1, -2)),

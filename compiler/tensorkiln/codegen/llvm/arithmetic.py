@@ -133,6 +133,11 @@ def _broadcast(out: FunctionWriter, operation: Operation) -> None:
     out.define(operation, f"shufflevector {text} {first}, {text} poison, <{type.shape[0]} x i32> zeroinitializer")
 
 
+@translates("tk.regroup")
+def _regroup(out: FunctionWriter, operation: Operation) -> None:
+    out.define(operation, f"bitcast {out.typed(operation.operands[0])} to {type_text(operation.result.type)}")
+
+
 @translates("vector.extract")
 def _extract(out: FunctionWriter, operation: Operation) -> None:
     (lane,) = operation.attributes["static_position"].values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,9 @@ from tensorkiln.ir.dialects.rules import (
     check_counts,
     check_type,
     check_types,
+    element_type,
     same_types,
+    vector_type,
     wrong_type,
 )
 from tensorkiln.ir.operations import Operation
@@ -44,6 +47,16 @@ def _signature(
             attribute(operation, name, kind, f"of the kind {kind.__name__}")
 
     return verify
+
+
+def _verify_regroup(operation: Operation) -> None:
+    check_counts(operation, 1, 1)
+    source, result = vector_type("the source", operation.operands[0]), vector_type("the result", operation.result)
+    for vector in (source, result):
+        element_type("each vector", vector, INTEGERS)
+    lanes = math.prod(source.shape) * source.dtype.bits / result.dtype.bits
+    if result.shape != (lanes,):
+        raise wrong_type("the result", "a vector of as many bits", result)
 
 
 def _of_vectors(operands: tuple[DType, ...], result: DType) -> Callable[[Operation], None]:
@@ -81,5 +94,7 @@ define("tk.checkpoint", _signature((), (), cycles=int))
 define("tk.launch", _signature((INDEX, INDEX), (), or_more=True, callee=SymbolRef))
 # A mask as one number, whose lowest bit is the first lane.
 define("tk.lane_bits", _of_vectors((BOOL,), INDEX))
+# The bits of a vector of integers, in lanes of another width.
+define("tk.regroup", _verify_regroup)
 # Extends the sign of each of the two bytes in a lane.
 define("tk.widen_bytes", _of_vectors((I16,), I32))
