@@ -155,6 +155,11 @@ def _gate(x: Register, numerator: Sequence[float], denominator: Sequence[float],
     return x.fma(_polynomial(square, numerator) / _polynomial(square, denominator), 1.0).maximum(0.0).minimum(2.0)
 
 
+def rough_exp(x: Register) -> Register:
+    """As `quick_exp`, within 2e-4 of it."""
+    return _normal_exp(x, NEGLIGIBLE, 0, _ROUGH_EXP)
+
+
 def rough_lifted_exp(x: Register) -> Register:
     """As `lifted_exp`, within 2e-4 of it."""
     return _normal_exp(x, VANISHING, LIFT, _ROUGH_EXP)

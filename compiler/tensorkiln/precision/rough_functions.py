@@ -15,6 +15,7 @@ _ROUGH: Mapping[str, Callable[[Tensor], Tensor]] = {
     "tk.tanh": lambda x: x.apply("rough_tanh"),
     "tk.one_plus_erf": lambda x: x.apply("rough_erf") + 1,
     "tk.one_plus_tanh": lambda x: x.apply("rough_tanh") + 1,
+    "tk.quick_exp": lambda x: x.apply("rough_exp"),
     "tk.lifted_exp": lambda x: x.apply("rough_lifted_exp"),
 }
 

@@ -100,6 +100,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "tk.one_plus_erf": Elementwise(1, REAL, lambda x: 1 + _erf(x), elementary.one_plus_erf, cost=20),
     "tk.one_plus_tanh": Elementwise(1, REAL, lambda x: 1 + np.tanh(x), elementary.one_plus_tanh, cost=18),
     "tk.log": Elementwise(1, REAL, np.log, elementary.log, cost=28),
+    "tk.rough_exp": Elementwise(1, REAL, _quick_exp, elementary.rough_exp, cost=11),
     "tk.rough_lifted_exp": Elementwise(1, REAL, _lifted_exp, elementary.rough_lifted_exp, cost=11),
     "tk.rough_erf": Elementwise(1, REAL, _erf, elementary.rough_erf, cost=11),
     "tk.rough_tanh": Elementwise(1, REAL, np.tanh, elementary.rough_tanh, cost=16),

@@ -75,3 +75,6 @@ def test_the_rough_exponential_keeps_its_bound_and_its_zeros():
     x = np.concatenate([np.linspace(-103, 0, 4000), [-200, -np.inf]], dtype=np.float32)
     (actual,) = compile_primitives(lambda x: [x.apply("rough_lifted_exp")], [x]).run([x])
     np.testing.assert_allclose(actual, np.exp(np.float64(x)) * 2.0**64 * (x > -104), rtol=2e-4)
+    x = np.concatenate([np.linspace(-68, 88, 4000), [-70, -np.inf]], dtype=np.float32)
+    (actual,) = compile_primitives(lambda x: [x.apply("rough_exp")], [x]).run([x])
+    np.testing.assert_allclose(actual, np.exp(np.float64(x)) * (x > -69), rtol=2e-4)
