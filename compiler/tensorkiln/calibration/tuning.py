@@ -28,7 +28,7 @@ from tensorkiln.precision.choice import (
     precisions_for,
     products_taken,
 )
-from tensorkiln.precision.prepared import levels
+from tensorkiln.precision.prepared import levels, whole_row_levels
 from tensorkiln.precision.report import ERROR_SHARE, note_measurement
 from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.constants import contents, is_constant
@@ -128,9 +128,8 @@ class _Tuning:
             if not seen[0].is_usable or not all(np.isfinite(each.sum()) for each in weights):
                 continue
             if is_depthwise(products[0]):
-                self._choices[products[0], "int8"] = Choice(
-                    "int8", fitting.prepare_depthwise(weights[0], seen[0], tops)
-                )
+                prepared = fitting.prepare_depthwise(weights[0], seen[0], whole_row_levels(format))
+                self._choices[products[0], "int8"] = Choice("int8", prepared)
                 continue
             scaling = (fitting.scale_image if isinstance(products[0], tk.Conv) else fitting.scale_rows)(
                 seen[0], weights, tops

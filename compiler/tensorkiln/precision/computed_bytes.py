@@ -13,12 +13,12 @@ from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import F32, INT8, INT32, INT64
 from tensorkiln.packing.products import Packer
-from tensorkiln.precision.prepared import LEAST_RANGE, levels
+from tensorkiln.precision.prepared import LEAST_RANGE, levels, whole_row_levels
 from tensorkiln.primitives import Tensor, maximum, tk, views, where
 from tensorkiln.primitives.functions import arange, full
 from tensorkiln.rewriting.walk import operands_of
 
-_GROUP, _MIDDLE, _TOP = 4, 128, 255
+_GROUP, _MIDDLE = 4, 128
 # In each byte of a word, it turns a count from the lowest into two's complement.
 _TOP_BITS = 0x80808080 - (1 << 32)
 # 2¹⁶ over the golden ratio, whose multiples spread evenly over any run of keys.
@@ -99,9 +99,9 @@ def _scores(queries: Tensor, keys: Tensor, packer: Packer) -> Tensor:
 
 def _weighed_sum(weights: Tensor, values: Tensor, packer: Packer) -> Tensor:
     """A value's step goes into its weight, so that a heavy token with a small value leaves the others their digits."""
-    value_top, count = packer.format.largest_weight or int(INT8.highest), values.shape[-2]
+    (most, value_top), count = whole_row_levels(packer.format), values.shape[-2]
     # Among very many keys the weights are coarser, so that their sum fits 32 bits.
-    top = full((), dims.minimum(int(INT32.highest) // value_top // dims.maximum(count, 1), _TOP), INT64)
+    top = full((), dims.minimum(int(INT32.highest) // value_top // dims.maximum(count, 1), most), INT64)
     value_steps = _step(values, value_top)
     weights = weights * value_steps.move_axis(-1, -2)
     steps = _step(weights, top.cast(F32))

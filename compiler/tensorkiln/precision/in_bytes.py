@@ -15,7 +15,7 @@ from tensorkiln.ir.types import F32, INT32, INT64, UINT8, TensorType
 from tensorkiln.packing.blocks import ROW_BLOCK, BlockWeights, as_codes, multiply_blocks
 from tensorkiln.packing.integer_products import Centred, integer_product
 from tensorkiln.packing.products import Packer
-from tensorkiln.precision.prepared import LEAST_RANGE, Prepared, levels
+from tensorkiln.precision.prepared import LEAST_RANGE, Prepared
 from tensorkiln.precision.rounding import BLOCK
 from tensorkiln.primitives import Tensor, constant, maximum, minimum, tk, views, where
 from tensorkiln.primitives.constants import is_constant, known_number
@@ -53,7 +53,7 @@ def in_bytes(
     product: tk.Product, x: Tensor, prepared: Layered, packer: Packer, uses: Counter[Value]
 ) -> tuple[Tensor, Tensor | None]:
     """The result. For an image in fixed steps, also what its bytes stand for."""
-    top, (first, *_) = levels(packer.format)[0], prepared.layers
+    top, (first, *_) = packer.largest_row, prepared.layers
     gains, scales = prepared.tensor(lambda each: each.gains), prepared.always(lambda each: each.scales)
     bias = prepared.tensor(lambda each: each.bias)
 

@@ -13,10 +13,10 @@ from tensorkiln.ir.types import BF16, F32
 from tensorkiln.kernels.planning_sizes import typical
 from tensorkiln.packing.halves import halved
 from tensorkiln.packing.products import Packer
-from tensorkiln.precision.choice import byte_format
+from tensorkiln.precision.choice import byte_format, is_depthwise
 from tensorkiln.precision.computed_bytes import computed_in_bytes
 from tensorkiln.precision.in_bytes import Layered, affine_parts, in_blocks, in_bytes, looked_up
-from tensorkiln.precision.prepared import Prepared, levels
+from tensorkiln.precision.prepared import Prepared, levels, whole_row_levels
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import contents, is_constant
 from tensorkiln.primitives.definitions import axis_symbols
@@ -91,7 +91,8 @@ class Narrowing:
         if format is None:
             narrow = prepared.always(lambda each: each.values).cast(F32) * prepared.always(lambda each: each.scales)
             return emit_like(product, [x, narrow])
-        packer = Packer(self._target, format, shares=product in self._sharing, largest_row=levels(format)[0])
+        top, _ = (whole_row_levels if is_depthwise(product) else levels)(format)
+        packer = Packer(self._target, format, shares=product in self._sharing, largest_row=top)
         # A decoder's few huge channels would take the digits of a whole row.
         by_block = in_nibbles or (self._is_decoder and isinstance(product, tk.Matmul))
         result, held = (

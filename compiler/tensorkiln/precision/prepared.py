@@ -28,6 +28,11 @@ def levels(format: Format | None) -> tuple[int, int]:
     return capacity // math.isqrt(capacity // 2), math.isqrt(capacity // 2)
 
 
+def whole_row_levels(format: Format | None) -> tuple[int, int]:
+    """The same where the rows need their digits more, and the weights bear all of the shortfall."""
+    return int(UINT8.highest), (format and format.largest_weight) or int(INT8.highest)
+
+
 @dataclass(frozen=True)
 class Prepared:
     """The product is about `(rows * gains + shifts) @ (values * scales) + bias`, with `steps` as in `Rounded`.
