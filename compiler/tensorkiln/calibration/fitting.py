@@ -125,8 +125,9 @@ def prepare_depthwise(weights: Array, observed: Observed, tops: tuple[int, int])
     top, weight_top = tops
     below, above = np.maximum(-np.min(observed.lows, 0), 0), np.maximum(np.max(observed.highs, 0), 0)
     below, above = (np.minimum(_floored(ends) * _HEADROOM, ends.max()) for ends in (below, above))
-    # Padding is the zero, so that is a whole step, and the same for all.
-    zero = min(math.ceil(top * float(np.median(below / (below + above)))), top - 1)
+    # Padding is the zero, so that is a whole step, and the same for all. It leaves no channel under half of the steps.
+    most_below, most_above = (float((ends / (below + above)).max()) for ends in (below, above))
+    zero = min(math.ceil(top * most_below / (most_below + most_above)), top - 1)
     gains = (1 / np.maximum(above / (top - zero), below / max(zero, 1))).astype(np.float32)
     matrix = weights.reshape(-1, len(gains))
     rounded = round_weights(matrix / gains, weight_top, covariances=[observed.likeness_of_taps])

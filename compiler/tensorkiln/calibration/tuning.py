@@ -44,7 +44,7 @@ _AIM = 0.95
 _MAX_CHECKS = 5
 # A narrower format must be this much quicker to be worth any error.
 _WORTHWHILE = 0.95
-# Attention gains little from bytes, so they may raise an output's error only by this factor, or only to this much.
+# Bytes that gain little may raise an output's error only by this factor, or only to this much.
 _TOLERATED_FACTOR, _TOLERATED_ERROR = 1.25, 0.02
 _IN_BYTES: frozenset[Precision] = frozenset(("int8", "int4"))
 
@@ -161,8 +161,10 @@ class _Tuning:
     def _narrowest(
         self, ladders: Mapping[tk.Product, Sequence[Precision]]
     ) -> tuple[dict[tk.Product, Precision], Array]:
+        """Attention and depthwise convolutions gain little from bytes, and keep them only if they cost little."""
         chosen = {product: ladder[-1] for product, ladder in ladders.items()}
-        wider = chosen | {x: ladders[x][-2] for x, at in chosen.items() if at == "int8" and not is_constant(x.weights)}
+        marginal = [x for x, at in chosen.items() if at == "int8" and (is_depthwise(x) or not is_constant(x.weights))]
+        wider = chosen | {product: ladders[product][-2] for product in marginal}
         errors = self._check(chosen)
         if wider == chosen or (errors <= _TOLERATED_ERROR**2).all():
             return chosen, errors

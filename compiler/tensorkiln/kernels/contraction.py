@@ -6,7 +6,6 @@ time, so any view of them is free. A deep panel is taken in slabs that fit the c
 
 from __future__ import annotations
 
-# An epilogue of more instructions than this runs in a loop of its own, rather than once for each accumulator.
 from dataclasses import dataclass, replace
 
 from tensorkiln.ir import dims
@@ -26,6 +25,7 @@ from tensorkiln.loops.registers import Register
 from tensorkiln.primitives.definitions import axis_name
 from tensorkiln.primitives.graph import tensor_type
 
+# An epilogue of more instructions than this runs in a loop of its own, rather than once for each accumulator.
 _INLINE_EPILOGUE = 18
 # That loop takes so many vectors at a time.
 _MOST_TOGETHER = 4

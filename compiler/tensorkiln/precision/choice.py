@@ -35,6 +35,8 @@ _LEAST_DEPTH, _LEAST_WEIGHTS = 16, 1024
 _LEAST_WORK = 1 << 20
 # A deeper sum of bytes might not fit 32 bits.
 _MOST_DEPTH = 1 << 16
+# Beside one heavy key, the error of the others grows with the root of their number. For so many it is about 3%.
+_MOST_UNCHECKED_KEYS = 256
 # In cycles, for each byte of the weights that must come from memory.
 _PER_BYTE = 0.2
 # The cycles that making bytes adds, for a vector of attention's scores, and for one of its queries, keys or values.
@@ -72,8 +74,9 @@ def needs_fixed_steps(product: tk.Product) -> bool:
 
 
 def depth_of(product: tk.Product) -> dims.Dim:
-    if isinstance(product, tk.BlockProduct):
-        return dims.product(views.shape_of(product.rows)[-2:])
+    if isinstance(product, (tk.BlockProduct, tk.Contract)):
+        first = -2 if isinstance(product, tk.BlockProduct) else tensor_type(product.result).rank - 1
+        return dims.product(views.shape_of(product.rows)[first:])
     shape = views.shape_of(product.weights)
     return dims.product(shape[:-1]) if isinstance(product, tk.Conv) else shape[-2]
 
@@ -146,9 +149,12 @@ def precisions_for(
 
 
 def _gains_by_computed_bytes(product: tk.Product, target: Target, sampled: Sizes | None) -> bool:
-    """Keys may share an offset that dwarfs their differences, so scores are bytes only where data can check them."""
-    is_checked = sampled is not None and dims.at_most(depth_of(product), _MOST_DEPTH) == 1
-    if byte_format(target) is None or not (is_checked or is_softmax_weights(product.rows)):
+    """Only data can show that the keys share no large offset, or that bytes suffice for the weights of a long row."""
+    if is_softmax_weights(product.rows):
+        is_safe = sampled is not None or dims.at_most(depth_of(product), _MOST_UNCHECKED_KEYS) == 1
+    else:
+        is_safe = sampled is not None and dims.at_most(depth_of(product), _MOST_DEPTH) == 1
+    if byte_format(target) is None or not is_safe:
         return False
     return cycles_at(product, "int8", target, sampled or {}) < cycles_at(product, "bf16", target, sampled or {})
 

@@ -12,6 +12,7 @@ from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.typed import Attribute
 from tensorkiln.precision.choice import products_taken
 from tensorkiln.primitives import tk
+from tensorkiln.primitives.graph import tensor_type
 
 # On a product, its part of the outputs' squared error.
 ERROR_SHARE = Attribute[float | None]("tk.error_share", None)
@@ -36,7 +37,7 @@ def note_measurement(module: Operation, errors: Sequence[float], tuned_on: int, 
 def note_layers(module: Operation, flags: Flags, chosen: Mapping[tk.Product, Precision]) -> None:
     """A product that stands for equal layers is listed once, with their number."""
     counts = {x: each.count for each in module.walk() if isinstance(each, tk.Layers) for x in each.walk()}
-    products = (each for each in module.walk() if isinstance(each, (tk.Matmul, tk.Conv, tk.BlockProduct)))
+    products = (each for each in module.walk() if isinstance(each, tk.Product) and _is_a_layer(each))
     work = {product: products_taken(product, {}) * counts.get(product, 1) for product in products}
     layers = [
         {
@@ -52,5 +53,12 @@ def note_layers(module: Operation, flags: Flags, chosen: Mapping[tk.Product, Pre
     _add(module, narrowest=flags.narrowest, max_error=flags.max_error, layers=layers)
 
 
+def _is_a_layer(product: tk.Product) -> bool:
+    """What has been packed in floats by now is a tile of a session's attention."""
+    return not isinstance(product, tk.Contract) or tensor_type(product.result).dtype.is_integer
+
+
 def _as_held(product: tk.Product) -> Precision:
-    return "f32" if not isinstance(product, tk.BlockProduct) else "int8" if product.bits > 4 else "int4"
+    if isinstance(product, tk.BlockProduct):
+        return "int8" if product.bits > 4 else "int4"
+    return "int8" if isinstance(product, (tk.Contract, tk.Conv)) and product.format else "f32"

@@ -107,6 +107,29 @@ def test_an_image_passes_through_a_depthwise_convolution_in_bytes(activation, tm
     np.testing.assert_array_equal(large, huge)
 
 
+def depthwise_alone(weights):
+    text = "(float[1, 32, 20, 20] x) => (y) { y = Conv<group=32>(x, w) }"
+    return text_model(text, constants={"w": weights})
+
+
+def test_a_few_signed_channels_keep_their_steps_among_many_that_are_not(tmp_path):
+    def mixed(seed):
+        x = random_array(1, 32, 20, 20, seed=seed)
+        return np.concatenate([np.maximum(x[:, 3:], -0.01), x[:, :3]], 1)
+
+    report = calibrated(model := depthwise_alone(random_array(32, 1, 3, 3)), tmp_path, "--precision=int8", sample=mixed)
+    assert formats_in(report) == ["int8"] and errors_on_unseen(model, report, in_folder(tmp_path), mixed) < 0.02
+
+
+def test_a_depthwise_convolution_gives_up_bytes_that_drown_its_differences(tmp_path):
+    def offset(seed):
+        return random_array(1, 32, 20, 20, seed=seed) + 200
+
+    weights = random_array(32, 1, 3, 3)
+    model = depthwise_alone(weights - weights.mean((2, 3), keepdims=True))
+    assert formats_in(calibrated(model, tmp_path, "--precision=int8", sample=offset)) == ["f32"]
+
+
 def test_a_depthwise_convolution_stays_in_f32_without_a_range_from_data(tmp_path):
     model = bottleneck("Relu({})")
     for count, sample in ((0, image), (4, lambda seed: image(seed) * np.float32(1e20))):

@@ -89,8 +89,8 @@ def test_attention_s_products_are_narrowed_too(unit, length):
     model = text_model(f"""({heads} q, {heads} k, {heads} v) => (y) {{
         queries = Transpose<perm=[0, 2, 1, 3]>(q) keys = Transpose<perm=[0, 2, 3, 1]>(k)
         values = Transpose<perm=[0, 2, 1, 3]>(v) s = MatMul(queries, keys) p = Softmax(s) y = MatMul(p, values) }}""")
-    # Without data, nothing shows that the scores can bear bytes.
-    assert formats_in(narrowed(unit, "int8", model)) == ["bf16", "int8"]
+    # Without data, nothing shows that the scores can bear bytes, or the weights of a row that may be long.
+    assert formats_in(narrowed(unit, "int8", model)) == ["bf16", "bf16" if length == "T" else "int8"]
     compiled = narrowed(unit, "bf16", model)
     assert formats_in(compiled) == ["bf16", "bf16"] and compiled.count('"tk.tiles"') == (length == 197)
     for size in (1, 33, 64) if length == "T" else [length]:
@@ -177,6 +177,15 @@ def test_equal_layers_each_keep_their_own_scales(precision):
     compiled = narrowed("avx512", precision, model)
     assert compiled.count('"tk.layers"') and set(formats_in(compiled)) == {precision}
     assert error_of(compiled, model, random_array(5, 64)) < ERRORS[precision]
+
+
+def test_the_report_lists_the_layers_that_came_in_bytes():
+    text = """(uint8[1, 32, 9, 9] x) => (y, z) { y = ConvInteger<group=32>(x, mix) z = ConvInteger(x, dense) }"""
+    weights = {"mix": random_array(32, 1, 3, 3, dtype=np.int8), "dense": random_array(8, 32, 1, 1, dtype=np.int8)}
+    layers = narrowed("avx512", "bf16", text_model(text, constants=weights)).model.signature["precision"]["layers"]
+    work = np.array([7 * 7 * 32 * 9, 9 * 9 * 32 * 8])
+    assert [layer["format"] for layer in layers] == ["int8", "int8"]
+    assert [layer["work_share"] for layer in layers] == pytest.approx(work / work.sum(), abs=1e-6)
 
 
 def test_a_model_of_bfloat16_takes_those_kernels_unasked():
