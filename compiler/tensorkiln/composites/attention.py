@@ -88,7 +88,7 @@ def _attend(
 
 def _room_for(values: Tensor) -> Tensor:
     """The largest power of two, up to 1, that scales lifted weights so that no sum of the values overflows."""
-    largest = abs(compact(values).reduce("max_size")).apply("loose")
+    largest = compact(values).reduce("max_size").apply("loose")
     largest = where(largest < 2 * _LARGEST_SUM, maximum(largest, 1), 2 * _LARGEST_SUM)
     room = minimum(_LARGEST_SUM / 2**LIFT / largest / values.shape[-2], 1)
     return (room.bitcast(INT32) & _EXPONENT_BITS).bitcast(F32)

@@ -75,7 +75,7 @@ class _Bytes:
 
 def _step(x: Tensor, top: Tensor | int) -> Tensor:
     """For each row. If an element is not finite it is NaN, and so then is the product."""
-    size = abs(x.reduce("max_size", -1, keepdims=True))
+    size = x.reduce("max_size", -1, keepdims=True)
     return maximum(size.apply("fma", 0, size), LEAST_RANGE) / top
 
 

@@ -71,7 +71,7 @@ def in_bytes(
         return total.cast(F32).apply("fma", scales, bias), held * (1 / gains)
     if isinstance(product, tk.Conv):
         zero = 0 if is_rectified(x.value) else (top + 1) // 2
-        step = maximum(abs(x).max(range(1, x.rank), keepdims=True), LEAST_RANGE) / (top - zero)
+        step = maximum(x.reduce("max_size", range(1, x.rank), keepdims=True), LEAST_RANGE) / (top - zero)
         return summed(x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), zero).cast(F32) * step * scales, None
     rows, step, lowest = _in_own_steps(_evened(x, prepared), top)
     column_sums = prepared.always(lambda each: each.values.sum(0, dtype=np.int32).astype(np.float32))

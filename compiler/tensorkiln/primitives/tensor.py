@@ -186,7 +186,10 @@ class Tensor:
         listed = range(self.rank) if axes is None else [axes] if isinstance(axes, int) else axes
         chosen = {self.axis(axis) for axis in listed}
         needed = tuple(axis for axis in sorted(chosen) if self.shape[axis] != 1)
-        reduced = emit(tk.Reduce, [self], combine=combine, axes=needed) if needed else self
+        if needed:
+            reduced = emit(tk.Reduce, [self], combine=combine, axes=needed)
+        else:
+            reduced = abs(self) if combine == "max_size" else self
         return reduced if keepdims else reduced.reshape([n for axis, n in enumerate(self.shape) if axis not in chosen])
 
     def sum(self, axes: Axes = None, *, keepdims: bool = False) -> Tensor:

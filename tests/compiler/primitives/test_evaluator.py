@@ -71,6 +71,12 @@ def test_movement_reductions_and_products(dynamic):
     assert_agree(function, [random_array(2, 5, 6, 7), np.array([6, 0, 3, 3], np.int64)], dynamic=dynamic)
 
 
+def test_the_largest_size_along_an_axis_of_one_element_is_its_size():
+    x = np.float32([[-3], [2]])
+    (actual,) = compile_primitives(lambda x: [x.reduce("max_size", 1)], [x]).run([x])
+    np.testing.assert_array_equal(actual, [3, 2])
+
+
 def test_the_rough_exponential_keeps_its_bound_and_its_zeros():
     x = np.concatenate([np.linspace(-103, 0, 4000), [-200, -np.inf]], dtype=np.float32)
     (actual,) = compile_primitives(lambda x: [x.apply("rough_lifted_exp")], [x]).run([x])
