@@ -6,6 +6,7 @@ The padding is never stored: taps that fall outside the input are left out.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from tensorkiln.ir import dims
@@ -20,7 +21,7 @@ from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import apply_map, axis_name
 
 # Seven sums hide the latency of a multiply-add, and divide the widths of the usual feature maps.
-_TILE = 7
+TILE = 7
 # A row of the window is unrolled, so a longer one goes to the general kernel.
 _MAX_TAPS = 64
 
@@ -35,6 +36,15 @@ def suits(conv: tk.Conv, lanes: int = 1) -> bool:
 
 def generate(kernel: Kernel) -> Work:
     return _Depthwise(kernel).generate()
+
+
+def store_pixels(kernel: Kernel, first: Shape, lanes: Lanes, sums: Sequence[Register]) -> None:
+    """The epilogue for neighbouring pixels of a row, from the `first` index on."""
+    *row, column, channel = first
+    for offset, total in enumerate(sums):
+        index = (*row, column + offset, channel + lanes.symbol)
+        at = {axis_name(axis): coordinate for axis, coordinate in enumerate(index)}
+        Point(kernel, at, lanes, {kernel.formulas.anchor: total}).store_all()
 
 
 class _Depthwise:
@@ -60,22 +70,22 @@ class _Depthwise:
         reach = (self.taps - 1) * self.dilations[-1]
         last = dims.clamp((self.x_shape[-2] + before - reach - 1) // stride + 1, first, width)
         if isinstance(first, int) and isinstance(width, int):
-            first = min(-(-first // _TILE) * _TILE, width)
-        tile_count = dims.maximum(last - first, 0) // _TILE
+            first = min(-(-first // TILE) * TILE, width)
+        tile_count = dims.maximum(last - first, 0) // TILE
         with self.kernel.tasks(dims.product(rows)) as task:
             row = dims.unflatten_index(task, rows)
             self._edge(row, 0, first)
             if tile_count != 0:
                 with self.build.loop(tile_count) as loop:
-                    self._tile(row, first + loop.index * _TILE, _TILE, is_inside=True)
-            self._edge(row, first + tile_count * _TILE, width)
+                    self._tile(row, first + loop.index * TILE, TILE, is_inside=True)
+            self._edge(row, first + tile_count * TILE, width)
         per_pixel = dims.product(self.window) * self.depth + self.kernel.formulas.cost
         return Work(dims.product(rows), width * dims.ceildiv(self.channels, self.lanes) * per_pixel)
 
     def _edge(self, row: Shape, start: Dim, stop: Dim) -> None:
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2 * _TILE:
-            for column in range(start, stop, _TILE):
-                self._tile(row, column, min(_TILE, stop - column), is_inside=False)
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2 * TILE:
+            for column in range(start, stop, TILE):
+                self._tile(row, column, min(TILE, stop - column), is_inside=False)
         else:
             with self.build.loop(stop - start) as loop:
                 self._tile(row, start + loop.index, 1, is_inside=False)
@@ -84,10 +94,7 @@ class _Depthwise:
         def vector(channel: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
             zeros = [self.build.constant(0, self.dtype, lanes.count)] * count
             sums = self._window_rows(row, (), partial(self._window_row, column, channel, lanes, is_inside), zeros)
-            for offset, total in enumerate(sums):
-                index = (*row, column + offset, channel + lanes.symbol)
-                at = {axis_name(axis): coordinate for axis, coordinate in enumerate(index)}
-                Point(self.kernel, at, lanes, {self.kernel.formulas.anchor: total}).store_all()
+            store_pixels(self.kernel, (*row, column, channel), lanes, sums)
             return carried
 
         self.kernel.vector_loop(self.channels, self.lanes, vector)

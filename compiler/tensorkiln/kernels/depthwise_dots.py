@@ -14,19 +14,18 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import DTYPES, INT32
 from tensorkiln.kernels import depthwise
+from tensorkiln.kernels.depthwise import TILE, store_pixels
 from tensorkiln.kernels.formulas import Load
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
 from tensorkiln.kernels.planning_sizes import lanes_of
-from tensorkiln.kernels.point import Point
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import tk, views
-from tensorkiln.primitives.definitions import apply_map, axis_name
+from tensorkiln.primitives.definitions import apply_map
 
 _WOVEN, _EACH_BYTE = 4, 0x01010101
 # Bytes are shuffled quickly only within blocks of this many.
 _BLOCK = 16
-_TILE = 7
 # The most columns of the image in a strip, and the most rows and columns of a window, which is unrolled.
 _MOST_COLUMNS, _MOST_TAPS = 64, 8
 
@@ -39,7 +38,7 @@ def suits(conv: tk.Conv, format: Format) -> bool:
     is_small = (
         isinstance(height, int) and isinstance(width, int) and 1 < height <= _MOST_TAPS and 0 < width <= _MOST_TAPS
     )
-    return is_small and channels >= _BLOCK and _columns_under(conv, _TILE) <= _MOST_COLUMNS
+    return is_small and channels >= _BLOCK and _columns_under(conv, TILE) <= _MOST_COLUMNS
 
 
 def _columns_under(conv: tk.Conv, pixels: int) -> int:
@@ -66,7 +65,7 @@ class _Dots:
         self.words = -(-self.height // _WOVEN)
         # A word of a short window has room for the next row's too.
         self.together = 2 if self.height < _WOVEN and self.conv.strides[0] == self.conv.dilations[0] == 1 else 1
-        fitting = (pixels for pixels in range(_MOST_COLUMNS // _TILE * _TILE, 0, -_TILE))
+        fitting = (pixels for pixels in range(_MOST_COLUMNS // TILE * TILE, 0, -TILE))
         self.strip = next(pixels for pixels in fitting if _columns_under(self.conv, pixels) <= _MOST_COLUMNS)
         self.image, self.filters = (
             self.build.stack(INT32, columns * self.words * self.chunk + self.lanes)
@@ -143,7 +142,7 @@ class _Dots:
 
     def _slide(self, pixel: Shape, lower: Dim, count: Dim, skipped: Dim) -> None:
         """The results for `count` pixels from this one on, in the chunk's channels after those that are `skipped`."""
-        tiles, rest = count // _TILE, 0 if self.shape[2] % _TILE == 0 else count % _TILE
+        tiles, rest = count // TILE, 0 if self.shape[2] % TILE == 0 else count % TILE
         last_tiles: tuple[Dim, int] = (1, rest) if isinstance(rest, int) else (rest, 1)
 
         def vector(offset: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
@@ -153,12 +152,12 @@ class _Dots:
 
             filters = [self._filter_at(words(self.filters, tap), pixel[1], lower) for tap in range(self.taps)]
             initial = self._initial([word for column in filters for word in column])
-            for begin, times, size in ((0, tiles, _TILE), (tiles * _TILE, *last_tiles)):
+            for begin, times, size in ((0, tiles, TILE), (tiles * TILE, *last_tiles)):
                 if times != 0 and size:
                     with self.build.loop(times) as loop:
                         at = begin + loop.index * size
                         sums = self._sums(partial(words, self.image), filters, at, [initial] * size)
-                        self._finish((*pixel[:2], pixel[2] + at, pixel[3] + skipped + offset), lanes, sums)
+                        store_pixels(self.kernel, (*pixel[:2], pixel[2] + at, pixel[3] + skipped + offset), lanes, sums)
             return carried
 
         left = self.chunk - skipped
@@ -190,12 +189,6 @@ class _Dots:
             for word, weights in zip(loaded[column], filters[tap], strict=True):
                 sums[pixel] = self.format.step(word, weights, sums[pixel], self.kernel.target)
         return sums
-
-    def _finish(self, index: Shape, lanes: Lanes, sums: Sequence[Register]) -> None:
-        for offset, total in enumerate(sums):
-            place = (*index[:2], index[2] + offset, index[3] + lanes.symbol)
-            at = {axis_name(axis): coordinate for axis, coordinate in enumerate(place)}
-            Point(self.kernel, at, lanes, {self.kernel.formulas.anchor: total}).store_all()
 
 
 def _woven(rows: Sequence[Register]) -> list[Register]:

@@ -87,6 +87,10 @@ def _are_small(weights: Tensor, total: int) -> bool:
     )
 
 
+def _most_rows(a: Tensor) -> int:
+    return MAX_ROWS if isinstance(a.shape[-1], int) else MAX_SCATTERED_ROWS
+
+
 def _in_whole_panels(b: Tensor, width: int) -> Tensor:
     """No one reads the results of the extra columns. Repeating the last one costs a transposition less than padding."""
     if is_constant(views.beneath(b.value)[0]) or (stride_of(b, -2) != 1) or b.shape[-1] % width == 0:
@@ -120,14 +124,13 @@ class Packer:
         a, b = pad_axis(a, -1, self.format.group), pad_axis(b, -2, self.format.group)
         # A group is read in one load.
         is_readable = (stride := stride_of(a, -1)) is not None and (self.format.group == 1 or stride == 1)
-        max_rows = MAX_ROWS if isinstance(a.shape[-1], int) else MAX_SCATTERED_ROWS
-        return self.contract(a if is_readable else stored(a), b, b.rank - 2, max_rows)
+        return self.contract(a if is_readable else stored(a), b, b.rank - 2, _most_rows(a))
 
     def multiply_words(self, a: Tensor, b: Tensor) -> Tensor:
         """Each element of both holds a step's group."""
         batch_rank, columns = b.rank - 2, b.shape[-1]
-        max_rows = MAX_ROWS if isinstance(a.shape[-1], int) else MAX_SCATTERED_ROWS
-        width = Tiling(dims.product(a.shape[batch_rank:-1]), self.format, self.target, max_rows).panel_width(columns)
+        tiling = Tiling(dims.product(a.shape[batch_rank:-1]), self.format, self.target, _most_rows(a))
+        width = tiling.panel_width(columns)
         operands, result = [a, _in_panels(b, width, batch_rank)], TensorType(self.format.sums, (*a.shape[:-1], columns))
         return emit(tk.Contract, operands, result, batch_rank=batch_rank, format=self.format.name)
 

@@ -16,9 +16,9 @@ from tensorkiln.formats import Format, formats_of
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
 from tensorkiln.ir.types import F32, INT8, INT32, UINT8, DType, TensorType
-from tensorkiln.kernels import depthwise
 from tensorkiln.packing.integer_products import Centred, depth_axes, integer_product, range_of, takes_depthwise_dots
 from tensorkiln.packing.products import Packer
+from tensorkiln.precision.choice import is_depthwise
 from tensorkiln.primitives import Tensor, constant, tk
 from tensorkiln.primitives.constants import known_number
 from tensorkiln.primitives.functions import compact
@@ -72,17 +72,21 @@ class _Choice:
         largest = depth * max(-low, high) * max(map(abs, rows.range()))
         if x.dtype.is_float and largest > INT32.highest:
             return None
-        zero, is_depthwise = known_number(rows.zero.value), isinstance(product, tk.Conv) and depthwise.suits(product)
-        format = self._format(product, low, high)
+        zero, format = known_number(rows.zero.value), self._format(product, low, high)
         takes_dots = format is not None and takes_depthwise_dots(product, rows, format)
-        if is_depthwise and not takes_dots and x.dtype is F32 and zero is not None and largest <= _EXACT_IN_F32:
+        if (
+            is_depthwise(product)
+            and not takes_dots
+            and x.dtype is F32
+            and zero is not None
+            and largest <= _EXACT_IN_F32
+        ):
             real = emit_like(product, [rows.values, weights.as_type(INT32).cast(F32)], zero=int(zero))
         else:
             is_grouped = isinstance(product, tk.Conv) and product.groups > 1 and not takes_dots
             if format is None or (is_grouped and w.shape[-2] % format.by_row.group != 0):
                 return None
-            packer = Packer(self.target, format, shares=product in self.sharing)
-            total = integer_product(product, rows, weights, packer)
+            total = integer_product(product, rows, weights, Packer(self.target, format, shares=product in self.sharing))
             if not x.dtype.is_float:
                 return total
             real = emit(tk.Cast, [total], TensorType(F32, total.shape), was_float=True)

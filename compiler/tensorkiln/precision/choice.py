@@ -122,30 +122,39 @@ def precisions_for(
 
     With calibration data, `sampled` has the values of the open sizes.
     """
-    weights, is_conv, bytes_ = tensor_type(product.weights), isinstance(product, tk.Conv), byte_format(target)
-    is_stored = is_constant(product.weights) and (is_conv or weights.rank == 2)
-    is_packed = not comes_from_banks(product.weights) and not is_taken_in_place(product)
-    fits_bytes = is_stored and dims.at_most(depth_of(product), _MOST_DEPTH) == 1
+    is_stored = is_constant(product.weights) and (
+        isinstance(product, tk.Conv) or tensor_type(product.weights).rank == 2
+    )
+    suited = (_with_stored_weights if is_stored else _with_other_weights)(product, target, sampled)
+    return ["f32", *(each for each in PRECISIONS[1 : PRECISIONS.index(narrowest) + 1] if each in suited)]
+
+
+def _with_stored_weights(product: tk.Product, target: Target, sampled: Sizes | None) -> list[Precision]:
+    format, fits_bytes = byte_format(target), dims.at_most(depth_of(product), _MOST_DEPTH) == 1
     # Weights that the model already keeps narrower would only grow.
-    held = _stored_bits(product.weights) if is_stored else _BITS["f32"]
-    suits: dict[Precision, bool] = {
-        "bf16": (is_stored or (is_packed and not is_conv))
-        if half_format(target)
-        else is_stored and held > _BITS["bf16"],
-        "int8": fits_bytes and (bytes_ is not None or not is_conv),
-        "int4": fits_bytes and bytes_ is not None and not is_conv and depth_of(product) % BLOCK == 0,
-    }
-    group_depth = weights.shape[-2] if isinstance(product, tk.Conv) and product.groups > 1 else 0
-    if isinstance(product, tk.Conv) and is_depthwise(product):
-        suits["int8"] &= bytes_ is not None and depthwise_dots.suits(product, bytes_.by_row)
-        group_depth = 0
-    if needs_fixed_steps(product):
-        suits |= {"bf16": False, "int8": suits["int8"] and sampled is not None}
-    if not is_constant(product.weights) and is_packed and not is_conv:
-        suits["int8"] = _gains_by_computed_bytes(product, target, sampled)
-    allowed = [each for each in PRECISIONS[1 : PRECISIONS.index(narrowest) + 1] if suits[each] and _BITS[each] <= held]
+    held = _stored_bits(product.weights)
+    suits: dict[Precision, bool] = {"bf16": half_format(target) is not None or held > _BITS["bf16"]}
     # A step's elements must lie in one group of filters.
-    return ["f32", *(each for each in allowed if group_depth * _BITS[each] % _BITS["f32"] == 0)]
+    group_depth: dims.Dim = 0
+    if not isinstance(product, tk.Conv):
+        suits |= {"int8": fits_bytes, "int4": fits_bytes and format is not None and depth_of(product) % BLOCK == 0}
+    elif is_depthwise(product):
+        suits = {"int8": sampled is not None and format is not None and depthwise_dots.suits(product, format.by_row)}
+    else:
+        group_depth = views.shape_of(product.weights)[-2] if product.groups > 1 else 0
+        takes_bytes = fits_bytes and format is not None
+        suits = suits | {"int8": takes_bytes} if _is_large(product) else {"int8": takes_bytes and sampled is not None}
+    return [x for x in suits if suits[x] and _BITS[x] <= held and group_depth * _BITS[x] % _BITS["f32"] == 0]
+
+
+def _with_other_weights(product: tk.Product, target: Target, sampled: Sizes | None) -> list[Precision]:
+    if isinstance(product, tk.Conv) or comes_from_banks(product.weights) or is_taken_in_place(product):
+        return []
+    suits: dict[Precision, bool] = {
+        "bf16": half_format(target) is not None,
+        "int8": not is_constant(product.weights) and _gains_by_computed_bytes(product, target, sampled),
+    }
+    return [each for each in suits if suits[each]]
 
 
 def _gains_by_computed_bytes(product: tk.Product, target: Target, sampled: Sizes | None) -> bool:

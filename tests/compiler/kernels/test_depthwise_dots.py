@@ -70,9 +70,7 @@ def test_a_quantised_model_takes_them_where_the_format_holds_its_weights(unit, t
         w = DequantizeLinear<axis=0>(bytes, scales) y = Conv<group=48, pads=[1, 1, 1, 1]>(x, w, b) }"""
     constants = {"scale": np.float32(0.1), "zero": np.uint8(100), "scales": 1 + abs(random_array(48))}
     constants |= {"bytes": random_array(48, 1, 3, 3, dtype=np.int8), "b": random_array(48)}
-    compiled, q = (
-        compile_for(unit, model := text_model(text, constants=constants)),
-        image_of(48, (9, 9), np.uint8())[:1],
-    )
+    compiled = compile_for(unit, model := text_model(text, constants=constants))
+    q = image_of(48, (9, 9), np.uint8())[:1]
     assert compiled.count('"tk.conv"') == 1 and compiled.count("format = ") == takes_dots
     np.testing.assert_allclose(compiled.run(q), ONNX_RUNTIME.run(model, [q]), rtol=1e-5, atol=2e-3)

@@ -62,10 +62,8 @@ def test_a_gelu_s_gate_keeps_its_bound_and_its_ends(name, function, cpu):
     model = text_model(text, constants={"w": np.ones((1, 2), np.float32), "one": np.float32(1)})
     compiled = compile_for(None, model, f"--target-cpu={cpu}")
     assert compiled.count(f'"tk.one_plus_{name.lower()}"') == 1
-    x, ends = (
-        np.linspace(-10, 10, 200001, dtype=np.float32),
-        np.float32([[-np.inf], [-1e30], [-9], [9], [1e30], [np.nan]]),
-    )
+    x = np.linspace(-10, 10, 200001, dtype=np.float32)
+    ends = np.float32([[-np.inf], [-1e30], [-9], [9], [1e30], [np.nan]])
     np.testing.assert_allclose(compiled.run(x[:, None], FIRST)[0][:, 0], 1 + function(np.float64(x)), rtol=0, atol=5e-7)
     np.testing.assert_array_equal(compiled.run(ends, FIRST)[0][:, 0], [0, 0, 0, 2, 2, np.nan])
 
