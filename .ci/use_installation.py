@@ -57,6 +57,7 @@ def main() -> None:
             httpx.post(f"{url}/submit/examples/upsample.mlir", follow_redirects=True, timeout=60).raise_for_status()
         finally:
             server.terminate()
+    assert server.returncode == 0
     check_library("served.so")
     subprocess.run(["tensorkiln", "compile", EXAMPLE, "-o", "local.so"], check=True)
     check_library("local.so")

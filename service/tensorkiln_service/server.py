@@ -11,7 +11,6 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
-from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
@@ -42,14 +41,16 @@ _SWITCH_SECONDS = 0.001
 
 
 class _Server(uvicorn.Server):
+    """`on_exit` is not for the signal's handler, which may interrupt the holder of any lock."""
+
     def __init__(self, config: uvicorn.Config, on_exit: list[Callable[[], None]]) -> None:
         super().__init__(config)
         self._on_exit = on_exit
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for action in self._on_exit:
             action()
-        super().handle_exit(sig, frame)
+        await super().shutdown(sockets)
 
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
@@ -62,12 +63,6 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     with ExitStack() as stack:
         deployment = stack.enter_context(open_deployment(settings))
         listener = stack.enter_context(_listen(deployment))
-        if isinstance(deployment.tickets, LocalTickets):
-            worker = stack.enter_context(open_worker(deployment))
-            stack.enter_context(working_in_threads(worker, deployment.tickets, settings.concurrency))
-            on_exit.append(worker.drain)
-        stack.enter_context(sweeping(deployment))
-        stack.enter_context(repeating("webhooks", partial(deliver_webhooks, deployment), POLL_SECONDS))
 
         @asynccontextmanager
         async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
@@ -88,13 +83,20 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
             ws="none",
             timeout_graceful_shutdown=int(settings.drain_seconds) + 1,
         )
-        # uvicorn raises its signal again when it has stopped, but the workers have yet to drain.
+        server = _Server(config, on_exit)
+        # uvicorn hears these only while it serves, and then raises them again. Jobs run before that, and after.
         for stop in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(stop, lambda *_: None)
+            signal.signal(stop, server.handle_exit)
+        if isinstance(deployment.tickets, LocalTickets):
+            worker = stack.enter_context(open_worker(deployment))
+            stack.enter_context(working_in_threads(worker, deployment.tickets, settings.concurrency))
+            on_exit.append(worker.drain)
+        stack.enter_context(sweeping(deployment))
+        stack.enter_context(repeating("webhooks", partial(deliver_webhooks, deployment), POLL_SECONDS))
         # What is loaded by now lives to the end, and looking through it for garbage would stall a request.
         gc.freeze()
         threading.Thread(target=_prepare, args=[app], name="preparing", daemon=True).start()
-        _Server(config, on_exit).run([listener])
+        server.run([listener])
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 

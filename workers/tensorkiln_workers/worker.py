@@ -47,6 +47,7 @@ class _Holding:
 
     attempt: Attempt
     in_doubt: threading.Event = field(default_factory=threading.Event)
+    is_draining: bool = False
 
     def hear(self, progress: Document | None) -> None:
         if progress is None:
@@ -66,10 +67,11 @@ class Worker:
         return self._drain_deadline < math.inf
 
     def drain(self) -> None:
-        """Claims no more. Jobs that do not end in time go back to the queue."""
-        if not self.is_draining:
-            self._drain_deadline = time.monotonic() + self._deployment.settings.drain_seconds
-            log.info("draining", extra={"running": len(self._holdings)})
+        """Claims no more. Jobs that do not end in time go back to the queue.
+
+        A signal's handler calls it, so it must neither log nor take a lock.
+        """
+        self._drain_deadline = min(self._drain_deadline, time.monotonic() + self._deployment.settings.drain_seconds)
 
     def run_jobs(self) -> None:
         """Works until nothing is left to claim. After a failure of ours, the sweep's next ticket starts it again."""
@@ -150,6 +152,9 @@ class Worker:
             return Ending.of(result, compiler_build())
 
     def _check(self, holding: _Holding) -> None:
+        if self.is_draining and not holding.is_draining:
+            holding.is_draining = True
+            log.info("draining")
         if time.monotonic() > self._drain_deadline:
             raise _AbandonedError
         if holding.in_doubt.is_set():

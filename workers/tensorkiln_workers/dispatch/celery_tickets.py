@@ -54,7 +54,7 @@ class CeleryTickets:
             self._send(queue, 1)
 
     def serve(self, work: Callable[[], None], drain: Callable[[], None], concurrency: int, abilities: str) -> None:
-        """Calls `work` for each ticket. On SIGTERM or SIGINT calls `drain`, and returns when all calls have."""
+        """Calls `work` for each ticket. The handler of SIGTERM or SIGINT calls `drain`. Returns when all work has."""
         pool = connection_options(self._url, socket_timeout=None, socket_keepalive=True, health_check_interval=10)
         application = _application(
             # Acknowledgements stay in this process. One that failed to reach Redis would hold its slot for ever.
