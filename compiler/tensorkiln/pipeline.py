@@ -27,6 +27,7 @@ from tensorkiln.passes.layout import choose_layout
 from tensorkiln.passes.legalise import legalise
 from tensorkiln.passes.lower import lower
 from tensorkiln.passes.pack import pack
+from tensorkiln.passes.padding import absorb_padding
 from tensorkiln.passes.patches import cut_into_patches
 from tensorkiln.passes.plan import plan_memory
 from tensorkiln.passes.precision import narrow_products
@@ -76,6 +77,7 @@ FIRST_HALF: tuple[Pass[Context], ...] = (
     Pass("session", open_session),
     Pass("slices", skip_unused_rows, level=1, acts_on=(tk.Matmul,)),
     Pass("layout", choose_layout, level=1, acts_on=(tk.View,)),
+    Pass("padding", absorb_padding, level=1, acts_on=(tk.Pad,)),
     Pass("stretching", stretch_rows, level=2, acts_on=(tk.Matmul,)),
     Pass("residuals", join_residuals, level=2, acts_on=(tk.Quantise,)),
     Pass("attention", simplify_attention, level=2, acts_on=(tk.Attention,)),
