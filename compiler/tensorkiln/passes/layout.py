@@ -12,9 +12,11 @@ from typing import Any
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
 from tensorkiln.primitives import Tensor, tk, views
+from tensorkiln.primitives.constants import is_constant
 from tensorkiln.primitives.definitions import apply_map, axis_symbols
+from tensorkiln.primitives.functions import compact
 from tensorkiln.primitives.graph import tensor_type
-from tensorkiln.primitives.tensor import emit_like
+from tensorkiln.primitives.tensor import emit, emit_like
 from tensorkiln.rewriting.context import Context
 from tensorkiln.rewriting.walk import rewrite
 
@@ -22,10 +24,21 @@ _SINKS = (tk.Pointwise, tk.AlongAxes, tk.Reduce, tk.Pad, tk.Concat, tk.Gather)
 _HAVE_NO_LAYOUT = (tk.Stored, tk.Iota, tk.Dims)
 # With this many, a window's taps fill a vector by themselves.
 _MANY_TAPS = 16
+_SHORTEST_ROW = 8
 
 
 def choose_layout(module: Operation, context: Context) -> Operation:
-    return rewrite(module, _SINKS, _sink)
+    return rewrite(rewrite(module, _SINKS, _sink), tk.Add, _with_stored_bias)
+
+
+def _with_stored_bias(add: tk.Add, operands: list[Tensor]) -> Tensor | None:
+    """A transposition that meets a broadcast sinks no further. It is stored once, or each repeat would gather it."""
+    x, bias = operands
+    small = compact(bias)
+    if small is bias or is_constant(x.value) or dims.less(small.shape[-1], _SHORTEST_ROW) == 1:
+        return None
+    order = [axis for axis in views.memory_order(small.value) or () if small.shape[axis] != 1]
+    return x + emit(tk.Copy, [small]) if order and order[-1] != small.rank - 1 else None
 
 
 def _sink(operation: Operation, operands: list[Tensor]) -> Tensor | None:
@@ -48,11 +61,12 @@ def _agreed_order(operands: Sequence[Tensor]) -> list[int] | None:
     orders = []
     for x in operands:
         source, order = views.beneath(x.value)[0].producer, views.memory_order(x.value)
-        has_a_say = order is not None and sum(size != 1 for size in x.shape) > 1
-        if has_a_say and (not isinstance(source, _HAVE_NO_LAYOUT)):
-            orders.append(order)
-    agreed = orders[0] if orders else None
-    return agreed if agreed and agreed != sorted(agreed) and all(order == agreed for order in orders) else None
+        # An axis of one element, as a narrow part of a concatenation has, may lie anywhere.
+        if order and len(long := [axis for axis in order if x.shape[axis] != 1]) > 1:
+            orders += [] if isinstance(source, _HAVE_NO_LAYOUT) else [(order, long)]
+    agreed, _ = max(orders, key=lambda each: len(each[1]), default=([], []))
+    is_agreed = all(long == sorted(long, key=agreed.index) for _, long in orders)
+    return agreed if is_agreed and agreed != sorted(agreed) else None
 
 
 def _places_last(order: list[int], x: Tensor, reduced: Sequence[int]) -> list[int]:
