@@ -14,16 +14,20 @@ from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT32
 from tensorkiln.kernels.formulas import Load
 from tensorkiln.kernels.kernel import Kernel, Lanes, Work
-from tensorkiln.kernels.planning_sizes import lanes_of
+from tensorkiln.kernels.planning_sizes import CACHE_LINE, lanes_of, typical
 from tensorkiln.kernels.point import Point
 from tensorkiln.loops.registers import Register
 from tensorkiln.primitives import tk, views
 from tensorkiln.primitives.definitions import apply_map, axis_name
+from tensorkiln.primitives.graph import tensor_type
 
 # Seven sums hide the latency of a multiply-add, and divide the widths of the usual feature maps.
 TILE = 7
 # A row of the window is unrolled, so a longer one goes to the general kernel.
 _MAX_TAPS = 64
+# An image of so many second-level caches comes from memory, in more streams than the processor follows by itself.
+_FAR_IMAGE = 8
+_MAX_LINES_AHEAD = 2 * TILE
 
 
 def suits(conv: tk.Conv, lanes: int = 1) -> bool:
@@ -95,9 +99,19 @@ class _Depthwise:
             zeros = [self.build.constant(0, self.dtype, lanes.count)] * count
             sums = self._window_rows(row, (), partial(self._window_row, column, channel, lanes, is_inside), zeros)
             store_pixels(self.kernel, (*row, column, channel), lanes, sums)
+            if typical(tensor_type(self.x.tensor).bytes) > _FAR_IMAGE * self.kernel.target.l2_bytes:
+                self._prefetch(row, column + count, count * self.strides[-1], channel)
             return carried
 
         self.kernel.vector_loop(self.channels, self.lanes, vector)
+
+    def _prefetch(self, row: Shape, column: Dim, pixels: int, channel: Dim) -> None:
+        """One vector's share of the pixels that the tile at `column` is the first to need, in the order of memory."""
+        axes = zip((*row[1:], column), self.strides, self.window, self.dilations, self.before, strict=True)
+        corner = [at * stride + (taps - 1) * gap - before for at, stride, taps, gap, before in axes]
+        (start,), memory = apply_map((self.x.position,), (row[0], *corner, 0)), self.kernel.buffers[self.x.tensor]
+        for offset in range(0, pixels * self.lanes, CACHE_LINE // self.x.dtype.size)[:_MAX_LINES_AHEAD]:
+            memory.prefetch(start + channel * pixels + offset)
 
     def _window_rows(
         self, row: Shape, taps: Shape, body: partial[list[Register]], sums: list[Register]

@@ -11,7 +11,8 @@ from tests.random_graphs.trial import runnable_cpus
 from tests.support.command_line import tensorkiln as tensorkiln
 from tests.support.compiling import build
 from tests.support.guards import run_guarded, slot_offsets
-from tests.support.models import graph_model, text_model
+from tests.support.kernels import compile_for
+from tests.support.models import graph_model, random_array, text_model
 
 from tensorkiln.driver.children import Death, call_in_child
 from tensorkiln.ir.types import BOOL, DTYPE_FROM_ONNX, F32, INT64, STRING, Kind
@@ -125,3 +126,11 @@ def test_avx512_stores_a_single_narrow_lane_under_its_mask(cpu, tensorkiln):
     for kernel in kernels:
         assert re.search(r"%[xyz]mm\d+, \S*\(\S+\) \{%k\d\}", kernel)
         assert not re.search(r"(vmovss|vmovd|vextractps)\s.*%xmm\d+, \S*\(", kernel)
+
+
+def test_a_depthwise_convolution_asks_ahead_only_for_a_large_image():
+    text = "(float[1, 35, 40, 45] x) => (y) { y = Conv<group=35, pads=[2, 2, 2, 2], dilations=[2, 2]>(x, w) }"
+    model, x = text_model(text, constants={"w": random_array(35, 1, 3, 3)}), random_array(1, 35, 40, 45)
+    near, far = (compile_for("avx2", model, l2_bytes=size) for size in (1 << 20, 1 << 14))
+    assert [bool(each.count("llvm.prefetch", after="llvm")) for each in (near, far)] == [False, True]
+    np.testing.assert_array_equal(run_guarded(far.model, [x]), near.run(x))
