@@ -1,6 +1,7 @@
 """Operators whose results' order or size depends on the data."""
 
 import numpy as np
+import pytest
 from tests.support.calls import assert_calls_match, assert_refused, assert_run_fails, call, in_every_form
 from tests.support.compiling import REFERENCE
 from tests.support.models import random_array
@@ -28,6 +29,14 @@ def test_top_k_puts_the_lower_index_first(form):
         call("TopK", TIED.astype(np.float64), [0], outputs=2),
     ]
     assert_calls_match(calls, form)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.uint64])
+def test_top_k_finds_the_largest_at_each_place_of_a_row(dtype):
+    x = 1 + np.eye(53, dtype=dtype) * dtype(9)
+    places = np.int64([[at, 0 if at else 1] for at in range(53)])
+    expected = [np.take_along_axis(x, places, 1), places]
+    assert_calls_match([call("TopK", x, [2], outputs=2)], "dynamic", expected=expected)
 
 
 def test_nan_sorts_last_and_zeros_are_equal():

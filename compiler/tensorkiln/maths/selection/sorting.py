@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.types import INDEX, INT64, STRING, Kind
+from tensorkiln.ir.types import BOOL, INDEX, INT64, STRING, Kind
 from tensorkiln.loops.builder import Builder
 from tensorkiln.loops.memory import Buffer
 from tensorkiln.loops.registers import Register
@@ -14,6 +14,9 @@ from tensorkiln.maths.selection.heap import Heap, by_key, sort_keys
 from tensorkiln.maths.selection.merging import sorted_positions
 from tensorkiln.maths.strings import compare_strings
 from tensorkiln.primitives import Tensor, arange, as_size, kernel, replace_at, require, scatter, take
+
+# Most keys are too large to be chosen, which one comparison shows for so many.
+_LOOKED_OVER = 16
 
 
 def _smallest(keys: Tensor, k: Dim) -> Tensor:
@@ -28,9 +31,16 @@ def _smallest(keys: Tensor, k: Dim) -> Tensor:
         heap.arrange(size)
         with build.when(size > 0):
             worst = build.variable(keys[heap.items[0]], keys.dtype)
-            with build.each(length, start=k) as at, build.when(keys[at] < worst.value):
-                heap.replace_root(at.convert(INT64), size)
-                worst.value = keys[heap.items[0]]
+            with build.each(length, start=k, step=_LOOKED_OVER) as first:
+                end = (first + _LOOKED_OVER).minimum(length)
+                (may_enter,) = build.branch(
+                    end - first < _LOOKED_OVER,
+                    lambda: [build.constant(1, BOOL)],
+                    lambda: [(keys.load(first, _LOOKED_OVER) < worst.value).any()],
+                )
+                with build.when(may_enter), build.each(end, start=first) as at, build.when(keys[at] < worst.value):
+                    heap.replace_root(at.convert(INT64), size)
+                    worst.value = keys[heap.items[0]]
         heap.sort(size)
 
     rows = keys.shape[:-1]
