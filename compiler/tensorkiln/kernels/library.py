@@ -10,7 +10,16 @@ from tensorkiln.ir.attributes import Elements, Unit
 from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.operations import Block, Operation, Value, make_function
 from tensorkiln.ir.types import INDEX
-from tensorkiln.kernels import block_product, contraction, depthwise, depthwise_dots, rows, scatter, transforms
+from tensorkiln.kernels import (
+    block_product,
+    contraction,
+    depthwise,
+    depthwise_dots,
+    dot_products,
+    rows,
+    scatter,
+    transforms,
+)
 from tensorkiln.kernels.checkpoints import check_outer_loops, checkpoint
 from tensorkiln.kernels.formulas import Formulas
 from tensorkiln.kernels.kernel import Kernel, Work
@@ -23,13 +32,17 @@ from tensorkiln.primitives.graph import tensor_type
 from tensorkiln.targets.target import Target
 
 
+def _contraction(kernel: Kernel) -> Work:
+    return (dot_products.generate if dot_products.leads(kernel) else contraction.generate)(kernel)
+
+
 def _depthwise(kernel: Kernel) -> Work:
     return (depthwise_dots.generate if kernel.formulas.leader(tk.Conv).format else depthwise.generate)(kernel)
 
 
 # The kernel's name and its generator, by the primitive that leads a group. Any other leads a group of rows.
 GENERATORS: Mapping[type[Operation], tuple[str, Callable[[Kernel], Work]]] = {
-    tk.Contract: ("contraction", contraction.generate),
+    tk.Contract: ("contraction", _contraction),
     tk.BlockProduct: ("blocks", block_product.generate),
     tk.Conv: ("depthwise", _depthwise),
     tk.Transform: ("transforms", transforms.generate),

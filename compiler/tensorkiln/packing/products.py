@@ -16,7 +16,9 @@ from tensorkiln.ir import dims
 from tensorkiln.ir.attributes import Array
 from tensorkiln.ir.dims import Dim, Shape
 from tensorkiln.ir.types import INT16, UINT8, TensorType
+from tensorkiln.kernels import dot_products
 from tensorkiln.kernels.expansion import SLAB_STEPS
+from tensorkiln.kernels.planning_sizes import lanes_of
 from tensorkiln.kernels.register_shapes import MAX_ROWS, MAX_SCATTERED_ROWS, Tiling
 from tensorkiln.kernels.step_pairs import MAX_SPREAD
 from tensorkiln.packing.banks import as_pick
@@ -139,6 +141,8 @@ class Packer:
         batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
         rows, format, group = a.shape[batch_rank : -len(depth)], self.format, self.format.group
         result = TensorType(format.sums, (*batch, *rows, columns))
+        if not batch and group == 1 and a.dtype.is_float and self._has_few_columns(a, b):
+            return emit(tk.Contract, [a, stored(b.move_axis(-1, 0).unsqueeze(-1))], result, batch_rank=0)
         tiling = Tiling(_ANY_ROWS if self.shares else dims.product(rows), format, self.target, max_rows)
         width = tiling.panel_width(columns)
         attributes: dict[str, object] = {"batch_rank": batch_rank}
@@ -168,6 +172,16 @@ class Packer:
             return emit(tk.Contract, [a, panels], result, **attributes)
         panels = _in_whole_panels(b, width).at((*shape, group), source).reshape((*shape, *members))
         return emit(tk.Contract, [a, stored(panels)], result, **attributes)
+
+    def _has_few_columns(self, a: Tensor, b: Tensor) -> bool:
+        """So few that the vectors had better lie along the depth, as far as that is contiguous in `a`."""
+        stretch: Dim = 1
+        for axis in range(-1, -b.rank, -1):
+            if a.shape[axis] != 1 and stride_of(a, axis) != stretch:
+                break
+            stretch *= a.shape[axis]
+        lanes = lanes_of(a.dtype, self.target)
+        return dot_products.pays(b.shape[-1], dims.product(b.shape[:-1]), stretch, lanes) and is_constant(b.value)
 
     def convolve(self, conv: tk.Conv, x: Tensor, weights: Tensor, fill: Operand = 0) -> Tensor:
         """`conv` gives the attributes and the result's shape."""

@@ -3,6 +3,8 @@
 Input tiles and weights are transformed, multiplied as a batch of matrices, and transformed back. The larger form has
 an error of about 1e-6 of its tile's largest output, some ten times the direct form's. A tile for which that is too
 much takes the direct form at run time. For small integers the fractions are scaled away, and the result is exact.
+
+A volume is a batch of planes, each with the planes under its window side by side as its channels.
 """
 
 from __future__ import annotations
@@ -99,16 +101,27 @@ def float_forms(module: Operation, target: Target) -> dict[tk.Conv, Form]:
     return {conv: form for conv, form in forms.items() if needs[conv.result] < Need.EXACT}
 
 
+def outruns(conv: tk.Conv, format: Format, target: Target) -> bool:
+    """Whether a form in f32 is quicker than the direct one in `format`."""
+    return _choose_form(conv, _FORMS, Packer(target, plain(F32)), Packer(target, format)) is not None
+
+
 def _is_even(conv: tk.Conv) -> bool:
-    return tensor_type(conv.weights).shape[-2] % 2 == 0
+    return depth_and_width(conv)[0] % 2 == 0
+
+
+def depth_and_width(conv: tk.Conv) -> tuple[Dim, Dim]:
+    """The channels that a plane's convolution takes and gives."""
+    *window, depth, width = tensor_type(conv.weights).shape
+    return dims.product(window[:-2]) * depth, width
 
 
 def convolve_floats(form: Form, target: Target, operation: Operation, operands: list[Tensor]) -> Tensor | None:
     if not isinstance(operation, tk.Conv):
         return None
-    x, weights = operands
+    x, weights = operands[0], _for_planes(operation, operands[1])
     padded = _padded(operation, form, x, 0)
-    sizes = zip(operation.before, x.shape[1:3], tensor_type(operation.result).shape[1:3], strict=True)
+    sizes = zip(operation.before[-2:], x.shape[-3:-1], tensor_type(operation.result).shape[-3:-1], strict=True)
     ends = [dims.maximum(start + size, windows) for start, size, windows in sizes]
     is_direct = uneven_tiles(padded, weights, _tile_counts(operation, form), len(form.outputs), ends)
     return _convolve(operation, form, Packer(target, form.format or plain(F32)), padded, weights, is_direct)
@@ -117,7 +130,8 @@ def convolve_floats(form: Form, target: Target, operation: Operation, operands: 
 def convolve_bytes(conv: tk.Conv, x: Tensor, zero: Tensor, weights: Tensor, direct: Packer) -> Tensor | None:
     """`x - zero` by centred i16 `weights`, exactly, if that would be quicker than `direct` can do it."""
     packer = Packer(direct.target, WORDS)
-    if WORDS not in formats_of(packer.target) or weights.shape[-2] % WORDS.group != 0:
+    # Only floats are cut into patches, without which a volume would take too much memory.
+    if WORDS not in formats_of(packer.target) or weights.rank != 4 or weights.shape[-2] % WORDS.group != 0:
         return None
     if _choose_form(conv, _WHOLE_FORMS, packer, direct) is None or not is_constant(weights.value):
         return None
@@ -143,11 +157,12 @@ def _twos(form: Form) -> int:
 
 def _choose_form(conv: tk.Conv, forms: Sequence[Form], packer: Packer, direct: Packer) -> Form | None:
     weights, vector_bytes = tensor_type(conv.operands[1]), packer.target.vector_bytes
-    is_plain = conv.strides == conv.dilations == (1, 1) and conv.groups == 1
-    if not (forms and is_plain and weights.is_static and weights.shape[:2] == (3, 3)):
+    is_plain = conv.strides[-2:] == conv.dilations[-2:] == (1, 1) and conv.groups == 1 and len(conv.strides) <= 3
+    if not (forms and is_plain and weights.is_static and weights.shape[-4:-2] == (3, 3)):
         return None
-    (_, _, depth, width), (batch, *space, _) = weights.static_shape, tensor_type(conv.result).shape
-    images = batch if isinstance(batch, int) else 1
+    (depth, width), (batch, *planes, _, _, _) = map(typical, depth_and_width(conv)), tensor_type(conv.result).shape
+    images = (batch if isinstance(batch, int) else 1) * typical(dims.product(planes))
+    space = tensor_type(conv.result).shape[-3:-1]
 
     def cycles(outputs: int, points: int, format: Format) -> float:
         places = images * typical(dims.product(dims.ceildiv(size, outputs) for size in space), TYPICAL_SIDE)
@@ -159,7 +174,7 @@ def _choose_form(conv: tk.Conv, forms: Sequence[Form], packer: Packer, direct: P
     estimates = {form: cycles(len(form.outputs), len(form.inputs) ** 2, form.format or packer.format) for form in forms}
     best = min(estimates, key=estimates.__getitem__)
     is_faster = estimates[best] < _WORTHWHILE * cycles(1, 9, direct.format)
-    return best if is_faster and min(depth, width) * F32.size >= vector_bytes else None
+    return best if is_faster and min(weights.static_shape[-2:]) * F32.size >= vector_bytes else None
 
 
 def _transform(x: Tensor, matrix: Matrix, *direct: Tensor) -> Tensor:
@@ -167,13 +182,31 @@ def _transform(x: Tensor, matrix: Matrix, *direct: Tensor) -> Tensor:
 
 
 def _tile_counts(conv: tk.Conv, form: Form) -> list[Dim]:
-    return [dims.ceildiv(size, len(form.outputs)) for size in tensor_type(conv.result).shape[1:3]]
+    return [dims.ceildiv(size, len(form.outputs)) for size in tensor_type(conv.result).shape[-3:-1]]
+
+
+def _for_planes(conv: tk.Conv, weights: Tensor) -> Tensor:
+    return weights if weights.rank == 4 else weights.move_axis(0, 2).reshape((3, 3, *depth_and_width(conv)))
 
 
 def _padded(conv: tk.Conv, form: Form, x: Tensor, fill: Operand) -> Tensor:
-    before, sides = conv.before, [count * len(form.outputs) + 2 for count in _tile_counts(conv, form)]
-    after = [side - start - size for side, start, size in zip(sides, before, x.shape[1:3], strict=True)]
-    return stored(x.pad((0, *before, 0), (0, *after, 0), fill))
+    """A batch of planes of whole tiles."""
+    (batch, *planes), sides = (
+        tensor_type(conv.result).shape[:-3],
+        [n * len(form.outputs) + 2 for n in _tile_counts(conv, form)],
+    )
+    taps, stride, gap = tensor_type(conv.weights).shape[0], conv.strides[0], conv.dilations[0]
+    reaches = [dims.maximum((count - 1) * stride + (taps - 1) * gap + 1, 0) for count in planes]
+    after = [
+        side - start - size for side, start, size in zip((*reaches, *sides), conv.before, x.shape[1:-1], strict=True)
+    ]
+    padded = x.pad((0, *conv.before, 0), (0, *after, 0), fill)
+    if not planes:
+        return stored(padded)
+    stacked = padded.at(
+        (batch, *planes, *sides, taps, x.shape[-1]), lambda at: (at[0], at[1] * stride + at[4] * gap, *at[2:4], at[5])
+    )
+    return stored(stacked).reshape((batch * planes[0], *sides, depth_and_width(conv)[0]))
 
 
 def _convolve(
@@ -185,5 +218,5 @@ def _convolve(
     rows, columns = _transform(patches, form.inputs), _transform(weights, form.weights)
     products = packer.contract(*((halved(rows), halved(columns)) if form.format else (rows, columns)), 2)
     outputs = _transform(products, form.outputs, *(() if is_direct is None else (is_direct, patches, stored(weights))))
-    image = outputs.transpose((2, 3, 0, 4, 1, 5)).reshape((shape[0], counts[0] * step, counts[1] * step, shape[3]))
+    image = outputs.transpose((2, 3, 0, 4, 1, 5)).reshape((*shape[:-3], *(n * step for n in counts), shape[-1]))
     return image if image.shape == shape else stored(image).at(shape, lambda index: index)

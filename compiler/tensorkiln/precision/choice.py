@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from tensorkiln.analysis.exactness import Need, needs_of
 from tensorkiln.analysis.plain_weights import has_plain_weights
 from tensorkiln.flags import Precision
-from tensorkiln.formats import Format, formats_of
+from tensorkiln.formats import Format, formats_of, plain
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation, Value
 from tensorkiln.ir.typed import Attribute
 from tensorkiln.ir.types import BF16, F32, INT8
-from tensorkiln.kernels import depthwise, depthwise_dots
+from tensorkiln.kernels import depthwise, depthwise_dots, dot_products
 from tensorkiln.kernels.planning_sizes import lanes_of, typical
+from tensorkiln.packing import winograd
 from tensorkiln.packing.banks import comes_from_banks
 from tensorkiln.packing.products import is_taken_in_place
 from tensorkiln.precision.computed_bytes import is_softmax_weights
@@ -142,9 +143,18 @@ def _with_stored_weights(product: tk.Product, target: Target, sampled: Sizes | N
         suits = {"int8": sampled is not None and format is not None and depthwise_dots.suits(product, format.by_row)}
     else:
         group_depth = views.shape_of(product.weights)[-2] if product.groups > 1 else 0
-        takes_bytes = fits_bytes and format is not None
+        takes_bytes = fits_bytes and format is not None and not _is_quicker_in_f32(product, format, target)
+        suits["bf16"] &= not _is_quicker_in_f32(product, half_format(target) or plain(F32), target)
         suits = suits | {"int8": takes_bytes} if _is_large(product) else {"int8": takes_bytes and sampled is not None}
     return [x for x in suits if suits[x] and _BITS[x] <= held and group_depth * _BITS[x] % _BITS["f32"] == 0]
+
+
+def _is_quicker_in_f32(conv: tk.Conv, format: Format, target: Target) -> bool:
+    """By a kernel that narrower formats lack: for a few filters, or for a volume of bytes in Winograd's form."""
+    *window, depth, width = views.shape_of(conv.weights)
+    if conv.groups == 1 and dot_products.pays(width, depth_of(conv), depth, lanes_of(F32, target), format.speed):
+        return True
+    return len(window) == 3 and format.sums.is_integer and winograd.outruns(conv, format, target)
 
 
 def _with_other_weights(product: tk.Product, target: Target, sampled: Sizes | None) -> list[Precision]:

@@ -14,7 +14,7 @@ from tensorkiln.ir.operations import Value
 from tensorkiln.ir.types import F32, INT32, INT64, UINT8, TensorType
 from tensorkiln.packing.blocks import ROW_BLOCK, BlockWeights, as_codes, multiply_blocks
 from tensorkiln.packing.integer_products import Centred, integer_product
-from tensorkiln.packing.products import Packer
+from tensorkiln.packing.products import Packer, stored, stride_of
 from tensorkiln.precision.prepared import LEAST_RANGE, Prepared
 from tensorkiln.precision.rounding import BLOCK
 from tensorkiln.primitives import Tensor, constant, maximum, minimum, tk, views, where
@@ -71,9 +71,10 @@ def in_bytes(
         return total.cast(F32).apply("fma", scales, bias), held * (1 / gains)
     if isinstance(product, tk.Conv):
         zero = 0 if is_rectified(x.value) else (top + 1) // 2
-        step = maximum(x.reduce("max_size", range(1, x.rank), keepdims=True), LEAST_RANGE) / (top - zero)
-        return summed(x.apply("fma", 1 / step, zero + 0.5).cast(UINT8), zero).cast(F32) * step * scales, None
-    rows, step, lowest = _in_own_steps(_evened(x, prepared), top)
+        step = maximum(_loose(x.reduce("max_size", range(1, x.rank), keepdims=True)), LEAST_RANGE) / (top - zero)
+        return summed(_loose(x.apply("fma", 1 / step, zero + 0.5)).cast(UINT8), zero).cast(F32) * step * scales, None
+    # A row is read three times, which across a transposition would be three gathers.
+    rows, step, lowest = _in_own_steps(_evened(x if stride_of(x, -1) in (1, None) else stored(x), prepared), top)
     column_sums = prepared.always(lambda each: each.values.sum(0, dtype=np.int32).astype(np.float32))
     total = lowest.apply("fma", column_sums, summed(rows, 0).cast(F32) * step)
     return total.apply("fma", scales, 0 if bias is None else bias), None
@@ -111,6 +112,11 @@ def looked_up(gather: tk.Gather, prepared: Layered) -> Tensor:
     codes = taken(weights.codes, depth // count).cast(INT32) >> shifts.cast(INT32) & (1 << weights.bits) - 1
     rows = (codes - weights.zero).cast(F32) * taken(weights.scales, depth // weights.block).cast(F32)
     return rows if count == 1 else rows * taken(prepared.always(lambda each: each.scales).unsqueeze(1), 0)
+
+
+def _loose(x: Tensor) -> Tensor:
+    """Our own rounding is no edge to the numerical contract, or a convolution in f32 before it would lose its form."""
+    return x.apply("loose")
 
 
 def _evened(x: Tensor, prepared: Layered) -> Tensor:
@@ -165,9 +171,8 @@ def _in_fixed_steps(x: Tensor, gains: Tensor, zero: int, top: int, uses: Counter
     if (floored := _bounded(x, tk.Max, uses)) is not None and floored[1] == zero == 0:
         x = floored[0]
     source, scale, addend = affine_parts(x, uses) or _biased(x, uses) or (x, None, None)
-    steps = source.apply(
-        "fma", gains if scale is None else scale * gains, offset if addend is None else addend * gains + offset
-    )
+    factor, shift = gains if scale is None else scale * gains, offset if addend is None else addend * gains + offset
+    steps = _loose(source.apply("fma", factor, shift))
     # Every target makes NaN, or a number below any integer, zero or less. Narrowing then clamps it for nothing.
     return clip(where(steps > ceiling, ceiling, steps).cast(INT32), 0, int(UINT8.highest)).cast(UINT8)
 

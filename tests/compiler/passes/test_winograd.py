@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs
+from tests.support.guards import run_guarded
 from tests.support.kernels import compile_for, on_every_vector_unit
 from tests.support.models import random_array, text_model
 
@@ -103,3 +104,50 @@ def test_a_window_of_padding_alone_gives_zero():
     compiled = compile_for(None, text_model(text, constants={"w": random_array(64, 64, 3, 3)}))
     (y,) = compiled.run(random_array(1, 64, 27, 27))
     assert compiled.count('"tk.transform"') and not y[:, :, 27:].any() and not y[..., 27:].any()
+
+
+def volume(shape, taps=3, attributes="pads=[1, 1, 1, 1, 1, 1]", width=24):
+    text = f"""(float[{", ".join(map(str, shape))}] x) => (y) {{ c = Conv<{attributes}>(x, w, b) y = LeakyRelu(c) }}"""
+    return text_model(text, constants={"w": random_array(width, shape[1], taps, 3, 3) / 25, "b": random_array(width)})
+
+
+@pytest.mark.parametrize(
+    ("unit", "shape", "taps", "attributes", "width", "is_cut"),
+    [
+        ("avx512", (2, 35, 5, 11, 15), 3, "pads=[1, 1, 1, 1, 1, 1]", 70, False),
+        ("avx2", (1, 16, 9, 30, 27), 3, "pads=[2, 0, 1, 0, 2, 1], strides=[2, 1, 1]", 24, True),
+        ("neon", (1, 96, 29, 18, 15), 2, "pads=[3, 1, 1, 0, 1, 1], dilations=[2, 1, 1]", 200, True),
+        ("sse", (1, 32, 4, 16, 16), 1, "pads=[1, 0, 0, 2, 0, 0]", 32, True),
+    ],
+    ids=["whole", "patches", "planes", "one plane deep"],
+)
+def test_a_volume_is_a_batch_of_planes(unit, shape, taps, attributes, width, is_cut):
+    model, x = volume(shape, taps, attributes, width), random_array(*shape)
+    compiled = compile_for(unit, model)
+    assert (compiled.count('"tk.transform"'), compiled.count('"tk.tiles"')) == (2, is_cut)
+    assert_outputs(run_guarded(compiled.model, [x]), ONNX_RUNTIME.run(model, [x]), rtol=0, of_largest=2e-5)
+
+
+@pytest.mark.parametrize("channels", [16, 64], ids=["patches", "planes"])
+def test_a_volume_of_any_size(channels):
+    compiled = compile_for("avx2", model := volume(("N", channels, "D", "H", "W")))
+    assert (compiled.count('"tk.transform"'), compiled.count('"tk.tiles"')) == (2, 1)
+    for batch, *space in [(1, 1, 1, 1), (2, 7, 5, 41), (1, 30, 9, 8), (1, 2, 45, 42), (0, 3, 8, 8)]:
+        x = random_array(batch, channels, *space)
+        assert_outputs(run_guarded(compiled.model, [x]), ONNX_RUNTIME.run(model, [x]), rtol=0, of_largest=2e-5)
+
+
+def test_a_voxel_that_is_not_finite_reaches_only_its_own_windows():
+    model, x = volume(shape := (1, 16, 8, 24, 24)), random_array(*shape)
+    x[0, 3, 4, 5, 6] = np.nan
+    (y,) = compile_for("avx2", model).run(x)
+    assert np.isnan(y).sum() == 27 * 24
+    np.testing.assert_allclose(y, ONNX_RUNTIME.run(model, [x])[0], atol=1e-4)
+
+
+def test_a_convolution_in_f32_keeps_its_form_before_one_in_bytes():
+    text = "(float[1, 32, 6, 24, 24] x) => (y) { c = Conv(x, first) r = Relu(c) y = Conv(r, second) }"
+    constants = {"first": random_array(32, 32, 3, 3, 3), "second": random_array(32, 32, 1, 1, 1)}
+    compiled = compile_for("avx2", text_model(text, constants=constants), "--precision=int8")
+    assert [layer["format"] for layer in compiled.model.signature["precision"]["layers"]] == ["f32", "int8"]
+    assert compiled.count('"tk.transform"') == 2
