@@ -75,7 +75,7 @@ def _is_known_to_be(weights: Tensor, test: Callable[[Array], object]) -> bool:
     return is_constant(weights.value) and all(map(test, contents(views.beneath(weights.value)[0])))
 
 
-def _is_finite(weights: Tensor) -> bool:
+def is_finite(weights: Tensor) -> bool:
     """Zero times an infinity is NaN, so zeros can be skipped only beside weights that are known not to be."""
     with np.errstate(all="ignore"):
         return _is_known_to_be(weights, lambda array: np.isfinite(array.sum()))
@@ -147,7 +147,7 @@ class Packer:
         width = tiling.panel_width(columns)
         attributes: dict[str, object] = {"batch_rank": batch_rank}
         attributes |= {"format": format.name} if format.name else {}
-        if self.seeks_zeros and group == 1 and a.dtype.is_float and _is_finite(b):
+        if self.seeks_zeros and group == 1 and a.dtype.is_float and is_finite(b):
             attributes["skips_zeros"] = True
         if format.has_short_sums(self.target) and _are_small(b, most := int(INT16.highest) // self.largest_row):
             attributes["pairs_up_to"] = most
