@@ -11,6 +11,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
@@ -46,6 +47,14 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, on_exit: list[Callable[[], None]]) -> None:
         super().__init__(config)
         self._on_exit = on_exit
+        self.hurry: Callable[[], None] = lambda: None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """At a second Ctrl-C uvicorn would cancel the open requests, and jobs would still run to their end."""
+        if self.should_exit and sig == signal.SIGINT:
+            self.hurry()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for action in self._on_exit:
@@ -84,20 +93,20 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
             timeout_graceful_shutdown=int(settings.drain_seconds) + 1,
         )
         server = _Server(config, on_exit)
-        # uvicorn hears these only while it serves, and then raises them again. Jobs run before that, and after.
+        # uvicorn hears these only while it serves. Jobs run before that, and after.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, server.handle_exit)
         if isinstance(deployment.tickets, LocalTickets):
             worker = stack.enter_context(open_worker(deployment))
             stack.enter_context(working_in_threads(worker, deployment.tickets, settings.concurrency))
             on_exit.append(worker.drain)
+            server.hurry = worker.hurry
         stack.enter_context(sweeping(deployment))
         stack.enter_context(repeating("webhooks", partial(deliver_webhooks, deployment), POLL_SECONDS))
         # What is loaded by now lives to the end, and looking through it for garbage would stall a request.
         gc.freeze()
         threading.Thread(target=_prepare, args=[app], name="preparing", daemon=True).start()
         server.run([listener])
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _prepare(app: FastAPI) -> None:

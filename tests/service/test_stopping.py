@@ -2,13 +2,23 @@
 
 import fcntl
 import os
+import signal
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
-from tests.support.services import COMMAND, Server, starting_with, user_environment
+from tests.support.services import (
+    COMMAND,
+    Server,
+    child_of,
+    is_gone,
+    serving,
+    slow_model,
+    starting_with,
+    user_environment,
+)
 from tests.support.stores import free_port, wait_until
 
 _SIGNAL_BEFORE_SERVING = """
@@ -53,3 +63,18 @@ def test_sigterm_in_the_middle_of_a_log_line_stops_the_server(tmp_path):
 def test_sigterm_just_before_it_serves_is_not_lost(tmp_path):
     with Server(tmp_path, starting_with(_SIGNAL_BEFORE_SERVING, tmp_path)) as server:
         assert server.process.wait(60) == 0
+
+
+def test_a_second_ctrl_c_gives_the_running_job_back_at_once(tmp_path):
+    with serving(tmp_path, drain_seconds=600, lease_seconds=600) as server:
+        job = server.api.submit(slow_model())
+        (child := child_of(server)).suspend()
+        server.process.send_signal(signal.SIGINT)
+        wait_until(lambda: server.records("draining"))
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 0
+        assert is_gone(child)
+        server.start()
+        server.wait()
+        child_of(server)
+        assert server.api.refresh(job)["attempts"] == 1

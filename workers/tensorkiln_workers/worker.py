@@ -73,6 +73,10 @@ class Worker:
         """
         self._drain_deadline = min(self._drain_deadline, time.monotonic() + self._deployment.settings.drain_seconds)
 
+    def hurry(self) -> None:
+        """Ends the time to drain. A signal's handler calls this too."""
+        self._drain_deadline = time.monotonic()
+
     def run_jobs(self) -> None:
         """Works until nothing is left to claim. After a failure of ours, the sweep's next ticket starts it again."""
         try:
