@@ -67,6 +67,16 @@ def pad_axis(x: Tensor, axis: int, multiple: int) -> Tensor:
     return x.pad((0,) * x.rank, after)
 
 
+def padding_after(conv: tk.Conv) -> list[Dim]:
+    """How far its last windows reach past the image."""
+    places, window, space = (views.shape_of(x) for x in (conv.result, conv.weights, conv.rows))
+    axes = zip(places[1:-1], window[:-2], conv.strides, conv.dilations, conv.before, space[1:-1], strict=True)
+    return [
+        dims.maximum((count - 1) * stride + (taps - 1) * dilation + 1 - start - size, 0)
+        for count, taps, stride, dilation, start, size in axes
+    ]
+
+
 def _are_halved_filters(weights: Tensor) -> bool:
     return is_widened_half(weights.value) and weights.shape[-2] % SLAB_STEPS == 0
 
@@ -188,15 +198,9 @@ class Packer:
         strides, dilations, before, groups = conv.strides, conv.dilations, conv.before, conv.groups
         shape, weights = tensor_type(conv.result).shape, pad_axis(weights, -2, self.format.group)
         *window, depth, width = weights.shape
-        after = [
-            dims.maximum((places - 1) * stride + (taps - 1) * dilation + 1 - start - size, 0)
-            for places, taps, stride, dilation, start, size in zip(
-                shape[1:-1], window, strides, dilations, before, x.shape[1:-1], strict=True
-            )
-        ]
         stays_put = self.format.group == 1 and dims.less(x.shape[-1], _FEW_CHANNELS) == 1
         order = (views.memory_order(x.value) if stays_put else None) or range(x.rank)
-        sides = ((0, *before, 0), (0, *after, depth * groups - x.shape[-1]))
+        sides = ((0, *before, 0), (0, *padding_after(conv), depth * groups - x.shape[-1]))
         ahead, behind = ([side[axis] for axis in order] for side in sides)
         padded = stored(x.transpose(order).pad(ahead, behind, fill)).transpose(
             [order.index(axis) for axis in range(x.rank)]

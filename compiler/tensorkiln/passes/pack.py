@@ -10,7 +10,7 @@ from tensorkiln.ir.operations import Operation
 from tensorkiln.kernels import depthwise
 from tensorkiln.kernels.planning_sizes import lanes_of
 from tensorkiln.packing.halves import halved
-from tensorkiln.packing.products import Packer, is_taken_in_place, stored, stride_of
+from tensorkiln.packing.products import Packer, is_finite, is_taken_in_place, padding_after, stored, stride_of
 from tensorkiln.primitives import Tensor, tk
 from tensorkiln.primitives.constants import is_constant
 from tensorkiln.primitives.tensor import emit_like
@@ -27,7 +27,7 @@ def _pack(target: Target, sharing: set[Operation], product: tk.Product, operands
     (a, b), is_sparse = operands, product.has_sparse_rows is not None
     lanes = 1 if product.noted_format else lanes_of(b.dtype, target)
     if isinstance(product, tk.Conv) and depthwise.suits(product, lanes):
-        return emit_like(product, [stored(a), stored(b)])
+        return _depthwise(product, a, b)
     if is_taken_in_place(product):
         return _in_place(a, b)
     format = format_named(product.noted_format, a.dtype) or plain(a.dtype)
@@ -35,6 +35,14 @@ def _pack(target: Target, sharing: set[Operation], product: tk.Product, operands
         a, b = halved(a), halved(b) if is_constant(b.value) else b
     packer = Packer(target, format, seeks_zeros=is_sparse, shares=product in sharing)
     return packer.convolve(product, a, b) if isinstance(product, tk.Conv) else packer.multiply(a, b)
+
+
+def _depthwise(conv: tk.Conv, x: Tensor, weights: Tensor) -> Tensor:
+    """Its kernel skips the padding, so that is stored if a weight might make NaN of it."""
+    if not weights.dtype.is_float or is_finite(weights):
+        return emit_like(conv, [stored(x), stored(weights)])
+    padded = x.pad((0, *conv.before, 0), (0, *padding_after(conv), 0))
+    return emit_like(conv, [stored(padded), stored(weights)], before=(0,) * len(conv.before))
 
 
 def _in_place(a: Tensor, b: Tensor) -> Tensor:

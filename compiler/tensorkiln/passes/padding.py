@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.operations import Operation
-from tensorkiln.packing.products import is_finite
 from tensorkiln.primitives import Tensor, tk, views
 from tensorkiln.primitives.constants import known_number
 from tensorkiln.primitives.tensor import emit_like
@@ -21,9 +20,6 @@ def _without_pad(conv: tk.Conv, operands: list[Tensor]) -> Tensor | None:
     order = views.memory_order(padded.value) or range(padded.rank)
     pad = padded.transpose(order).value.producer
     if not isinstance(pad, tk.Pad) or not padded.dtype.is_float or known_number(pad.operands[1]) != 0:
-        return None
-    # A depthwise kernel skips its padding, where an infinite weight would have made NaN.
-    if conv.groups > 1 and not is_finite(weights):
         return None
     back = [order.index(axis) for axis in range(padded.rank)]
     x, before = Tensor(pad.operands[0]).transpose(back), [pad.before[axis] for axis in back]

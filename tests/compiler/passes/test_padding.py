@@ -40,11 +40,14 @@ def test_what_was_cropped_is_not_read_as_padding():
 
 @pytest.mark.parametrize("groups", [1, 8])
 @pytest.mark.parametrize("is_given", [False, True], ids=["stored", "given"])
-def test_an_infinite_weight_makes_nan_of_the_zeros(groups, is_given):
+@pytest.mark.parametrize(
+    "nodes", ["p = Pad(x, pads) y = Conv<group={}>(p, w)", "y = Conv<group={}, pads=[1, 1, 1, 1]>(x, w)"]
+)
+def test_an_infinite_weight_makes_nan_of_the_zeros(groups, is_given, nodes):
     x, weights = random_array(1, 8, 5, 5), random_array(8, 8 // groups, 3, 3)
     weights[2, 0, 0, 0] = np.inf
     inputs = "float[1, 8, 5, 5] x" + f", float[8, {8 // groups}, 3, 3] w" * is_given
-    text = f"({inputs}) => (y) {{ p = Pad(x, pads) y = Conv<group={groups}>(p, w) }}"
+    text = f"({inputs}) => (y) {{ {nodes.format(groups)} }}"
     model = text_model(text, constants={"pads": np.array([0, 0, 1, 1] * 2)} | ({} if is_given else {"w": weights}))
     (y,) = compile_for(None, model).run(x, *[weights] * is_given)
     assert np.isnan(y).sum() == np.isnan(y[0, 2, 0]).sum() + np.isnan(y[0, 2, 1:, 0]).sum() == 9
