@@ -28,6 +28,8 @@ _BLOCK_ROWS, _BLOCK_ELEMENTS = 8, 2048
 # So many instructions wait for one another long enough to need four vectors at a time, even in a short row.
 _LONG_CHAIN = 20
 _LONG_RUN = 4 * _BLOCK_ROWS
+# Loops over a window of so few would take longer than its sums.
+_FEW_TAPS = 9
 
 Symbols = dict[str, Dim]
 Totals = Mapping[Formula, Register]
@@ -51,6 +53,8 @@ class _Rows:
         self.inner = Runs(domain.shape, domain.reduced, formulas.expressions)
         self.reduces_lanes = bool(self.inner.runs) and self.inner.runs[-1] > (self.outer.runs or [[]])[-1]
         self.run, self.extent = (self.inner if self.reduces_lanes else self.outer).pop()
+        taps = self.inner.count
+        self.is_unrolled = not self.reduces_lanes and isinstance(taps, int) and taps <= _FEW_TAPS
         self.width = self._choose_width()
         self.vector_cost = formulas.cost * self.inner.count * max(self.width * 4 // kernel.target.vector_bytes, 1)
 
@@ -68,23 +72,29 @@ class _Rows:
     def keep_lanes(self) -> Work:
         """Each lane is a row of its own."""
         span = self.width * max(_TASK_VECTORS // max(typical(self.inner.count), 1), 1)
-        pieces = dims.ceildiv(self.extent, span)
-        with self.kernel.tasks(self.outer.count * pieces) as task:
-            row, piece = dims.unflatten_index(task, (self.outer.count, pieces))
+        # Short rows go together along one run, so that they are found without dividing.
+        is_short = bool(self.outer.runs) and dims.at_most(self.extent * _BLOCK_ROWS, span) == 1
+        run, count = self.outer.pop() if is_short else ([], 1)
+        block = max(min(span // max(typical(self.extent), self.width), dims.bounds(count)[1]), 1)
+        counts = (self.outer.count, dims.ceildiv(count, block), dims.ceildiv(self.extent, span))
+        with self.kernel.tasks(dims.product(counts)) as task:
+            line, part, piece = dims.unflatten_index(task, counts)
+            line_at = self.kernel.named_axes(self.outer.at(line)) if is_short else self.outer.at(line)
+            first = self.kernel.named(part * block)
+            with self.build.loop(block if count % block == 0 else dims.minimum(count - first, block)) as loop:
 
-            def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
-                at = self.outer.at(row) | along(self.run, piece * span + start + lanes.symbol)
-                totals: dict[Formula, Register] = {}
-                for stage in self.stages:
-                    totals |= self._pass(stage, at, lanes, totals)
-                self._finish(at, lanes, totals)
-                return carried
+                def vector(start: Dim, lanes: Lanes, carried: list[Register]) -> list[Register]:
+                    at = line_at | along(run, first + loop.index) | along(self.run, piece * span + start + lanes.symbol)
+                    totals: dict[Formula, Register] = {}
+                    for stage in self.stages:
+                        totals |= self._pass(stage, at, lanes, totals)
+                    self._finish(at, lanes, totals)
+                    return carried
 
-            length = span if self.extent % span == 0 else dims.minimum(self.extent - piece * span, span)
-            self.kernel.vector_loop(length, self.width, vector)
-        return Work(
-            self.outer.count * pieces, self.vector_cost * dims.ceildiv(dims.minimum(self.extent, span), self.width)
-        )
+                length = span if self.extent % span == 0 else dims.minimum(self.extent - piece * span, span)
+                self.kernel.vector_loop(self.extent if is_short else length, self.width, vector)
+        vectors = block * dims.ceildiv(dims.minimum(self.extent, span), self.width)
+        return Work(dims.product(counts), self.vector_cost * vectors)
 
     def reduce_along_lanes(self) -> Work:
         fitting = min(_BLOCK_ELEMENTS // max(typical(self.inner.count * self.extent), 1), _BLOCK_ROWS)
@@ -125,6 +135,10 @@ class _Rows:
             return [_combiner(x)(total, term) for x, total, term in zip(stage.reductions, sums, terms, strict=True)]
 
         def sweep(depth: int, at: Symbols, sums: list[Register]) -> list[Register]:
+            if depth < len(self.inner.runs) and self.is_unrolled:
+                for position in range(typical(self.inner.extents[depth])):
+                    sums = sweep(depth + 1, at | along(self.inner.runs[depth], position), sums)
+                return sums
             if depth < len(self.inner.runs):
                 with self.build.loop(self.inner.extents[depth], sums) as loop:
                     loop.carried = sweep(depth + 1, at | along(self.inner.runs[depth], loop.index), loop.carried)

@@ -9,10 +9,13 @@ from functools import reduce
 from tensorkiln.diagnostics import UnsupportedError
 from tensorkiln.ir import dims
 from tensorkiln.ir.types import F32, F64, INT64, DType
-from tensorkiln.primitives import Tensor, arange, floor, maximum, where
+from tensorkiln.primitives import Tensor, arange, floor, maximum, tk, where
+from tensorkiln.primitives.tensor import emit
 
 # The coefficient of the cubic filter in PyTorch and OpenCV.
 USUAL_CUBIC = -0.75
+# So many are read as vectors, from a copy in which they lie together. That pays if one pixel in a few is read.
+_MANY_CHANNELS, _WORTH_TRANSPOSING = 8, 4
 
 
 @dataclass(frozen=True)
@@ -88,5 +91,10 @@ def locate(positions: Sequence[Tensor], space: dims.Shape) -> Tensor:
 def fetch(x: Tensor, offsets: Tensor, outside: Tensor) -> Tensor:
     """The elements at what `locate` gave, as (batch, channels, combination, point)."""
     planes, offsets = x.reshape((*x.shape[:2], dims.product(x.shape[2:]))), offsets.unsqueeze(1)
-    found = planes.at((*x.shape[:2], *offsets.shape[2:]), lambda index: (*index[:2], offsets))
+    (batch, channels, pixels), places = planes.shape, offsets.shape[2:]
+    if dims.less(channels, _MANY_CHANNELS) == 1 or dims.less(dims.product(places), pixels // _WORTH_TRANSPOSING) == 1:
+        found = planes.at((batch, channels, *places), lambda index: (*index[:2], offsets))
+    else:
+        rows, across = emit(tk.Copy, [planes.move_axis(1, -1)]), offsets.move_axis(1, -1)
+        found = rows.at((batch, *places, channels), lambda index: (index[0], across, index[-1])).move_axis(-1, 1)
     return where(offsets >= 0, found, outside)

@@ -120,5 +120,7 @@ def local_response_normalisation(x: Tensor, *, alpha: float, beta: float, bias: 
     squares = (x * x).pad(replace_at(none, 1, before), replace_at(none, 1, after))
     neighbours = squares.at((before + 1 + after, *x.shape), lambda at: replace_at(at[1:], 1, at[2] + at[0]))
     base = neighbours.sum(0) * (alpha / size) + bias
-    # exp and log are vectorised, and pow is not. They agree while the base is positive.
-    return x * (exp(log(base) * -beta) if alpha >= 0 and bias > 0 else base.apply("pow", -beta))
+    if alpha < 0 or not bias > 0:
+        return x * base.apply("pow", -beta)
+    # These are quicker than pow, and agree with it while the base is positive. Nearly every model has the default.
+    return x / (sqrt(base) * sqrt(sqrt(base))) if beta == 0.75 else x * exp(log(base) * -beta)

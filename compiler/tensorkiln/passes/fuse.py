@@ -170,18 +170,17 @@ class _Schedule:
             if not has_free_loops or domain.reduced not in ((), operation.axes):
                 return None
         index = domain.locate(operation)
-        is_plain = (
-            index is None or index == domain.index or (domain.reduced and not domain.varies_with_reduced_axes(index))
-        )
-        return (
-            index if index is None or is_plain or self._keeps_lanes(domain, index, iterated_shape(operation)) else None
-        )
+        fits = index is None or index == domain.index or self._keeps_lanes(domain, index, iterated_shape(operation))
+        return index if fits else None
 
     def _keeps_lanes(self, domain: Domain, index: Shape, shape: Shape) -> bool:
-        """Whether neighbours along the domain's last axis are still neighbours in memory."""
+        """Whether neighbours along the domain's last axis are still neighbours in memory, or are few, or are summed."""
         if not domain.shape:
             return True
         axis = max((axis for axis, size in enumerate(domain.shape) if size != 1), default=0)
+        follows_sums = domain.reduced and not domain.varies_with_reduced_axes(index)
+        if follows_sums and (axis in domain.reduced or typical(dims.product(shape)) <= _SMALL):
+            return True
         lanes = min(self.fusion.lanes, dims.bounds(domain.shape[axis])[1])
         at = lanes * dims.index_symbol("i0", dims.ceildiv(domain.shape[axis], lanes)) + dims.index_symbol("i1", lanes)
         position = dims.substitute(dims.flatten_index(index, shape), {axis_name(axis): at})

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs
+from tests.support.guards import run_guarded
 from tests.support.kernels import compile_for, on_every_vector_unit
 from tests.support.models import node_model, random_array, text_model
 
@@ -42,6 +44,46 @@ def test_transposition_handles_ragged_edges(unit, dtype):
     for shape in [(1, 1, 1), (2, 16, 32), (3, 37, 19), (1, 3, 100), (2, 0, 4)]:
         x = random_array(*shape, dtype=dtype)
         np.testing.assert_array_equal(compiled.run(x)[0], x.transpose(0, 2, 1))
+
+
+@on_every_vector_unit
+@pytest.mark.parametrize(
+    ("colours", "dtype"), [(2, np.int64), (2, np.complex128), (3, np.float32), (3, np.bool_), (4, np.uint8)]
+)
+def test_a_few_planes_are_woven_together(unit, colours, dtype):
+    name = TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(np.dtype(dtype))).lower()
+    compiled = compile_for(
+        unit, text_model(f"({name}[N, {colours}, L] x) => (y) {{ y = Transpose<perm=[0, 2, 1]>(x) }}")
+    )
+    for batch, length in [(1, 1), (2, 16), (3, 37), (1, 9001), (2, 0)]:
+        x = random_array(batch, colours, length, dtype=dtype)
+        np.testing.assert_array_equal(run_guarded(compiled.model, [x])[0], x.transpose(0, 2, 1))
+
+
+def test_woven_pixels_are_stored_as_whole_vectors():
+    text = '(float[1, 8, 9, 32] x) => (y) { d = DepthToSpace<blocksize=2, mode="CRD">(x) y = Neg(d) }'
+    compiled, x = compile_for("avx2", model := text_model(text)), random_array(1, 8, 9, 32)
+    assert not {"vector.maskedstore", "vector.scatter"} & {operation.name for operation in compiled.loops.walk()}
+    assert_outputs(compiled.run(x), ONNX_RUNTIME.run(model, [x]))
+
+
+@on_every_vector_unit
+def test_short_rows_go_together_in_any_number(unit):
+    model = text_model("(float[N, R, 3] x, float[N, 1, 3] shift) => (y) { y = Sub(x, shift) }")
+    compiled = compile_for(unit, model)
+    for batch, rows in [(1, 1), (2, 255), (3, 256), (2, 1500), (2, 0)]:
+        x, shift = random_array(batch, rows, 3), random_array(batch, 1, 3)
+        np.testing.assert_array_equal(run_guarded(compiled.model, [x, shift])[0], x - shift)
+
+
+@pytest.mark.parametrize(("mode", "padding"), [("linear", "zeros"), ("nearest", "border"), ("cubic", "reflection")])
+def test_a_grid_samples_many_channels_as_vectors(mode, padding):
+    text = f"""(float[2, 19, 9, 11] x, float[2, 10, 13, 2] grid) => (y) {{
+        y = GridSample<mode="{mode}", padding_mode="{padding}">(x, grid) }}"""
+    model, inputs = text_model(text), [random_array(2, 19, 9, 11), np.clip(random_array(2, 10, 13, 2), -1.2, 1.2)]
+    compiled = compile_for("avx2", model)
+    assert not {"vector.gather", "vector.scatter"} & {operation.name for operation in compiled.loops.walk()}
+    assert_outputs(run_guarded(compiled.model, inputs), ONNX_RUNTIME.run(model, inputs), atol=1e-4)
 
 
 @pytest.mark.parametrize("step", [-1, 2, 3])

@@ -26,6 +26,7 @@ def test_each_normalisation_matches(form):
         call("MeanVarianceNormalization", X),
         call("LpNormalization", X * (X > 1), axis=1),
         call("LRN", X, size=5, alpha=0.5),
+        call("LRN", X, size=3, alpha=0.5, beta=0.6),
     ]
     assert_calls_match(calls, form, rtol=2e-3)
 
