@@ -1,4 +1,4 @@
-"""Elementary functions in plain vector arithmetic. For f64, all but `exp` and `log` go to libm.
+"""Elementary functions in plain vector arithmetic. For f64, all but exponentials, logarithms and `tanh` go to libm.
 
 The coefficients are weighted minimax fits on the stated intervals. The tests hold each function to its error bound,
 with and without FMA. NaN and infinities behave as in C.
@@ -28,6 +28,7 @@ LIFT = 64
 _EXP = (0.00139504714, 0.00836888165, 0.0416662062, 0.166665189, 0.5, 1.0, 1.0)  # on ±ln(2)/2
 _EXPM1 = tuple(1 / math.factorial(power) for power in range(8, 0, -1))  # Taylor's, on ±0.5
 _DOUBLE_EXP = tuple(1 / math.factorial(power) for power in range(13, 1, -1))  # (exp(x) - 1 - x) / x², on ±ln(2)/2
+_DOUBLE_EXPM1 = tuple(1 / math.factorial(power) for power in range(15, 0, -1))  # as _EXPM1
 _DOUBLE_LOG = tuple(2 / power for power in range(23, 1, -2))  # (2 artanh(x) / x - 2) / x², in x², on ±0.172
 _EXP2 = tuple(math.log(2) ** power / math.factorial(power) for power in range(7, -1, -1))  # Taylor's, on ±0.5
 _LOG2 = tuple(2 / math.log(2) / power for power in range(13, 0, -2))  # log2((1 + x) / (1 - x)) / x, in x², on ±0.172
@@ -230,14 +231,15 @@ def power(x: Register, y: Register) -> Register:
 
 def expm1(x: Register) -> Register:
     """Within 4 ulp."""
-    if x.dtype is not F32:
+    if x.dtype not in (F32, F64):
         return x.apply("math.expm1")
-    return (abs(x) < 0.5).select(x * _polynomial(x, _EXPM1), exp(x) - 1.0)
+    near_zero = x * _polynomial(x, _EXPM1 if x.dtype is F32 else _DOUBLE_EXPM1)
+    return (abs(x) < 0.5).select(near_zero, exp(x) - 1.0)
 
 
 def log1p(x: Register) -> Register:
     """Within 3 ulp."""
-    if x.dtype is not F32:
+    if x.dtype not in (F32, F64):
         return x.apply("math.log1p")
     # What rounding took from the sum comes back through the logarithm's derivative.
     total = x + 1.0
@@ -272,6 +274,9 @@ def _sine(x: Register, name: str, half_turns: float) -> Register:
 
 def tanh(x: Register) -> Register:
     """Within 3 ulp."""
+    if x.dtype is F64:
+        excess = expm1(abs(x).minimum(20.0) * 2.0)
+        return (excess / (excess + 2.0)).apply("math.copysign", x)
     if x.dtype is not F32:
         return x.apply("math.tanh")
     size = abs(x)

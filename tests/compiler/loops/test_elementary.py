@@ -75,3 +75,21 @@ def test_exp_and_log_of_doubles_are_within_one_ulp_of_libm(cpu):
         finite = np.isfinite(expected)
         np.testing.assert_array_equal(actual[~finite], expected[~finite])
         np.testing.assert_array_max_ulp(actual[finite], expected[finite], 1)
+
+
+@pytest.mark.parametrize("cpu", ["host", "generic"])
+@pytest.mark.parametrize(("name", "bound"), [("tanh", 3), ("expm1", 4), ("log1p", 3)])
+def test_the_activations_of_doubles_keep_their_bounds(cpu, name, bound, tmp_path):
+    source = tmp_path / "function.mlir"
+    source.write_text(f"""func.func @main(%x: tensor<?xf64>) -> tensor<?xf64> {{
+        %y = math.{name} %x : tensor<?xf64>
+        return %y : tensor<?xf64> }}""")
+    random, edges = np.random.default_rng(0), [0, -0.0, 1, -1, 5e-324, 709.78, 709.79, np.inf, -np.inf, np.nan]
+    spread = random.integers(0, 2**64, 50000, dtype=np.uint64).view(np.float64)
+    x = np.concatenate([spread, np.linspace(-50, 50, 50001), np.linspace(-1, 1, 50001), edges])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(np.longdouble)).astype(np.float64)
+    (actual,), finite = build(source, f"--target-cpu={cpu}").run([x]), np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(expected[finite]))
+    np.testing.assert_array_max_ulp(actual[finite], expected[finite], bound)
