@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tensorkiln.ir import dims
 from tensorkiln.ir.dims import Dim, Shape
@@ -16,6 +17,10 @@ from tensorkiln.primitives import Tensor, as_size, full, maximum, require, scatt
 
 # Up to so many taps along an axis, it is quicker to read the padding than to step around it.
 _FEW_TAPS = 32
+# In strides, a window from which one pass for each axis is the quicker.
+_LEAST_OVERLAP = 4
+
+Size = TypeVar("Size", bound=Dim)
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,19 @@ class Pool:
     def reduce(self, combine: str, x: Tensor, fill: float) -> Tensor:
         return self.windows(x, fill).reduce(combine, self.tap_axes).move_axis(-1, 1)
 
+    def along(self, axis: int) -> Pool:
+        """Its part along one axis, of what those before have pooled."""
+
+        def only(sizes: Sequence[Size], others: int) -> tuple[Size | int, ...]:
+            return tuple(size if at == axis else others for at, size in enumerate(sizes))
+
+        window, done, whole = self.window, self.places, self.space
+        steps = only(window.strides, 1), only(window.dilations, 1)
+        part = Window(only(window.shape, 1), *steps, only(window.before, 0), only(window.after, 0))
+        return replace(
+            self, window=part, space=(*done[:axis], *whole[axis:]), places=(*done[: axis + 1], *whole[axis + 1 :])
+        )
+
     def taps_inside(self, axis: int, *, counts_padding: bool) -> Tensor:
         """For each place along an axis, how many of the window's taps count."""
         window, size = self.window, self.space[axis]
@@ -127,7 +145,12 @@ def place_pool(window: Window, space: Shape, *, rounds_up: bool = False) -> Pool
 
 
 def max_pool(x: Tensor, pool: Pool) -> Tensor:
-    return pool.reduce("max", x, x.dtype.lowest)
+    """Wide windows that overlap are taken one axis at a time."""
+    axes = zip(pool.window.shape, pool.window.strides, strict=True)
+    is_separable = all(dims.at_most(_LEAST_OVERLAP * stride, taps) == 1 for taps, stride in axes)
+    for each in map(pool.along, range(len(pool.space))) if is_separable else [pool]:
+        x = each.reduce("max", x, x.dtype.lowest)
+    return x
 
 
 def positions_of_maxima(x: Tensor, maxima: Tensor, pool: Pool) -> Tensor:

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from tests.support.calls import assert_calls_match, assert_refused, assert_run_fails, call
-from tests.support.compiling import REFERENCE
-from tests.support.models import random_array
+from tests.support.compiling import REFERENCE, build
+from tests.support.models import random_array, text_model
 
 X = random_array(2, 6, 3, 7)
 
@@ -73,3 +73,17 @@ def test_parameters_that_do_not_fit_are_errors():
     assert_refused(call("LpNormalization", X, p=3), "p is 3")
     assert_run_fails(call("GroupNormalization", X, *_positive(2, 6), num_groups=4), "6 channels do not make 4")
     assert_run_fails(call("BatchNormalization", X, *_positive(4, 5)), "the scale must have shape [6]")
+
+
+@pytest.mark.parametrize("space", ["2, 24, 9, 11", "N, 24, H, W"])
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_short_groups_of_an_image_whose_channels_are_last(space, offset):
+    text = f"""(float[{space}] x) => (c, y) {{
+        c = Conv(x, w, b) n = GroupNormalization<num_groups=8>(c, scale, bias) y = Conv(n, w) }}"""
+    (scale, bias), weights = _positive(2, 24), random_array(24, 24, 1, 1)
+    constants = {"w": weights, "b": np.full(24, offset, np.float32), "scale": scale, "bias": bias}
+    c, y = build(text_model(text, 21, constants=constants)).run([random_array(2, 24, 9, 11)])
+    groups = np.float64(c).reshape(2, 8, -1)
+    standard = (groups - groups.mean(-1, keepdims=True)) / np.sqrt(groups.var(-1, keepdims=True) + 1e-5)
+    normal = standard.reshape(c.shape) * scale[:, None, None] + bias[:, None, None]
+    np.testing.assert_allclose(y, np.einsum("nchw,fc->nfhw", normal, weights[..., 0, 0]), atol=1e-3)

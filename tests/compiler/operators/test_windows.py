@@ -67,6 +67,18 @@ def test_pools_overhang_in_ceil_mode(form):
 
 
 @static_and_dynamic
+def test_wide_windows_that_overlap_give_their_maximum(form):
+    image = random_array(2, 5, 23, 30)
+    calls = [
+        call("MaxPool", image, kernel_shape=[13, 13], pads=[6] * 4),
+        call("MaxPool", image, outputs=2, kernel_shape=[5, 4], auto_pad="SAME_LOWER"),
+        call("MaxPool", image, kernel_shape=[8, 9], strides=[2, 2], dilations=[2, 1], pads=[3, 0, 1, 4], ceil_mode=1),
+        call("MaxPool", random_array(1, 3, 6, 7, 8, dtype=np.int8), kernel_shape=[4, 5, 4], pads=[1, 2, 3, 3, 2, 1]),
+    ]
+    assert_calls_match(calls, form, rtol=0, atol=0)
+
+
+@static_and_dynamic
 @pytest.mark.parametrize("opset", [18, 22])
 def test_a_window_taller_than_its_input_has_a_place_if_a_stride_covers_the_excess(form, opset):
     calls = [
