@@ -33,9 +33,18 @@ _MAX_LINES_AHEAD = 2 * TILE
 def suits(conv: tk.Conv, lanes: int = 1) -> bool:
     """Groups that keep their size suit too, if several fill so many `lanes`."""
     *window, depth, width = views.shape_of(conv.operands[1])
-    is_short = isinstance(window[-1], int) and window[-1] * dims.bounds(depth)[1] <= _MAX_TAPS
     shares_vectors = depth == 1 or (isinstance(depth, int) and 0 < depth < lanes and lanes % depth == 0)
-    return shares_vectors and width == conv.groups * depth and conv.groups > 1 and is_short
+    return shares_vectors and width == conv.groups * depth and conv.groups > 1 and is_short(window[-1] * depth)
+
+
+def is_short(taps: Dim) -> bool:
+    return isinstance(taps, int) and taps <= _MAX_TAPS
+
+
+def has_slow_edges(conv: tk.Conv) -> bool:
+    """Whether many pixels at the ends of a row would be taken one at a time."""
+    width = views.shape_of(conv.result)[-2]
+    return dims.less(TILE * conv.strides[-1], conv.before[-1]) == 1 and dims.at_most(width, 2 * TILE) != 1
 
 
 def generate(kernel: Kernel) -> Work:

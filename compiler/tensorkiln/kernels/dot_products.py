@@ -52,7 +52,11 @@ class _DotProducts:
             for column in range(dims.bounds(shape[-1])[0])
         ]
         positions = [load.position for load in (self.a, *self.columns)]
-        self.rows = Runs(shape, range(self.column_axis), [*positions, *formulas.expressions])
+        # The rows of a tile have their weights in common.
+        self.batch, self.rows = (
+            Runs(shape, axes, [*positions, *formulas.expressions])
+            for axes in (range(product.batch_rank), range(product.batch_rank, self.column_axis))
+        )
         self.depth = Runs(a_shape, range(self.column_axis, len(a_shape)), positions)
         (self.row_run, self.row_count), (self.last_run, self.stretch) = self.rows.pop(), self.depth.pop()
         self.lanes, across = lanes_of(self.dtype, kernel.target), len(self.columns)
@@ -63,13 +67,11 @@ class _DotProducts:
 
     def generate(self) -> Work:
         kernel, span, across = self.kernel, self.height * self.lanes, len(self.columns)
-        counts, totals = (
-            (self.rows.count, dims.ceildiv(self.row_count, span)),
-            self.build.stack(self.dtype, across * span),
-        )
+        counts = (self.batch.count, self.rows.count, dims.ceildiv(self.row_count, span))
+        totals = self.build.stack(self.dtype, across * span)
         with kernel.tasks(dims.product(counts)) as task:
-            line, piece = map(kernel.named, dims.unflatten_index(task, counts), counts)
-            at, first = kernel.named_axes(self.rows.at(line)), piece * span
+            batch, line, piece = map(kernel.named, dims.unflatten_index(task, counts), counts)
+            at, first = kernel.named_axes(self.batch.at(batch) | self.rows.at(line)), piece * span
             count = kernel.named(dims.minimum(self.row_count - first, span))
             with self.build.loop(dims.ceildiv(count, self.height)) as tiles:
                 rows = [tiles.index * self.height + offset for offset in range(self.height)]

@@ -59,6 +59,12 @@ def _by_phases(x: Tensor, filters: Tensor, window: Window, sizes: Shape) -> Tens
         )
 
     phased = filters.at((groups, *strides, width, depth, *taps), reversed_tap)
+    is_depthwise, phases = groups > 1 and depth == width == 1, math.prod(strides)
+    if is_depthwise:
+        # Each phase takes a copy of the image, so that its channels come out side by side.
+        x = x.move_axis(1, -1).unsqueeze(-2)
+        x = x.broadcast_to((*x.shape[:-2], phases, groups)).reshape((*x.shape[:-2], phases * groups)).move_axis(-1, 1)
+        phased = phased.move_axis(0, rank)
     plain = Window(taps, (1,) * rank, window.dilations, (), ())
     before, after, starts = [], [], []
     for span, stride, crop, size, given in zip(plain.spans, strides, window.before, sizes, x.shape[2:], strict=True):
@@ -67,16 +73,14 @@ def _by_phases(x: Tensor, filters: Tensor, window: Window, sizes: Shape) -> Tens
         before.append(span - 1 - skipped)
         after.append(dims.maximum(dims.ceildiv(starts[-1] + size, stride) + skipped - given, 0))
     plain = replace(plain, before=tuple(before), after=tuple(after))
-    y = slide(x, phased.reshape((groups * math.prod(strides) * width, depth, *taps)), plain, groups).move_axis(1, -1)
+    flat = phased.reshape((groups * phases * width, depth, *taps))
+    y = slide(x, flat, plain, groups * phases if is_depthwise else groups).move_axis(1, -1)
 
     def source(index: Shape) -> Shape:
         moved = [(at + start, stride) for at, start, stride in zip(index[1:-2], starts, strides, strict=True)]
-        channel = (index[-2], *(at % stride for at, stride in moved), index[-1])
-        return (
-            index[0],
-            *(at // stride for at, stride in moved),
-            dims.flatten_index(channel, (groups, *strides, width)),
-        )
+        phase, (group, member) = dims.flatten_index([at % stride for at, stride in moved], strides), index[-2:]
+        channel = phase * groups + group if is_depthwise else (group * phases + phase) * width + member
+        return index[0], *(at // stride for at, stride in moved), channel
 
     return _channels_first(y.at((x.shape[0], *sizes, groups, width), source))
 
@@ -86,6 +90,10 @@ def _by_columns(x: Tensor, filters: Tensor, window: Window, sizes: Shape) -> Ten
     (groups, depth, width), rank = filters.shape[:3], len(sizes)
     assert isinstance(groups, int)
     ones, zeros = (1,) * rank, (0,) * rank
+    if groups > 1 and depth == 1:
+        pixels = x.move_axis(1, -1).reshape((x.shape[0], *x.shape[2:], *ones, groups, 1))
+        columns = pixels * filters.pick(1, 0).transpose([*range(2, 2 + rank), 0, 1])
+        return _channels_first(_overlap_add(columns, window, sizes, 1))
     pointwise = filters.transpose([0, *range(3, 3 + rank), 2, 1]).reshape(
         (groups * dims.product(window.shape) * width, depth, *ones)
     )

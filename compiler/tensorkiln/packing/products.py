@@ -33,7 +33,7 @@ from tensorkiln.primitives.tensor import Operand, emit
 from tensorkiln.targets.target import Target
 
 # With fewer channels than this an image is read where it lies: its planes are few enough for the cache to follow.
-_FEW_CHANNELS = 8
+FEW_CHANNELS = 8
 # Packing a matrix at run time costs about as much as multiplying this many rows by it where it lies.
 _FEW_ROWS = 4
 _ANY_ROWS = dims.symbol("rows")
@@ -151,8 +151,9 @@ class Packer:
         batch, depth, columns = b.shape[:batch_rank], b.shape[batch_rank:-1], b.shape[-1]
         rows, format, group = a.shape[batch_rank : -len(depth)], self.format, self.format.group
         result = TensorType(format.sums, (*batch, *rows, columns))
-        if not batch and group == 1 and a.dtype.is_float and self._has_few_columns(a, b):
-            return emit(tk.Contract, [a, stored(b.move_axis(-1, 0).unsqueeze(-1))], result, batch_rank=0)
+        if group == 1 and a.dtype.is_float and self._has_few_columns(a, depth, columns):
+            panels = stored(b.move_axis(-1, batch_rank).unsqueeze(-1))
+            return emit(tk.Contract, [a, panels], result, batch_rank=batch_rank)
         tiling = Tiling(_ANY_ROWS if self.shares else dims.product(rows), format, self.target, max_rows)
         width = tiling.panel_width(columns)
         attributes: dict[str, object] = {"batch_rank": batch_rank}
@@ -183,22 +184,21 @@ class Packer:
         panels = _in_whole_panels(b, width).at((*shape, group), source).reshape((*shape, *members))
         return emit(tk.Contract, [a, stored(panels)], result, **attributes)
 
-    def _has_few_columns(self, a: Tensor, b: Tensor) -> bool:
+    def _has_few_columns(self, a: Tensor, depth: Shape, columns: Dim) -> bool:
         """So few that the vectors had better lie along the depth, as far as that is contiguous in `a`."""
         stretch: Dim = 1
-        for axis in range(-1, -b.rank, -1):
+        for axis in range(-1, -len(depth) - 1, -1):
             if a.shape[axis] != 1 and stride_of(a, axis) != stretch:
                 break
             stretch *= a.shape[axis]
-        lanes = lanes_of(a.dtype, self.target)
-        return dot_products.pays(b.shape[-1], dims.product(b.shape[:-1]), stretch, lanes) and is_constant(b.value)
+        return dot_products.pays(columns, dims.product(depth), stretch, lanes_of(a.dtype, self.target))
 
     def convolve(self, conv: tk.Conv, x: Tensor, weights: Tensor, fill: Operand = 0) -> Tensor:
         """`conv` gives the attributes and the result's shape."""
         strides, dilations, before, groups = conv.strides, conv.dilations, conv.before, conv.groups
         shape, weights = tensor_type(conv.result).shape, pad_axis(weights, -2, self.format.group)
         *window, depth, width = weights.shape
-        stays_put = self.format.group == 1 and dims.less(x.shape[-1], _FEW_CHANNELS) == 1
+        stays_put = self.format.group == 1 and dims.less(x.shape[-1], FEW_CHANNELS) == 1
         order = (views.memory_order(x.value) if stays_put else None) or range(x.rank)
         sides = ((0, *before, 0), (0, *padding_after(conv), depth * groups - x.shape[-1]))
         ahead, behind = ([side[axis] for axis in order] for side in sides)

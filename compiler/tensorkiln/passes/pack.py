@@ -7,27 +7,28 @@ from functools import partial
 from tensorkiln.analysis.sharing import products_that_share
 from tensorkiln.formats import format_named, plain
 from tensorkiln.ir.operations import Operation
-from tensorkiln.kernels import depthwise
 from tensorkiln.kernels.planning_sizes import lanes_of
+from tensorkiln.packing.few_channels import along_rows, as_depthwise
 from tensorkiln.packing.halves import halved
-from tensorkiln.packing.products import Packer, is_finite, is_taken_in_place, padding_after, stored, stride_of
+from tensorkiln.packing.products import Packer, is_taken_in_place, stride_of
 from tensorkiln.primitives import Tensor, tk
 from tensorkiln.primitives.constants import is_constant
-from tensorkiln.primitives.tensor import emit_like
 from tensorkiln.rewriting.context import TargetContext
 from tensorkiln.rewriting.walk import rewrite
-from tensorkiln.targets.target import Target
 
 
 def pack(module: Operation, context: TargetContext) -> Operation:
-    return rewrite(module, (tk.Matmul, tk.Conv), partial(_pack, context.target, products_that_share(module)))
+    return rewrite(module, (tk.Matmul, tk.Conv), partial(_pack, context, products_that_share(module)))
 
 
-def _pack(target: Target, sharing: set[Operation], product: tk.Product, operands: list[Tensor]) -> Tensor:
-    (a, b), is_sparse = operands, product.has_sparse_rows is not None
+def _pack(context: TargetContext, sharing: set[Operation], product: tk.Product, operands: list[Tensor]) -> Tensor:
+    (a, b), is_sparse, target = operands, product.has_sparse_rows is not None, context.target
     lanes = 1 if product.noted_format else lanes_of(b.dtype, target)
-    if isinstance(product, tk.Conv) and depthwise.suits(product, lanes):
-        return _depthwise(product, a, b)
+    if isinstance(product, tk.Conv):
+        # Where nothing is fused, each of a sum's terms would be stored.
+        for form in (along_rows, as_depthwise) if context.flags.opt_level else (as_depthwise,):
+            if (convolved := form(product, a, b, lanes)) is not None:
+                return convolved
     if is_taken_in_place(product):
         return _in_place(a, b)
     format = format_named(product.noted_format, a.dtype) or plain(a.dtype)
@@ -35,14 +36,6 @@ def _pack(target: Target, sharing: set[Operation], product: tk.Product, operands
         a, b = halved(a), halved(b) if is_constant(b.value) else b
     packer = Packer(target, format, seeks_zeros=is_sparse, shares=product in sharing)
     return packer.convolve(product, a, b) if isinstance(product, tk.Conv) else packer.multiply(a, b)
-
-
-def _depthwise(conv: tk.Conv, x: Tensor, weights: Tensor) -> Tensor:
-    """Its kernel skips the padding, so that is stored if a weight might make NaN of it."""
-    if not weights.dtype.is_float or is_finite(weights):
-        return emit_like(conv, [stored(x), stored(weights)])
-    padded = x.pad((0, *conv.before, 0), (0, *padding_after(conv), 0))
-    return emit_like(conv, [stored(padded), stored(weights)], before=(0,) * len(conv.before))
 
 
 def _in_place(a: Tensor, b: Tensor) -> Tensor:

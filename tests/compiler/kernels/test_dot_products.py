@@ -7,7 +7,7 @@ import pytest
 from tests.support.compiling import ONNX_RUNTIME, assert_outputs
 from tests.support.guards import run_guarded
 from tests.support.kernels import compile_for, on_every_vector_unit
-from tests.support.models import random_array, text_model
+from tests.support.models import node_model, random_array, text_model
 
 
 def takes_dots(compiled):
@@ -47,6 +47,14 @@ def test_a_row_has_the_same_bits_among_any_number_of_others(unit, columns):
     np.testing.assert_allclose(whole, np.float64(x) @ weights, atol=1e-4)
     for count in (0, 1, 7, 65):
         np.testing.assert_array_equal(run_guarded(compiled.model, [x[1 : count + 1]])[0], whole[1 : count + 1])
+
+
+@pytest.mark.parametrize(("rows", "weights"), [((3, 2, 37, 300), (3, 2, 300, 2)), ((5, 21, 256), (256, 3))])
+def test_weights_that_come_with_the_run(rows, weights):
+    model, inputs = node_model("MatMul", random_array(*rows), random_array(*weights))
+    compiled = compile_for("avx2", model)
+    assert takes_dots(compiled)
+    np.testing.assert_allclose(run_guarded(compiled.model, inputs)[0], np.float64(inputs[0]) @ inputs[1], atol=1e-4)
 
 
 def test_doubles():
