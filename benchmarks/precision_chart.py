@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.chart import label
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _GAP = 170, 200, 46, 66, 24
-_ERRORS, _MOST_SPEED = (0.001, 0.01, 0.1), 6
+_ERRORS = (0.001, 0.01, 0.1)
 _LEAST_ERROR, _MOST_ERROR = 0.001, 0.4
 # A colour for each maker, and a shape for each precision.
 _OURS, _OPEN_VINO, _ONNX_RUNTIME = "#3b6fb6", "#e08a2e", "#5a9a4a"
@@ -38,13 +38,14 @@ def _height_of(error: float) -> float:
 
 
 def _panel(left: float, model: str, results: Sequence[dict[str, Any]]) -> Iterator[str]:
+    most = math.floor(max(each["speedup"] for each in results) + 1.5)
     yield f'<rect x="{left}" y="{_TOP}" width="{_WIDTH}" height="{_HEIGHT}" fill="none" stroke="#999"/>'
     yield label(left + _WIDTH / 2, _TOP - 6, model, "middle")
     yield from (f'<path d="M{left} {_height_of(error):.0f}h{_WIDTH}" stroke="#ddd"/>' for error in _ERRORS[1:])
-    for speed in range(1, _MOST_SPEED):
-        yield label(left + _WIDTH * speed / _MOST_SPEED, _TOP + _HEIGHT + 13, f"{speed}x", "middle")
+    for speed in range(1, most):
+        yield label(left + _WIDTH * speed / most, _TOP + _HEIGHT + 13, f"{speed}x", "middle")
     for each in (each for each in results if each["model"] == model and each["contender"] in _MARKS):
-        yield _mark(each["contender"], left + _WIDTH * each["speedup"] / _MOST_SPEED, _height_of(each["error"]))
+        yield _mark(each["contender"], left + _WIDTH * each["speedup"] / most, _height_of(each["error"]))
 
 
 def draw(results: Sequence[dict[str, Any]]) -> str:
