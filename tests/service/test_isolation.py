@@ -2,7 +2,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from tests.support.services import adder, child_of, is_gone, serving, slow_model
+from tests.support.services import adder, assert_given_back, child_of, is_gone, serving, slow_model
 from tests.support.stores import wait_until
 
 from tensorkiln_workers.sandbox.confinement import missing_protections
@@ -57,9 +57,4 @@ def test_sigterm_gives_back_a_job_that_does_not_end_in_time(tmp_path):
         job = server.api.submit(slow_model())
         child = child_of(server)
         server.process.terminate()
-        assert server.process.wait(60) == 0
-        assert is_gone(child)
-        server.start()
-        server.wait()
-        child_of(server)
-        assert server.api.refresh(job)["attempts"] == 1
+        assert_given_back(server, job, child)

@@ -12,8 +12,8 @@ import pytest
 from tests.support.services import (
     COMMAND,
     Server,
+    assert_given_back,
     child_of,
-    is_gone,
     serving,
     slow_model,
     starting_with,
@@ -72,9 +72,4 @@ def test_a_second_ctrl_c_gives_the_running_job_back_at_once(tmp_path):
         server.process.send_signal(signal.SIGINT)
         wait_until(lambda: server.records("draining"))
         server.process.send_signal(signal.SIGINT)
-        assert server.process.wait(60) == 0
-        assert is_gone(child)
-        server.start()
-        server.wait()
-        child_of(server)
-        assert server.api.refresh(job)["attempts"] == 1
+        assert_given_back(server, job, child)

@@ -189,6 +189,16 @@ def is_gone(process):
         return True
 
 
+def assert_given_back(server, job, child):
+    """The stopping server ends the job's child, and its successor runs the job with no attempt lost."""
+    assert server.process.wait(60) == 0
+    assert is_gone(child)
+    server.start()
+    server.wait()
+    child_of(server)
+    assert server.api.refresh(job)["attempts"] == 1
+
+
 def assert_problem(response, status, words=""):
     assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")
     assert words in response.json()["detail"]
