@@ -153,14 +153,14 @@ def test_external_data_comes_in_an_archive(api, external_files, tmp_path, suffix
 
 
 def test_validation_says_whose_code_it_ran_and_whose_it_could_not(api, tmp_path):
-    # No CPU has the instructions of both of the last two.
-    job = api.compile(adder(11), flags="--validate --target-cpu=x86-64-v2,x86-64-v4,bdver1")
+    # No CPU has the instructions of both of the last two: AVX-VNNI-INT16 is Intel's alone, and SSE4a AMD's.
+    job = api.compile(adder(11), flags="--validate --target-cpu=x86-64-v2,lunarlake,bdver1")
     assert (job["outcome"], job["validation"]["status"]) == ("ok", "matched")
     [found] = job["diagnostics"]
     assert (found["code"], found["severity"]) == ("cpu-not-validated", "warning")
     (library := tmp_path / "m.so").write_bytes(api.download(job["artifacts"][0]))
     ran, idle = found["message"].split("was run, but this machine cannot run")
-    for cpu in ("x86-64-v2", "x86-64-v4", "bdver1"):
+    for cpu in ("x86-64-v2", "lunarlake", "bdver1"):
         assert (cpu in ran) != (cpu in idle)
         with nullcontext() if cpu in ran else pytest.raises(tensorkiln.RunError, match="this CPU lacks"):
             tensorkiln.load(library, cpu=cpu)

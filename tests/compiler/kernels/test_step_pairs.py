@@ -43,7 +43,8 @@ def test_sums_are_exact_whichever_pairs_of_steps_would_overflow(unit, rows, dept
 @pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("attributes", ["pads=[1, 1, 1, 1], strides=[2, 2]", "dilations=[2, 2]"])
 def test_a_convolution_pairs_the_steps_within_each_row_of_its_window(unit, attributes):
-    weights = trained_weights(9 * 64, 288, edges=60).reshape(3, 3, 64, 288).transpose(3, 2, 0, 1)
+    # Filters that outgrow every unit's cache, so that a task has enough rows to sort for.
+    weights = trained_weights(9 * 64, 480, edges=60).reshape(3, 3, 64, 480).transpose(3, 2, 0, 1)
     text = f"(uint8[1, 64, 19, 18] x) => (y) {{ y = ConvInteger<{attributes}>(x, w) }}"
     model, x = text_model(text, constants={"w": weights}), random_array(1, 64, 19, 18, dtype=np.uint8)
     x[..., :9, :] = 255
