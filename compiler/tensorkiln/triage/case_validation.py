@@ -57,7 +57,8 @@ def check_case(subject: Subject, library: Path, case: Case | None, *, timed: boo
             ran.append(validation)
     if not ran:
         return idle[cpus[-1]]
-    telling = next((validation for validation in ran if validation.status != "matched"), ran[0])
+    telling = max(ran, key=lambda it: (it.status != "matched", it.furthest_off))
+    telling = replace(telling, latency=ran[0].latency) if telling.status == "matched" else telling
     if not idle:
         return telling
     checked = ", ".join(cpu for cpu in cpus if cpu not in idle)
