@@ -45,7 +45,7 @@ def _squares(actual: Any, expected: Any) -> tuple[float, float]:
         one, other = one[counts], other[counts]
         if not np.isfinite([one, other]).all():
             return np.inf, 0
-        off, size = off + np.linalg.norm(one - other).item() ** 2, size + np.linalg.norm(other).item() ** 2
+        off, size = off + np.square(np.abs(one - other)).sum(), size + np.square(np.abs(other)).sum()
     return off, size
 
 

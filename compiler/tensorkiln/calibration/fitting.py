@@ -49,9 +49,20 @@ def _floored(sizes: Array) -> Array:
     return floored
 
 
+def _power(sizes: Array, exponent: float) -> Array:
+    """In quarters, by square roots: NumPy's powers differ from one CPU to another."""
+    return math.prod([np.sqrt(np.sqrt(sizes))] * round(4 * exponent), start=np.ones_like(sizes))
+
+
 def _by_channel(weights: Sequence[Array]) -> list[Array]:
     """Each as (taps, channels, some columns)."""
     return [each.reshape(-1, *each.shape[-2:])[..., :: each.shape[-1] // _COLUMNS_JUDGED + 1] for each in weights]
+
+
+def _times(row: Array, matrix: Array) -> Array:
+    """Without a BLAS, whose order of summing varies."""
+    product: Array = (row[:, None] * matrix).sum(0)
+    return product
 
 
 def _weights_error(weights: Sequence[Array], gains: Array, variances: Array, top: int) -> float:
@@ -73,7 +84,7 @@ def scale_rows(observed: Observed, weights: Sequence[Array], tops: tuple[int, in
         from_rows = float((steps**2).mean() / 12 * (energies / gains**2).sum())
         return from_rows + _weights_error(judged, gains, variances, tops[1])
 
-    candidates = [strengths**back / sizes**moved for moved, back in _POWERS]
+    candidates = [_power(strengths, back) / _power(sizes, moved) for moved, back in _POWERS]
     return Scaling(min(candidates, key=error).astype(np.float32), observed.mean)
 
 
@@ -89,7 +100,8 @@ def scale_image(observed: Observed, weights: Sequence[Array], tops: tuple[int, i
 
     def gains_from(extremes: Array, moved: float, kept: float) -> Array:
         sizes = _floored(extremes.max(0))
-        gains: Array = ((tops[0] - zero) / (kept * sizes**moved * sizes.max() ** (1 - moved))).astype(np.float32)
+        ranges = kept * _power(sizes, moved) * _power(sizes.max(), 1 - moved)
+        gains: Array = ((tops[0] - zero) / ranges).astype(np.float32)
         return gains
 
     def error(option: tuple[float, float]) -> float:
@@ -115,7 +127,9 @@ def prepare(weights: Array, observed: Observed, scaling: Scaling, top: int, *, i
     rounded = round_weights(matrix / spread[:, None], top, in_nibbles=in_nibbles, covariances=covariances)
     values = np.ascontiguousarray(np.moveaxis(rounded.values.reshape(channels, *window, columns), 0, -2))
     offset, shifts = (0, None) if scaling.centre is None else (scaling.centre, -scaling.centre * gains)
-    bias = observed.mean @ matrix - ((observed.mean - offset) * spread) @ rounded.in_scales() * rounded.scales
+    bias = (
+        _times(observed.mean, matrix) - _times((observed.mean - offset) * spread, rounded.in_scales()) * rounded.scales
+    )
     is_scaled = zero is not None or shifts is not None
     return Prepared(values, rounded.scales, rounded.steps, gains if is_scaled else None, shifts, bias, zero)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorkiln.ir.attributes import Array
 from tensorkiln.precision.choice import is_depthwise
+from tensorkiln.precision.exact_sums import shortened
 from tensorkiln.primitives import tk
 from tensorkiln.primitives.graph import tensor_type
 
@@ -59,10 +60,10 @@ class Observed:
         )
         # Sums of squares about a point near the mean lose no digits.
         self._pivot = self._pivot if self._count else rows.mean(0)
-        rows = rows - self._pivot
+        rows = shortened(rows - self._pivot)
         self._count, self._sum = self._count + len(rows), self._sum + rows.sum(0, dtype=np.float64)
         if is_depthwise(self._product):
-            parts = [rows.reshape(len(rows) * x.shape[-1], -1)]
+            parts = [shortened(rows.reshape(len(rows) * x.shape[-1], -1).astype(np.float64))]
         else:
             parts = np.array_split(rows, math.ceil(rows.shape[1] / _MAX_STRETCH), axis=1)
         squares = (part.T @ part for part in parts)

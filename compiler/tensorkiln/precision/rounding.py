@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorkiln.ir.attributes import Array
+from tensorkiln.precision.exact_sums import BATCH, cholesky, shortened
 
 # So many weights of a column share a step in int4.
 BLOCK = 32
 _LEAST_CODE, _MOST_CODE = -8, 7
 # Of the mean of a covariance's diagonal. It keeps the rounding from fitting what a few samples happened to hold.
 _DAMPING = 0.05
-_BATCH = 32
+# Of `top`: no weight is further from its code, even at the other end of the range.
+_MOST_ERROR = 4
+# So many columns are rounded together, which bounds the memory.
+_COLUMNS = 4096
 
 
 @dataclass(frozen=True)
@@ -44,24 +49,26 @@ def round_weights(weights: Array, top: int, *, in_nibbles: bool = False, covaria
     least, most = (_LEAST_CODE, _MOST_CODE) if in_nibbles else (-top, top)
     values, first = np.empty(weights.shape, np.int8), 0
 
-    def settle(rows: Array, first: int) -> Array:
-        """Rounds some rows, and gives the step of each element."""
-        sizes = np.ones(1, np.float32) if steps is None else steps[np.arange(first, first + len(rows)) // BLOCK]
-        whole = np.rint(rows if steps is None else rows / sizes)
-        values[first : first + len(rows)] = np.clip(whole, least, most, out=whole)
-        return sizes
+    def settle(rows: Array, first: int, columns: slice) -> Array:
+        """Rounds some rows, and gives what they then stand for."""
+        sizes = 1 if steps is None else steps[np.arange(first, first + len(rows)) // BLOCK, columns]
+        whole: Array = np.rint(rows if steps is None else rows / sizes)
+        values[first : first + len(rows), columns] = np.clip(whole, least, most, out=whole)
+        return whole if steps is None else whole * sizes
 
-    for covariance in covariances:
-        spread, errors = _spreading(covariance), np.empty((len(covariance), weights.shape[1]), np.float32)
-        for start in range(0, len(covariance), _BATCH):
-            stop = min(start + _BATCH, len(covariance))
-            batch = wanted[first + start : first + stop] - spread[:start, start:stop].T @ errors[:start]
-            for row in range(start, stop):
-                target = batch[row - start] - spread[start:row, row] @ errors[start:row]
-                size = settle(target[None], first + row)[0]
-                errors[row] = target - values[first + row] * size
-        first += len(covariance)
-    settle(wanted[first:], first)
+    for spread in map(_spreading, covariances):
+        most_norm = _MOST_ERROR * top * math.sqrt(len(spread))
+        for columns in (slice(at, at + _COLUMNS) for at in range(0, weights.shape[1], _COLUMNS)):
+            part = wanted[first : first + len(spread), columns]
+            errors = np.empty(part.shape)
+            for start in range(0, len(part), BATCH):
+                stop = min(start + BATCH, len(part))
+                batch = part[start:stop] + spread[:start, start:stop].T @ errors[:start]
+                for row in range(start, stop):
+                    target = batch[row - start] + spread[start:row, row] @ errors[start:row]
+                    errors[row] = shortened(part[row] - settle(target[None], first + row, columns)[0], most_norm)
+        first += len(spread)
+    settle(wanted[first:], first, slice(None))
     return Rounded(values, scales, None if steps is None else steps.astype(np.float16))
 
 
@@ -81,10 +88,8 @@ def _as_half(steps: Array) -> Array:
 
 
 def _spreading(covariance: Array) -> Array:
-    """Row i says how much of that row's error each later one takes on (Frantar et al., GPTQ, 2022)."""
+    """Row i says how much of that row's error each later one takes on (Chee et al., QuIP, 2023, after GPTQ)."""
     damped = covariance.astype(np.float64)
     damped[np.diag_indices_from(damped)] += _DAMPING * max(damped.diagonal().mean(), np.finfo(np.float32).tiny)
-    # The upper Cholesky factor of the inverse is the inverse of the factor taken from the other corner.
-    factor = np.linalg.inv(np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1])
-    spread: Array = (factor / factor.diagonal()[:, None]).astype(np.float32)
-    return spread
+    factor = cholesky(damped[::-1, ::-1])[::-1, ::-1].T
+    return shortened(np.ascontiguousarray(factor / factor.diagonal()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -245,9 +246,10 @@ def _conv(
 
 @evaluates("tk.transform")
 def _transform(x: Array, *direct: Array, matrix: Sequence[Sequence[float]], result: TensorType) -> Any:
-    # Integers go through doubles, which hold these sums exactly and have a quick product.
-    both = np.kron(matrix, matrix).astype(x.dtype if result.dtype.is_float else np.float64)
-    sums = (both @ x.reshape(both.shape[1], x.size // both.shape[1])).reshape(result.static_shape)
+    # Integers go through doubles, which hold these sums exactly. A BLAS would give other bits on another machine.
+    factors = np.array(matrix, x.dtype if result.dtype.is_float else np.float64)
+    tiles = np.ascontiguousarray(x, factors.dtype).reshape(*x.shape[:2], math.prod(x.shape[2:]))
+    sums = np.einsum("ia,ajn->ijn", factors, np.einsum("jb,abn->ajn", factors, tiles)).reshape(result.static_shape)
     if direct:
         is_direct, patches, weights = direct
         cuts = [slice(tap, tap + len(matrix)) for tap in range(3)]
