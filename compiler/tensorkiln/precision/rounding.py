@@ -46,30 +46,42 @@ def round_weights(weights: Array, top: int, *, in_nibbles: bool = False, covaria
         wanted = np.divide(weights, scales, order="C")
     wanted[:, ~np.isfinite(scales)] = 0
     steps = _steps(wanted) if in_nibbles else None
-    least, most = (_LEAST_CODE, _MOST_CODE) if in_nibbles else (-top, top)
     values, first = np.empty(weights.shape, np.int8), 0
 
-    def settle(rows: Array, first: int, columns: slice) -> Array:
-        """Rounds some rows, and gives what they then stand for."""
-        sizes = 1 if steps is None else steps[np.arange(first, first + len(rows)) // BLOCK, columns]
-        whole: Array = np.rint(rows if steps is None else rows / sizes)
-        values[first : first + len(rows), columns] = np.clip(whole, least, most, out=whole)
-        return whole if steps is None else whole * sizes
+    def steps_at(start: int, stop: int, columns: slice) -> Array | None:
+        return None if steps is None else steps[np.arange(start, stop) // BLOCK, columns]
 
     for spread in map(_spreading, covariances):
-        most_norm = _MOST_ERROR * top * math.sqrt(len(spread))
+        stop = first + len(spread)
         for columns in (slice(at, at + _COLUMNS) for at in range(0, weights.shape[1], _COLUMNS)):
-            part = wanted[first : first + len(spread), columns]
-            errors = np.empty(part.shape)
-            for start in range(0, len(part), BATCH):
-                stop = min(start + BATCH, len(part))
-                batch = part[start:stop] + spread[:start, start:stop].T @ errors[:start]
-                for row in range(start, stop):
-                    target = batch[row - start] + spread[start:row, row] @ errors[start:row]
-                    errors[row] = shortened(part[row] - settle(target[None], first + row, columns)[0], most_norm)
-        first += len(spread)
-    settle(wanted[first:], first, slice(None))
+            part = slice(first, stop), columns
+            values[part] = _made_up_for(wanted[part], steps_at(first, stop, columns), top, spread)
+        first = stop
+    values[first:] = _nearest(wanted[first:], steps_at(first, len(wanted), slice(None)), top)
     return Rounded(values, scales, None if steps is None else steps.astype(np.float16))
+
+
+def _nearest(wanted: Array, steps: Array | None, top: int) -> Array:
+    """The codes: of four bits where each weight has its step, and otherwise up to `top`."""
+    least, most = (-top, top) if steps is None else (_LEAST_CODE, _MOST_CODE)
+    codes: Array = np.rint(wanted if steps is None else wanted / steps)
+    np.clip(codes, least, most, out=codes)
+    return codes
+
+
+def _made_up_for(wanted: Array, steps: Array | None, top: int, spread: Array) -> Array:
+    """Each row's codes are the nearest to it once it has taken on its share of the errors before it."""
+    codes, errors = np.empty(wanted.shape, np.int8), np.empty(wanted.shape)
+    most_norm = _MOST_ERROR * top * math.sqrt(len(wanted))
+    for start in range(0, len(wanted), BATCH):
+        stop = min(start + BATCH, len(wanted))
+        batch = wanted[start:stop] + spread[:start, start:stop].T @ errors[:start]
+        for row in range(start, stop):
+            target = batch[row - start] + spread[start:row, row] @ errors[start:row]
+            step = None if steps is None else steps[row]
+            codes[row] = whole = _nearest(target, step, top)
+            errors[row] = shortened(wanted[row] - (whole if step is None else whole * step), most_norm)
+    return codes
 
 
 def _steps(wanted: Array) -> Array:

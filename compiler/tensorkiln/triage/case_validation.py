@@ -57,8 +57,7 @@ def check_case(subject: Subject, library: Path, case: Case | None, *, timed: boo
             ran.append(validation)
     if not ran:
         return idle[cpus[-1]]
-    telling = max(ran, key=lambda it: (it.status != "matched", it.furthest_off))
-    telling = replace(telling, latency=ran[0].latency) if telling.status == "matched" else telling
+    telling = _most_telling(ran, lambda it: (it.status != "matched", it.furthest_off))
     if not idle:
         return telling
     checked = ", ".join(cpu for cpu in cpus if cpu not in idle)
@@ -86,7 +85,14 @@ def _check_data_sets(subject: Subject, library: Path, case: Case | None, *, time
     for data in data_sets[1:]:
         if validations[-1].status != "mismatch":
             validations.append(check(data=data, timed=False))
-    telling = max(validations, key=lambda it: (it.status == "mismatch", it.status != "matched", bool(it.diagnostics)))
+    return _most_telling(
+        validations, lambda it: (it.status == "mismatch", it.status != "matched", bool(it.diagnostics))
+    )
+
+
+def _most_telling(validations: Sequence[Validation], gravity: Callable[[Validation], tuple[float, ...]]) -> Validation:
+    """Only the first was timed, so a match takes its latency."""
+    telling = max(validations, key=gravity)
     return replace(telling, latency=validations[0].latency) if telling.status == "matched" else telling
 
 
